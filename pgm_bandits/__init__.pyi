@@ -1,0 +1,17 @@
+from . import presets as presets
+from .agent import HierTS as HierTS
+from .baselines import TS as TS
+from .baselines import FlatTS as FlatTS
+from .bounds import regret_bound as regret_bound
+from .dispatch import compile as compile
+from .errors import ApproximationWarning as ApproximationWarning
+from .errors import ModelError as ModelError
+from .errors import NotExactError as NotExactError
+from .errors import StateFileError as StateFileError
+from .hierarchy import Hierarchy as Hierarchy
+from .offpolicy import evaluate as evaluate
+from .plots import plot_regret as plot_regret
+from .plots import plot_tree as plot_tree
+from .posterior import Posterior as Posterior
+from .primitives import tree_normal as tree_normal
+from .simulation import simulate as simulate

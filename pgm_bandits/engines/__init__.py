@@ -1,0 +1,1 @@
+"""Inference engines. Each implements the three classes of ``protocol``."""

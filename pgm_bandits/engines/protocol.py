@@ -1,0 +1,151 @@
+"""What every engine provides.
+
+An `Engine` belongs to a compiled model. It turns evidence into a `Fit`, the immutable result
+behind a ``Posterior``. A fit starts a `Player`, the mutable running state behind a ``HierTS``.
+Everything here speaks in action codes, and a context is ``(p,)``, empty for models without one.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from pgm_bandits.arrays import Arrays, Floats, Ints, Stream
+from pgm_bandits.evidence import Evidence
+from pgm_bandits.rows import Row, Rows
+from pgm_bandits.structure import Structure
+
+
+class Choice(NamedTuple):
+    """Which actions may be selected: sorted distinct codes, with at most one of the two set."""
+
+    available: Ints | None = None
+    exclude: Ints | None = None
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """How good a fit is. The caller shows the figures and turns the problems into warnings."""
+
+    figures: dict[str, float] = field(default_factory=dict)  # by snake_case name
+    problems: tuple[str, ...] = ()  # whole sentences, each with a remedy
+
+
+class Chains(NamedTuple):
+    """Draws for ArviZ. Every array starts with the axes ``(chain, draw)``."""
+
+    sites: dict[str, Floats]
+    expected: Floats | None  # the same draws' expected rewards; None for a contextual model
+    stats: Arrays  # the sampler's statistics, under ArviZ's names
+
+
+class World(NamedTuple):
+    """One draw of the truth, to simulate against."""
+
+    expected: Callable[[Floats], Floats]  # context -> (K,)
+    reward: Callable[[int, Floats, np.random.Generator], float]  # of one trial
+
+
+class Player(ABC):
+    """A running posterior that chooses and learns."""
+
+    pending: int = 0  # rows seen since the last refit; stays 0 where no refit is ever needed
+
+    @abstractmethod
+    def top(self, k: int, context: Floats, choice: Choice, stream: Stream) -> Ints:
+        """The best ``k`` under one joint draw, best first. ``k`` is at most the number allowed."""
+
+    def best(self, context: Floats, choice: Choice, stream: Stream) -> int:
+        return int(self.top(1, context, choice, stream)[0])
+
+    def best_many(self, contexts: Floats, choice: Choice, stream: Stream) -> Ints:
+        """The best action for each of ``(n, p)`` contexts, under independent draws."""
+        return np.array([self.best(context, choice, stream) for context in contexts], np.int64)
+
+    @abstractmethod
+    def observe(self, evidence: Evidence, rows: Rows) -> None:
+        """Learn cheaply from ``rows``, which ``evidence`` already holds."""
+
+    def observe_one(self, evidence: Evidence, row: Row) -> None:
+        self.observe(evidence, row.as_rows())
+
+    def is_degenerate(self) -> bool:
+        """Whether the running approximation has worn out, so that a refit cannot wait."""
+        return False
+
+    @abstractmethod
+    def refit(self, evidence: Evidence) -> "Player":
+        """A new player fitted to all the evidence. This one is untouched, even on failure."""
+
+    def diagnostics(self) -> Diagnostics:
+        return Diagnostics()
+
+    @abstractmethod
+    def state(self) -> Arrays:
+        """What `Engine.resume` needs, beside the evidence, to go on with the same choices."""
+
+
+class Fit(ABC):
+    """A finished posterior. It owns the evidence that it was given, and never changes it."""
+
+    diagnostics: Diagnostics = Diagnostics()
+
+    @abstractmethod
+    def moments(self, context: Floats) -> tuple[Floats, Floats]:
+        """The mean and sd of each action's expected reward, both ``(K,)``."""
+
+    def node_moments(self, context: Floats) -> tuple[Floats, Floats] | None:
+        """The same for each node of the tree, ``(M,)``, if the engine works on one."""
+        return None
+
+    @abstractmethod
+    def sample(self, n: int, context: Floats, rng: np.random.Generator) -> Floats:
+        """Joint draws of the expected rewards, ``(n, K)``."""
+
+    @abstractmethod
+    def sample_sites(self, n: int, rng: np.random.Generator) -> dict[str, Floats]:
+        """Joint draws of the model's latent and deterministic sites that are free of data."""
+
+    @abstractmethod
+    def chains(self, rng: np.random.Generator) -> Chains:
+        """Draws in the sampler's own order, so that ArviZ's diagnostics mean something."""
+
+    def log_evidence(self) -> float | None:
+        return None
+
+    @abstractmethod
+    def world(self, rng: np.random.Generator) -> World:
+        """One draw of the truth."""
+
+    @abstractmethod
+    def player(self) -> Player:
+        """A new player that starts here and shares nothing mutable with this fit."""
+
+
+class Engine(ABC):
+    """One method of inference, bound to one compiled model. It keeps the compiled functions."""
+
+    name: str
+
+    def __init__(self, structure: Structure, seed: int, draws: int | None = None) -> None:
+        self.structure = structure
+        self.seed = seed  # equal seeds and equal evidence give equal fits
+        self.draws = draws  # in a finished Monte Carlo fit; None for the engine's default
+
+    @abstractmethod
+    def fit(self, evidence: Evidence) -> Fit:
+        """Fit from scratch. Raises ``FitError`` if nothing usable comes out."""
+
+    @abstractmethod
+    def resume(self, evidence: Evidence, state: Arrays) -> Player:
+        """Rebuild the player that gave ``state``."""
+
+    @abstractmethod
+    def fingerprint(self) -> Floats:
+        """A few values of the model at fixed points, to notice when a file meets another model.
+
+        They are saved, and compared to a relative 1e-9, so they must not change between releases
+        or versions of JAX.
+        """

@@ -1,0 +1,21 @@
+"""The library's errors and its one warning."""
+
+
+class ModelError(ValueError):
+    """The model breaks the contract, so no engine could serve it."""
+
+
+class NotExactError(ValueError):
+    """``method="exact"`` was asked for, and the model is not proved to be a Gaussian tree."""
+
+
+class StateFileError(ValueError):
+    """A saved agent is truncated, corrupt, too new, or given the wrong model."""
+
+
+class ApproximationWarning(UserWarning):
+    """A result is approximate in a way that needs attention. The message gives a remedy."""
+
+
+class FitError(RuntimeError):
+    """An approximate fit gave nothing usable. The message gives a remedy."""

@@ -1,0 +1,19 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+os.environ.setdefault("MPLBACKEND", "Agg")
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    """The folder of outside data sets. Tests that ask for it are skipped when it is absent."""
+    default = Path(__file__).parents[2] / "shared" / "data"
+    folder = Path(os.environ.get("PGM_BANDITS_DATA", default))
+    if not folder.is_dir():
+        pytest.skip("no outside data: set PGM_BANDITS_DATA")
+    return folder
