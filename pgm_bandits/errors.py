@@ -19,3 +19,15 @@ class ApproximationWarning(UserWarning):
 
 class FitError(RuntimeError):
     """An approximate fit gave nothing usable. The message gives a remedy."""
+
+
+class RowError(ValueError):
+    """One row of data is bad. Readers of files turn ``row`` into a line number."""
+
+    def __init__(self, row: int, problem: str) -> None:
+        super().__init__(row, problem)
+        self.row = row
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return f"row {self.row}: {self.problem}"

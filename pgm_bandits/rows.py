@@ -39,3 +39,9 @@ class Rows(NamedTuple):
 
     def take(self, which: "np.ndarray | slice") -> "Rows":
         return Rows(*(column[which] for column in self))
+
+    def informative(self) -> "Rows":
+        """The rows that say something: those with some weight and some trials."""
+        if self.weight.all() and self.trials.all():
+            return self
+        return self.take((self.weight > 0) & (self.trials > 0))

@@ -1,0 +1,104 @@
+"""Sufficient statistics of Gaussian rewards that are linear in the context."""
+
+import math
+
+import numpy as np
+from numba import njit
+
+from pgm_bandits.arrays import Floats, Ints
+from pgm_bandits.evidence.base import Table
+from pgm_bandits.rows import Row, Rows
+
+
+class Regression(Table):
+    """Per action: a centre ``c``, and an upper triangle ``R`` with ``RᵀR = Σ w v vᵀ``.
+
+    Here ``v = [1, x, y] - c``, and ``c`` is the action's first row, with a 0 for the 1. A block
+    is ``R`` with ``c`` as one more row below it. Keeping the square root keeps the digits that
+    a sum of squares would lose when the contexts are nearly collinear.
+    """
+
+    kind = "regression"
+
+    def __init__(self, n_actions: int, n_columns: int) -> None:
+        super().__init__(n_actions, n_columns)
+        self.table = np.zeros((n_actions, n_columns + 3, n_columns + 2))
+
+    def add(self, rows: Rows) -> None:
+        _add_rows(self.table, rows.action, rows.context, rows.reward, rows.weight)
+        self.size += rows.size
+
+    def add_one(self, row: Row) -> None:
+        _add_row(self.table[row.action], row.context, row.reward, row.weight)
+        self.size += 1
+
+    def _merge_blocks(self, actions: Ints, blocks: Floats) -> None:
+        _add_blocks(self.table, actions, blocks)
+
+    def decay(self, factor: float) -> None:
+        self.table[:, :-1] *= math.sqrt(factor)
+
+    def counts(self) -> Floats:
+        return self.table[:, 0, 0] ** 2
+
+    def rows(self) -> Rows:
+        """Pairs of points about each action's mean, with its weight, mean and scatter."""
+        observed = self.observed()
+        blocks = self.table[observed]
+        root_weight, scatter = blocks[:, 0, 0], blocks[:, 1:-1, 1:]
+        mean = blocks[:, -1, 1:] + blocks[:, 0, 1:] / root_weight[:, None]
+        used = scatter.any(axis=2)
+        used[:, 0] = True  # an action with no scatter still needs its mean
+        owner, pairs = np.nonzero(used)[0], used.sum(axis=1)
+        step = scatter[used] * (np.sqrt(pairs) / root_weight)[owner, None]
+        points = np.concatenate([mean[owner] - step, mean[owner] + step])
+        weight = np.tile((root_weight**2 / (2 * pairs))[owner], 2)
+        action = np.tile(observed[owner], 2)
+        return Rows(action, points[:, -1], points[:, :-1], weight, np.ones(len(action)))
+
+
+@njit(cache=True)
+def _rotate_in(block: Floats, v: Floats) -> None:
+    """``RᵀR += v vᵀ`` by Givens rotations. Overwrites ``v``."""
+    for i in range(len(v)):
+        if v[i] != 0.0:
+            norm = math.hypot(block[i, i], v[i])
+            cos, sin = block[i, i] / norm, v[i] / norm
+            block[i, i] = norm
+            for j in range(i + 1, len(v)):
+                block[i, j], v[j] = cos * block[i, j] + sin * v[j], cos * v[j] - sin * block[i, j]
+
+
+@njit(cache=True)
+def _add_row(block: Floats, context: Floats, reward: float, weight: float) -> None:
+    v = np.empty(len(context) + 2)
+    v[0], v[-1] = 1.0, reward
+    for j in range(len(context)):
+        v[j + 1] = context[j]
+    is_first = block[0, 0] == 0.0
+    for j in range(len(v)):
+        if is_first and j > 0:
+            block[-1, j] = v[j]
+        v[j] = (v[j] - block[-1, j]) * math.sqrt(weight)
+    _rotate_in(block, v)
+
+
+@njit(cache=True, nogil=True)
+def _add_rows(table: Floats, action: Ints, context: Floats, reward: Floats, weight: Floats) -> None:
+    for i in range(len(action)):
+        _add_row(table[action[i]], context[i], reward[i], weight[i])
+
+
+@njit(cache=True, nogil=True)
+def _add_blocks(table: Floats, action: Ints, blocks: Floats) -> None:
+    width = table.shape[2]
+    v = np.empty(width)
+    for i in range(len(action)):
+        ours, theirs = table[action[i]], blocks[i]
+        if ours[0, 0] == 0.0:
+            for j in range(width):
+                ours[-1, j] = theirs[-1, j]
+        for row in range(width):
+            for j in range(width):
+                v[j] = theirs[row, j] + theirs[row, 0] * (theirs[-1, j] - ours[-1, j])
+            _rotate_in(ours, v)
