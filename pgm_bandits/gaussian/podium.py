@@ -1,0 +1,72 @@
+"""The best ``k`` allowed actions seen so far: a heap with the worst of them first.
+
+``codes`` is sorted. It lists the allowed actions if ``keep``, and otherwise the forbidden ones.
+"""
+
+import numpy as np
+
+from pgm_bandits.arrays import Ints, Stream
+from pgm_bandits.gaussian.jit import Records, inline, inner
+from pgm_bandits.gaussian.random import unit
+
+# Equal values are ordered by an independent uniform lot, which breaks ties uniformly.
+ENTRY = np.dtype([("value", "f8"), ("lot", "f8"), ("action", "i8")], align=True)
+
+_LOWEST = float(np.finfo(np.float64).min)
+
+
+@inline
+def reset(podium: Records) -> float:
+    """Empty it, and return the bar: the value that an action must reach to be offered."""
+    for i in range(len(podium)):
+        podium[i].value, podium[i].lot, podium[i].action = _LOWEST, -1.0, -1
+    return _LOWEST
+
+
+@inline
+def _is_below(entry: Records, value: float, lot: float) -> bool:
+    return entry.value < value or (entry.value == value and entry.lot < lot)
+
+
+@inner
+def _replace_worst(podium: Records, size: int, value: float, lot: float, action: int) -> None:
+    here = 0
+    while 2 * here + 1 < size:
+        child = 2 * here + 1
+        if child + 1 < size and _is_below(
+            podium[child + 1], podium[child].value, podium[child].lot
+        ):
+            child += 1
+        if not _is_below(podium[child], value, lot):
+            break
+        podium[here] = podium[child]
+        here = child
+    podium[here].value, podium[here].lot, podium[here].action = value, lot, action
+
+
+@inner
+def offer(
+    podium: Records, value: float, action: int, codes: Ints, keep: bool, stream: Stream
+) -> float:
+    """Admit an action if it is allowed and good enough, and return the new bar."""
+    low, high = 0, len(codes)
+    while low < high:
+        middle = (low + high) >> 1
+        if codes[middle] < action:
+            low = middle + 1
+        else:
+            high = middle
+    if (low < len(codes) and codes[low] == action) == keep:
+        lot = unit(stream)
+        if _is_below(podium[0], value, lot):
+            _replace_worst(podium, len(podium), value, lot, np.int64(action))
+    return podium[0].value
+
+
+@inner
+def drain(podium: Records, out: Ints, row: int) -> None:
+    """Write the actions to ``out[row]``, best first. A place that nothing took is -1."""
+    for size in range(len(podium) - 1, -1, -1):
+        out[row, size] = podium[0].action
+        last = podium[size]
+        _replace_worst(podium, size, last.value, last.lot, last.action)
