@@ -1,0 +1,202 @@
+"""Every pass has the policy's distribution, and the planner picks among them repeatably."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from pgm_bandits.gaussian import planner
+from pgm_bandits.gaussian.planner import FULL, LAZY, PATHS
+from pgm_bandits.gaussian.random import new_stream
+from pgm_bandits.gaussian.scalar import ScalarTree
+from pgm_bandits.gaussian.vector import VectorTree
+from tests.gaussian.trees import (
+    ONE,
+    ZERO,
+    balanced,
+    ragged,
+    same_distribution,
+    uneven_scalar,
+    uneven_vector,
+)
+
+NO_CODES = np.empty(0, np.int64)
+SIGNS = {"positive": (1,), "mixed": (1, 1, -1, 0), "negative": (-1,)}
+LEVEL = 1e-4  # of each test; there are about a hundred
+
+
+def forced(tree, method, n, k=1, codes=NO_CODES, keep=False, x=None, offset=ZERO):
+    """``(n, k)`` choices by one pass, whatever the planner would prefer."""
+    out = np.empty((n, k), np.int64)
+    request = None if x is None else (np.tile(x, (n, 1)), np.tile(offset, (n, 1)))
+    tree._run(method, codes, keep, new_stream([FULL, LAZY, PATHS].index(method)), out, request)
+    return out
+
+
+def assert_same_ranking(first, second):
+    for place in range(first.shape[1]):
+        assert same_distribution(first[:, place], second[:, place]) > LEVEL
+    if first.shape[1] > 1:  # the first two places jointly, which shows their correlation
+        pairs = (1000 * sample[:, 0] + sample[:, 1] for sample in (first, second))
+        assert same_distribution(*pairs) > LEVEL
+
+
+@pytest.mark.parametrize("signs", SIGNS)
+def test_scalar_passes_match_sorted_joint_draws(signs):
+    rng = np.random.default_rng(1)
+    tree, leaf, offset, gain = uneven_scalar(rng, 60, SIGNS[signs])
+    values = offset + gain * tree.draw(rng.normal(size=(40_000, 60)))[:, leaf]
+    codes = np.flatnonzero(rng.random(len(leaf)) < 0.3)
+    expected = np.argsort(-values)[:, :3]
+    among = codes[np.argsort(-values[:, codes])[:, :3]]
+    for method in FULL, LAZY:
+        assert_same_ranking(forced(tree, method, 40_000, 3), expected)
+    for method in FULL, LAZY, PATHS:
+        assert_same_ranking(forced(tree, method, 40_000, 3, codes, True), among)
+
+
+@pytest.mark.parametrize("signs", SIGNS)
+@pytest.mark.parametrize("size, widths", [(25, (0, 1, 2, 3)), (300, (0, 0, 1, 2, 3, 5, 19, 40))])
+def test_the_lazy_pass_matches_the_full_pass(signs, size, widths):
+    rng = np.random.default_rng(size)
+    tree, *_ = uneven_scalar(rng, size, SIGNS[signs], widths=widths)
+    n = 30_000_000 // (size + 50)
+    full = forced(tree, FULL, n)
+    assert_same_ranking(forced(tree, LAZY, n), full)
+    favourites = np.sort(np.argsort(np.bincount(full[:, 0]))[-3:])
+    lazy, full = (forced(tree, method, n // 3, 3, favourites) for method in (LAZY, FULL))
+    assert not np.isin(lazy, favourites).any()
+    assert_same_ranking(lazy, full)
+
+
+def test_the_lazy_pass_gives_a_family_its_exact_chance_against_a_constant():
+    """Here the bound is tight, so one that is 0.2% of an sd too low shifts the count."""
+    n, size, bar = 2_000_000, 200, 2.7
+    parent, leaf = np.r_[-1, 0, 0, np.full(size, 2)], np.r_[1, 3 + np.arange(size)]
+    variance, offset = np.r_[0, 0, 0, np.ones(size)], np.r_[bar, np.zeros(size)]
+    wins = (forced(ScalarTree(parent, leaf, variance, offset, ONE), LAZY, n) == 0).sum()
+    assert stats.binomtest(wins, n, stats.norm.cdf(bar) ** size).pvalue > LEVEL
+
+
+@pytest.mark.parametrize("signs", ["positive", "mixed"])
+def test_vector_passes_match_sorted_joint_draws(signs):
+    rng = np.random.default_rng(2)
+    tree, (_, leaf, _, gain), _ = uneven_vector(rng, 150, 3, 20, SIGNS[signs])
+    x, offset, n = rng.normal(size=3), rng.normal(size=len(leaf)), 20_000
+    values = gain * (tree.draw(rng.normal(size=(n, 150, 3))) @ x)[:, leaf]
+    codes = np.flatnonzero((rng.random(len(leaf)) < 0.2) & (gain != 0))
+    expected = np.argsort(-values - offset)[:, :2]
+    among = codes[np.argsort(-values[:, codes])[:, :2]]
+    assert_same_ranking(forced(tree, FULL, n, 2, x=x, offset=offset), expected)
+    for method in FULL, LAZY, PATHS:
+        assert_same_ranking(forced(tree, method, n, 2, codes, True, x), among)
+    assert_same_ranking(*(forced(tree, method, 100_000, 2, x=x) for method in (LAZY, FULL)))
+
+
+@pytest.mark.parametrize("method", [FULL, LAZY, PATHS])
+@pytest.mark.parametrize("d", [0, 2])
+def test_ties_are_broken_uniformly(method, d):
+    """Only the root varies, so all actions tie, however unevenly the tree and its data spread."""
+    parent, leaf = ragged(np.random.default_rng(3), 80)
+    variance, codes = np.eye(80)[0], np.arange(len(leaf))
+    if d:
+        tree = VectorTree(parent, leaf, variance[:, None, None] * np.eye(d), 0.7 * ONE)
+        tree.add_rows(codes[:9], np.random.default_rng(0).normal(size=(9, d)), np.arange(9.0))
+    else:
+        tree = ScalarTree(parent, leaf, variance, 0.1 * ONE, 0.7 * ONE)
+        tree.set_leaves(codes[:9], np.ones(9), np.arange(9.0))
+    out = forced(tree, method, 5000, 2, codes, True, np.array([0.3, -1.7]) if d else None)
+    assert (out[:, 0] != out[:, 1]).all()
+    for place in out.T:
+        assert stats.chisquare(np.bincount(place, minlength=len(leaf))).pvalue > LEVEL
+
+
+def prior(branching, height, variance=1.0):
+    parent, leaf = balanced(branching, height)
+    return ScalarTree(parent, leaf, np.full(len(parent), variance), ZERO, ONE)
+
+
+def methods_used(tree, choose, rounds):
+    used, run = [], tree._run
+    tree._run = lambda method, *rest: used.append(method) or run(method, *rest)
+    for _ in range(rounds):
+        choose()
+    del tree._run
+    return used
+
+
+def test_the_planner_picks_the_cheap_pass():
+    stream, wide, tied, small = new_stream(0), prior(10, 5), prior(10, 4, 0.0), prior(3, 2)
+    few = np.arange(0, 10**5, 999)
+    assert set(methods_used(wide, lambda: wide.best(stream), 50)) == {LAZY}
+    assert set(methods_used(wide, lambda: wide.top(10, stream, exclude=few), 50)) == {LAZY}
+    assert set(methods_used(wide, lambda: wide.best(stream, available=few), 5)) == {PATHS}
+    assert LAZY not in methods_used(small, lambda: small.best(stream), 5)
+    assert 1 < methods_used(tied, lambda: tied.best(stream), 600).count(LAZY) < 20
+
+
+@pytest.mark.parametrize("shape", [(10, 4), (2, 11), (3, 7)])
+def test_a_rebuilt_scalar_tree_makes_the_same_choices(shape):
+    rng, stream = np.random.default_rng(4), new_stream(4)
+    played, rebuilt, targets = prior(*shape), prior(*shape), {}
+    for _ in range(300):
+        action = played.best(stream)
+        targets[action] = rng.normal()
+        played.set_leaf(action, 2.0, targets[action])
+    rebuilt.set_leaves(np.array([*targets]), np.full(len(targets), 2.0), [*targets.values()])
+    rebuilt.restore(played.state())
+    played.best_many(20, new_stream(0))
+    copy = stream.copy()
+    assert [played.best(stream) for _ in range(300)] == [rebuilt.best(copy) for _ in range(300)]
+
+
+def test_a_vector_tree_rebuilt_in_another_order_makes_the_same_choices():
+    rng, stream = np.random.default_rng(5), new_stream(5)
+    played, arguments, data = uneven_vector(rng, 5000, 3, 60)
+    rebuilt, xs = VectorTree(*arguments), rng.normal(size=(100, 3))
+    for row in list(zip(*data, strict=True))[::-1]:
+        rebuilt.add_row(*row)
+    rebuilt.add_row(7, np.zeros(3), 1.0)
+    played.best(xs[0], ZERO, stream)
+    rebuilt.restore(played.state())
+    copy = stream.copy()
+    assert [played.best(x, ZERO, stream) for x in xs] == [rebuilt.best(x, ZERO, copy) for x in xs]
+
+
+def test_a_batch_is_independent_draws_whatever_the_number_of_cores(monkeypatch):
+    tree, *_ = uneven_scalar(np.random.default_rng(6), 1500)
+    batches = []
+    for cores in 1, 3:
+        monkeypatch.setattr(planner, "_cores", lambda cores=cores: cores)
+        batches.append(tree.best_many(20_000, new_stream(6)))
+    np.testing.assert_array_equal(*batches)
+    assert same_distribution(batches[0], forced(tree, FULL, 20_000)[:, 0]) > LEVEL
+    assert len(np.unique(np.lib.stride_tricks.sliding_window_view(batches[0], 30), axis=0)) > 19_950
+    assert tree.best_many(0, new_stream(0)).shape == (0,)
+
+
+def test_a_vector_batch_answers_each_request_with_its_own_context_and_offsets():
+    parent, leaf = balanced(30, 2)
+    tree, n = VectorTree(parent, leaf, np.tile(np.eye(2), (len(parent), 1, 1)), ONE), 1000
+    tree.add_rows(np.array([5, 700]), 100 * np.eye(2), np.full(2, 1e4))
+    which = np.random.default_rng(7).integers(2, size=n)
+    xs, stream = np.eye(2)[which], new_stream(7)
+    chosen = tree.best_many(xs, np.zeros((n, 1)), stream)
+    np.testing.assert_array_equal(chosen, np.array([5, 700])[which])
+    chosen = tree.best_many(xs, 1e3 * np.eye(900)[np.arange(n) % 900], stream)
+    np.testing.assert_array_equal(chosen, np.arange(n) % 900)
+
+
+def test_one_action_a_whole_ranking_and_a_branch_without_actions():
+    stream = new_stream(0)
+    assert ScalarTree(np.array([-1]), np.array([0]), ONE, ZERO, ONE).best(stream) == 0
+    assert sorted(prior(30, 2).top(900, stream)) == list(range(900))
+    parent, leaf = balanced(3, 2)
+    barren = ScalarTree(parent, leaf[3:], np.ones(13), ZERO, ONE)
+    assert_same_ranking(*(forced(barren, method, 20_000, 2) for method in (LAZY, FULL)))
+
+
+def test_values_that_overflow_are_an_error_and_not_an_action():
+    tree = prior(2, 2)
+    tree.set_leaf(0, 1.0, np.nan)
+    with pytest.raises(ValueError, match="finite"):
+        tree.best(new_stream(0))
