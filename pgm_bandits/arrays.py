@@ -1,4 +1,4 @@
-"""Names for the array types that cross module boundaries."""
+"""The array types that cross module boundaries."""
 
 from typing import Any, TypeAlias
 
@@ -10,3 +10,14 @@ Ints: TypeAlias = NDArray[np.signedinteger[Any]]
 Stream: TypeAlias = NDArray[np.uint64]  # a random generator's state, advanced in place
 Arrays: TypeAlias = dict[str, NDArray[Any]]  # what an object hands over to be saved
 Label: TypeAlias = str | int
+
+
+def nest(folder: str, arrays: Arrays) -> Arrays:
+    """Put arrays under a folder name, so that several objects can share one dictionary."""
+    return {f"{folder}/{name}": array for name, array in arrays.items()}
+
+
+def unnest(folder: str, arrays: Arrays) -> Arrays:
+    """The arrays that `nest` put under ``folder``."""
+    prefix = f"{folder}/"
+    return {name[len(prefix) :]: a for name, a in arrays.items() if name.startswith(prefix)}

@@ -29,6 +29,7 @@ class Checks:
         self._width = structure.context_dim
         self._is_binomial = reward.family is Family.BINOMIAL
         self._counts_events = reward.family in (Family.BINOMIAL, Family.POISSON)
+        self.takes_trials = self._counts_events or reward.uses_trials
         self._lower = 0.0 if self._counts_events else max(reward.lower, -LARGEST)
         self._upper = LARGEST if self._counts_events else min(reward.upper, LARGEST)
         self._upper_of_one_trial = 1.0 if self._is_binomial else self._upper
@@ -57,7 +58,7 @@ class Checks:
         codes = self._labels.codes([action] if is_one else action)
         n = len(codes)
         shape = () if is_one else (n,)
-        if trials is not None and not (self._counts_events or self._reward.uses_trials):
+        if trials is not None and not self.takes_trials:
             raise ValueError(
                 f"trials= was given, but this model's {self._reward.distribution} reward takes "
                 "none; to count a row several times, use weight="
@@ -65,14 +66,18 @@ class Checks:
         ones = np.broadcast_to(1.0, n)
         rows = Rows(
             codes,
-            _numbers("reward", reward, shape).reshape(n),
+            numbers("reward", reward, shape).reshape(n),
             self._contexts(context, shape),
             ones if weight is None else _amounts("weight", weight, shape),
             ones if trials is None else _amounts("trials", trials, shape),
         )
+        self.verify(rows)
+        return rows
+
+    def verify(self, rows: Rows) -> None:
+        """Check that finite rows of the right shape are possible under this model."""
         self._check_support(rows)
         self._check_design(rows.action, rows.context)
-        return rows
 
     def context(self, context: Any) -> Floats:
         """The ``(p,)`` context of one decision."""
@@ -114,23 +119,23 @@ class Checks:
             return np.empty((0, self._width))
         if context is None:
             raise ValueError(f"this model needs a context, of shape {(*shape, self._width)}")
-        return _numbers("context", context, (*shape, self._width), n).reshape(n, self._width)
+        return numbers("context", context, (*shape, self._width), n).reshape(n, self._width)
 
     def _check_support(self, rows: Rows) -> None:
         y, name = rows.reward, self._reward.distribution
         if self._lower > -LARGEST:
-            _require(y >= self._lower, y, f"a {name} reward cannot be below {self._lower:g}")
+            require(y >= self._lower, y, f"a {name} reward cannot be below {self._lower:g}")
         if self._upper < LARGEST:
-            _require(y <= self._upper, y, f"a {name} reward cannot be above {self._upper:g}")
+            require(y <= self._upper, y, f"a {name} reward cannot be above {self._upper:g}")
         if self._is_integer:
-            _require(y == np.floor(y), y, f"a {name} reward must be a whole number")
+            require(y == np.floor(y), y, f"a {name} reward must be a whole number")
         if self._is_binomial:
             trials = rows.trials
-            _require(trials == np.floor(trials), trials, "trials must be a whole number")
+            require(trials == np.floor(trials), trials, "trials must be a whole number")
             problem = "the reward counts successes, so it cannot exceed trials= (1 unless given)"
-            _require(y <= trials, y, problem)
-        elif self._counts_events or self._reward.uses_trials:
-            _require((rows.trials > 0) | (y == 0), y, "with 0 trials the reward must be 0")
+            require(y <= trials, y, problem)
+        elif self.takes_trials:
+            require((rows.trials > 0) | (y == 0), y, "with 0 trials the reward must be 0")
 
     def _check_design(self, action: Ints, context: Floats) -> None:
         """A feature map such as a logarithm can fail on a context that is itself finite."""
@@ -140,7 +145,7 @@ class Checks:
         noise = design.noise(action, context)
         terms = np.column_stack([design.features(context), design.offset(action, context), noise])
         problem = "the context must give the model finite features and a positive noise scale"
-        _require((np.abs(terms) <= LARGEST).all(axis=1) & (noise > 0), context, problem)
+        require((np.abs(terms) <= LARGEST).all(axis=1) & (noise > 0), context, problem)
 
     def subset(self, name: str, labels: Any) -> Ints:
         """The sorted distinct codes of a collection of labels."""
@@ -171,7 +176,7 @@ def _is_scalar(value: Any) -> bool:
     return not (isinstance(value, Collection) or hasattr(value, "__array__"))
 
 
-def _numbers(name: str, values: Any, shape: tuple[int, ...], n: int | None = None) -> Floats:
+def numbers(name: str, values: Any, shape: tuple[int, ...], n: int | None = None) -> Floats:
     """Finite float64 values of exactly this shape, which make up ``n`` rows."""
     n = math.prod(shape) if n is None else n
     try:
@@ -198,17 +203,18 @@ def _numbers(name: str, values: Any, shape: tuple[int, ...], n: int | None = Non
         by_row = array.reshape(n, -1)
         problem = f"{name} must be finite, and at most {LARGEST:g} in size"
         shown = by_row if by_row.shape[1] > 1 else by_row[:, 0]
-        _require((np.abs(by_row) <= LARGEST).all(axis=1), shown, problem)
+        require((np.abs(by_row) <= LARGEST).all(axis=1), shown, problem)
     return array
 
 
 def _amounts(name: str, values: Any, shape: tuple[int, ...]) -> Floats:
-    array = _numbers(name, values, shape).reshape(-1)
-    _require(array >= 0, array, f"{name} cannot be negative")
+    array = numbers(name, values, shape).reshape(-1)
+    require(array >= 0, array, f"{name} cannot be negative")
     return array
 
 
-def _require(good: np.ndarray, values: Floats, problem: str) -> None:
+def require(good: np.ndarray, values: Floats, problem: str) -> None:
+    """Raise `RowError` for the first row that is not ``good``."""
     if not good.all():
         row = int(good.argmin())
         raise RowError(row, f"{problem}, but is {values[row]}")

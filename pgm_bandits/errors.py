@@ -1,5 +1,8 @@
 """The library's errors and its one warning."""
 
+import inspect
+import warnings
+
 
 class ModelError(ValueError):
     """The model breaks the contract, so no engine could serve it."""
@@ -31,3 +34,11 @@ class RowError(ValueError):
 
     def __str__(self) -> str:
         return f"row {self.row}: {self.problem}"
+
+
+def warn(message: str) -> None:
+    """Issue an `ApproximationWarning` that points at the user's line, not at ours."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "pgm_bandits":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, ApproximationWarning, stacklevel=level)

@@ -71,6 +71,10 @@ class Player(ABC):
     def observe_one(self, evidence: Evidence, row: Row) -> None:
         self.observe(evidence, row.as_rows())
 
+    def cadence(self, fitted_rows: int) -> int:
+        """How many rows may be pending before a refit, unless the user sets that."""
+        return max(50, fitted_rows // 4)
+
     def is_degenerate(self) -> bool:
         """Whether the running approximation has worn out, so that a refit cannot wait."""
         return False
@@ -146,6 +150,6 @@ class Engine(ABC):
     def fingerprint(self) -> Floats:
         """A few values of the model at fixed points, to notice when a file meets another model.
 
-        They are saved, and compared to a relative 1e-9, so they must not change between releases
+        They are saved, and compared to a relative 1e-6, so they must not change between releases
         or versions of JAX.
         """

@@ -1,0 +1,96 @@
+"""The "marginal" engine: NUTS on the unknown scales, with the Gaussian tree integrated out."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from pgm_bandits.arrays import Floats
+from pgm_bandits.engines.chains import Nuts
+from pgm_bandits.engines.exact import ExactEngine, action_noise, whiten
+from pgm_bandits.engines.tree.components import Prior
+from pgm_bandits.engines.tree.mixture import Mixture
+from pgm_bandits.evidence import Evidence, Moments
+from pgm_bandits.gaussian import differentiable
+from pgm_bandits.structure import by_action
+
+_CHAINS, _DRAWS = 4, 4_000  # of a finished fit, the draws in all
+_RUNNING_DRAWS = 128
+_STARTS = 64
+
+
+class MarginalEngine(ExactEngine):
+    """Given the scales, each tree is exact, so only the mixture differs from "exact"."""
+
+    name = "marginal"
+
+    def mixture(self, evidence: Evidence, previous: Mixture | None) -> Mixture:
+        if not evidence.counts().any():
+            return replace(self.prior_mixture(), log_evidence=None)
+        seed = self.fit_seed(evidence, previous)
+        is_warm = previous is not None
+        result = self._sampler.run(
+            self._statistics(evidence),
+            self.scales.draw(seed, _STARTS) if previous is None else previous.u,
+            seed=seed,
+            chains=1 if is_warm else _CHAINS,
+            draws=_RUNNING_DRAWS if is_warm else -(-(self.draws or _DRAWS) // _CHAINS),
+            warm=is_warm,
+            description="Fitting the scales",
+        )
+        u = result.draws.reshape(-1, result.draws.shape[-1])
+        return Mixture(u, np.full(len(u), 1 / len(u)), result.diagnostics, stats=result.stats)
+
+    @cached_property
+    def _sampler(self) -> Nuts:
+        return Nuts(self.log_density)
+
+    def log_density(self, u: Any, statistics: tuple[Any, ...]) -> Any:
+        """The log posterior density of the unconstrained scales, up to a constant."""
+        weight, squares, *leaves = statistics
+        noise = self.scales.noise(u)
+        is_scalar = self.structure.context_dim is None
+        integrate = differentiable.scalar if is_scalar else differentiable.vector
+        return (
+            self.scales.log_prior(u)
+            + integrate(self.tree, self.scales.loading(u), noise**-2, *leaves)
+            - jnp.sum(weight * jnp.log(noise) + squares / (2 * noise**2))
+        )
+
+    def _statistics(self, evidence: Evidence) -> tuple[Floats, ...]:
+        """Per action, and with an unknown noise of 1: weight, squares, and the leaf's message.
+
+        Their shapes never change, so neither does the compiled sampler.
+        """
+        prior = Prior(self.tree, self.tree.loading, np.ones(1))
+        if isinstance(evidence, Moments):
+            return _scalar_statistics(prior, evidence)
+        return _vector_statistics(prior, evidence)
+
+
+def _scalar_statistics(prior: Prior, evidence: Moments) -> tuple[Floats, ...]:
+    tree, variance = prior.tree, action_noise(prior) ** 2
+    action = np.arange(len(tree.leaf))
+    weight, mean, squares = evidence.centred(action, tree.design.offsets(np.empty(0)))
+    gain = by_action(tree.gain, action)
+    squares += np.where(gain == 0, weight * mean**2, 0.0)  # such rewards speak of the noise alone
+    target = np.divide(mean, gain, out=np.zeros_like(mean), where=(gain != 0) & (weight > 0))
+    return weight, squares / variance, weight * gain**2 / variance, target
+
+
+def _vector_statistics(prior: Prior, evidence: Evidence) -> tuple[Floats, ...]:
+    tree, rows = prior.tree, evidence.rows()
+    features, target = whiten(prior, rows)
+    features *= by_action(tree.gain, rows.action)[:, None]
+    # The information form subtracts squares, so take out what one shared fit explains.
+    centre = np.linalg.lstsq(features, target, rcond=1e-6)[0]
+    target -= features @ centre
+
+    def by_actions(values: Floats) -> Floats:
+        return np.bincount(rows.action, values, len(tree.leaf))
+
+    precision = np.array([[by_actions(a * b) for a in features.T] for b in features.T]).T
+    shift = np.array([by_actions(column * target) for column in features.T]).T
+    return by_actions(rows.weight), by_actions(target**2), precision, shift, centre
