@@ -68,6 +68,7 @@ class Nuts:
         chains: int,
         draws: int,
         warm: bool = False,
+        brief: bool = False,
         target_accept: float = 0.85,
         description: str = "NUTS",
     ) -> Run:
@@ -76,9 +77,11 @@ class Nuts:
         ``start``, ``(S, D)``, holds candidate starting points, such as draws from the prior. If
         ``warm``, they are draws from a posterior close to this one, which also give the metric,
         and only the step size is adapted. Nothing else survives from one run to the next.
-        A cold run that diverges is repeated once with smaller steps.
+
+        A ``brief`` run, which every warm one is, is short on purpose and reports only grave
+        trouble. Any other run that diverges is repeated once with smaller steps.
         """
-        draws = max(draws, MIN_DRAWS)
+        draws, brief = max(draws, MIN_DRAWS), brief or warm
         warm_up = _TUNING + (0 if warm else sum(length for length, _ in _COLD_WINDOWS))
         with float64(), progress(description, chains * (warm_up + draws)) as bar:
             advance = partial(self._advance, jax.device_put(data))
@@ -91,10 +94,10 @@ class Nuts:
                 chain.begin(start, metric)
                 if not warm:
                     chain.warm_up()
-            run = _collect(team, draws, target_accept, warm)
-            if run.stats["diverging"].any() and not warm and target_accept < _CAREFUL_ACCEPT:
+            run = _collect(team, draws, target_accept, brief)
+            if run.stats["diverging"].any() and not brief and target_accept < _CAREFUL_ACCEPT:
                 bar.total += chains * (_TUNING + draws)
-                run = _collect(team, draws, _CAREFUL_ACCEPT, warm)
+                run = _collect(team, draws, _CAREFUL_ACCEPT, brief)
         return run
 
 

@@ -52,9 +52,9 @@ def _worst_mixing(draws: Floats) -> tuple[float, float]:
         normal = np.empty_like(values)
         # A stable sort ranks the repeats of a stuck chain as a trend, which both figures catch.
         np.put_along_axis(normal, values.argsort(axis=0, kind="stable"), scores[:, None], axis=0)
-        normal = normal.reshape(chains, length, -1)
-        r_hat = max(r_hat, float(split_gelman_rubin(normal).max()))
+        by_chain = normal.reshape(chains, length, -1)
+        r_hat = max(r_hat, float(split_gelman_rubin(by_chain).max()))
         # Antithetic chains can drive the estimated autocorrelation time to zero or below.
-        time = chains * length / effective_sample_size(normal)
+        time = chains * length / effective_sample_size(by_chain)
         ess = min(ess, chains * length / max(float(time.max()), 1 / np.log10(chains * length)))
     return r_hat, float(ess)

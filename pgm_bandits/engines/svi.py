@@ -1,0 +1,114 @@
+"""Stochastic variational inference, on request."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from pgm_bandits.arrays import Floats
+from pgm_bandits.engines.batches import over_draws
+from pgm_bandits.engines.draws import Draws, DrawsEngine, Earlier
+from pgm_bandits.engines.guides import Guide, NumPyroGuide
+from pgm_bandits.engines.low_rank import LowRankGuide
+from pgm_bandits.engines.protocol import Diagnostics
+from pgm_bandits.errors import FitError
+from pgm_bandits.float64 import float64
+from pgm_bandits.progress import progress
+from pgm_bandits.rows import Rows
+from pgm_bandits.structure import Structure
+
+_PACES = (1.0, 0.3, 0.1, 0.03)  # each is kept until the ELBO stops rising
+_ONLINE_PACES = (1.0, 0.2)
+_MAX_ROUNDS = 100
+_FLAT = 0.02  # nats per round
+
+
+class SviEngine(DrawsEngine):
+    """Fits a guide, and starts each refit from the parameters of the last."""
+
+    name = "svi"
+
+    def __init__(
+        self,
+        structure: Structure,
+        seed: int,
+        draws: int | None = None,
+        guide: Callable[..., Any] | None = None,
+    ) -> None:
+        super().__init__(structure, seed, draws)
+        self._guide: Guide = (
+            LowRankGuide(self.program) if guide is None else NumPyroGuide(self.program, guide)
+        )
+        self._improve = jax.jit(self._guide.improve)
+        self._draw = over_draws(self._guide.draw)
+
+    def infer(
+        self, rows: Rows | None, count: int, rng: np.random.Generator, earlier: Earlier | None
+    ) -> Draws:
+        start = self._guide.start(earlier.z if earlier else self.batches.forward(100, rng))
+        # A saved agent may have been loaded with another guide.
+        if earlier is not None and earlier.memory.shape == start.shape:
+            start = earlier.memory
+        paces = _PACES if earlier is None else _ONLINE_PACES
+        parameters, figures, problems = self._optimise(start, rows, paces, rng)
+
+        def more(n: int, rng: np.random.Generator) -> Floats:
+            return self.batches.map(self._draw, rng.integers(2**63, size=max(n, 2)), parameters)[:n]
+
+        z = more(count, rng)
+        if (z == z[0]).all() and count > 1:
+            problems.append(
+                "Every draw from the guide is the same, so the agent will not explore. "
+                "Use a guide with some spread, such as the default."
+            )
+        return Draws(
+            z, Diagnostics({"draws": count, **figures}, tuple(problems)), {}, parameters, more
+        )
+
+    def _optimise(
+        self,
+        parameters: Floats,
+        rows: Rows | None,
+        paces: tuple[float, ...],
+        rng: np.random.Generator,
+    ) -> tuple[Floats, dict[str, float], list[str]]:
+        stage, rounds, before, is_first = 0, 0, np.empty(0), True
+        with float64(), progress("SVI", unit="step") as bar:
+            rows = jax.device_put(rows)
+            while stage < len(paces) and rounds < _MAX_ROUNDS:
+                found = self._improve(parameters, rows, rng.integers(2**63), paces[stage])
+                parameters, elbos = map(np.array, found)
+                bar.update(len(elbos))
+                rounds += 1
+                skipped = float(np.mean(~np.isfinite(elbos)))
+                if skipped > 0.9:
+                    raise FitError(
+                        "The ELBO is not finite: the guide puts mass where the model or the "
+                        'rewards allow none. Check the supports, or use method="nuts".'
+                    )
+                elbos = elbos[np.isfinite(elbos)]
+                # Against the last round if it had this pace, and else half against half.
+                old, new = np.array_split(elbos, 2) if is_first else (before, elbos)
+                gain, error = _rise(old, new)
+                is_first = gain < max(_FLAT, error)
+                stage, before = stage + is_first, elbos
+        problems = []
+        if stage < len(paces):
+            problems.append(
+                f"The ELBO was still rising after {rounds * self._guide.steps} steps. "
+                'Use method="nuts", or priors that are closer to the scale of the rewards.'
+            )
+        if skipped > 0.1:
+            problems.append(
+                f"The ELBO was not finite in {skipped:.0%} of the last steps, so the fit is "
+                'biased. Check the supports, or use method="nuts".'
+            )
+        figures = {"elbo": float(elbos.mean()), "elbo_gain": gain}
+        return parameters, {**figures, "steps": rounds * self._guide.steps}, problems
+
+
+def _rise(old: Floats, new: Floats) -> tuple[float, float]:
+    """The change in the ELBO and its standard error, neither swayed by a steep start."""
+    noise = np.median(np.abs(np.diff(new)))  # about the sd of one estimate
+    return float(np.median(new) - np.median(old)), float(2 * noise / np.sqrt(len(new)))
