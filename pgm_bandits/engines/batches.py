@@ -1,6 +1,6 @@
 """A `Program` evaluated at many draws, from NumPy to NumPy.
 
-Work goes through JAX in blocks of a fixed size, so no number of draws or rows compiles anything new.
+Work goes through JAX in blocks of a fixed size, so new numbers of draws or rows compile nothing.
 """
 
 from collections.abc import Callable

@@ -70,6 +70,7 @@ class Nuts:
         warm: bool = False,
         brief: bool = False,
         target_accept: float = 0.85,
+        max_depth: int = _MAX_DEPTH,
         description: str = "NUTS",
     ) -> Run:
         """Take ``draws`` draws in each chain, after warming up.
@@ -79,14 +80,14 @@ class Nuts:
         and only the step size is adapted. Nothing else survives from one run to the next.
 
         A ``brief`` run, which every warm one is, is short on purpose and reports only grave
-        trouble. Any other run that diverges is repeated once with smaller steps.
+        trouble. Any other run that mixes but diverges is repeated once with smaller steps.
         """
         draws, brief = max(draws, MIN_DRAWS), brief or warm
         warm_up = _TUNING + (0 if warm else sum(length for length, _ in _COLD_WINDOWS))
         with float64(), progress(description, chains * (warm_up + draws)) as bar:
             advance = partial(self._advance, jax.device_put(data))
             team = [
-                _Chain(advance, start, stream, bar.update)
+                _Chain(advance, start, stream, max_depth, bar.update)
                 for stream in np.random.default_rng(seed).spawn(chains)
             ]
             metric = team[0].metric_near(start) if warm else None
@@ -95,7 +96,8 @@ class Nuts:
                 if not warm:
                     chain.warm_up()
             run = _collect(team, draws, target_accept, brief)
-            if run.stats["diverging"].any() and not brief and target_accept < _CAREFUL_ACCEPT:
+            can_be_helped = not brief and run.diagnostics.figures["r_hat"] < 1.5
+            if run.stats["diverging"].any() and can_be_helped:
                 bar.total += chains * (_TUNING + draws)
                 run = _collect(team, draws, _CAREFUL_ACCEPT, brief)
         return run
@@ -123,9 +125,10 @@ class _Chain:
         advance: Callable[..., Any],
         start: Floats,
         rng: np.random.Generator,
+        max_depth: int,
         report: Callable[[int], Any],
     ) -> None:
-        self._advance, self._report = advance, report
+        self._advance, self._max_depth, self._report = advance, max_depth, report
         # Apart, so that the draws do not depend on how the transitions are cut into blocks.
         self._rng, self._momenta, self._keys = rng.spawn(3)
         self._size = start.shape[1]
@@ -179,7 +182,7 @@ class _Chain:
         self, count: int, target_accept: float = 0.0, depth: int = _MAX_DEPTH
     ) -> tuple[Floats, Floats, Floats]:
         """Positions, gradients and statistics. A ``target_accept`` adapts the step size."""
-        tuner = _new_tuner(np.log(self._step))
+        tuner, depth = _new_tuner(np.log(self._step)), min(depth, self._max_depth)
         parts, done = [], 0
         while done < count:
             n, began = min(self._block, count - done), time.monotonic()

@@ -29,10 +29,11 @@ _PARTICLES = 8
 class Guide(Protocol):
     """A family of distributions over standard coordinates, with a flat vector of parameters."""
 
+    n_parameters: int
     steps: int  # in one call of `improve`
 
-    def start(self, candidates: Floats) -> Floats:
-        """The first parameters, given ``(S, D)`` draws from the prior. NumPy."""
+    def start(self, rng: np.random.Generator) -> Floats:
+        """The first parameters. NumPy."""
 
     def draw(self, seed: Any, parameters: Any) -> Any:
         """One ``z``. JAX."""
@@ -60,7 +61,7 @@ class NumPyroGuide:
         self._guide, self._keywords = _bind(guide, program.structure.model)
         # An AutoGuide sets itself up on its first call, which must be eager. Do that in the user's
         # own precision, as they would.
-        trace = self._trace({}, jax.random.key(0), Rows(*map(np.array, program.example)))
+        trace = self._trace({}, jax.random.key(0), jax.tree.map(np.array, program.example))
         self._check(trace)
         sites = {name: site for name, site in trace.items() if site["type"] == "param"}
         self._supports = {
@@ -70,7 +71,7 @@ class NumPyroGuide:
         free = jax.tree.map(lambda value: np.array(value, float), free)
         with float64():
             flat, self._unflatten = ravel_pytree(free)
-            self._start = np.array(flat, float)
+            self._start, self.n_parameters = np.array(flat, float), len(flat)
             with numpyro.validation_enabled(False):
                 self._sample = freeze(self._propose, np.int64(0), self._start, program.example)
 
@@ -100,7 +101,7 @@ class NumPyroGuide:
         names = self._program.layout.shapes
         return {name: jnp.asarray(trace[name]["value"], float) for name in names}, log_q
 
-    def start(self, candidates: Floats) -> Floats:
+    def start(self, rng: np.random.Generator) -> Floats:
         return self._start.copy()
 
     def draw(self, seed: Any, parameters: Any) -> Any:

@@ -42,17 +42,23 @@ def unwrap(fn: Any) -> Any:
     return fn
 
 
+def is_masked(fn: Any) -> bool:
+    return isinstance(unwrap(fn), dist.MaskedDistribution)
+
+
 def is_latent(site: Site) -> bool:
     return site["type"] == "sample" and not site["is_observed"]
 
 
-def log_density(site: Site, value: Any, *, check_support: bool = False) -> Any:
+def log_density(site: Site, value: Any) -> Any:
     """The site's total log density at ``value``, under any ``scale`` handler."""
     terms = site["fn"].log_prob(value)
-    # With validation off, NumPyro extends most densities past their support.
-    if check_support and not isinstance(site["fn"], dist.MaskedDistribution):
-        terms = jnp.where(site["fn"].support(value), terms, -jnp.inf)
     return jnp.sum(terms if site["scale"] is None else site["scale"] * terms)
+
+
+def is_possible(site: Site) -> Any:
+    """Whether the value is in the support. With validation off, most densities do not check."""
+    return is_masked(site["fn"]) or jnp.all(site["fn"].support(site["value"]))
 
 
 class Bijected:
@@ -171,9 +177,9 @@ class Layout:
             step = site["infer"].get("_scan_current_index")
             return whole if step is None else whole[step].reshape(_shape_of(site))
 
-        found = chart(site)
-        if centring is None or not isinstance(found, Shifted):
+        if centring is None:
             return mine(u), 0.0
+        found = chart(site)
         degree, unit = map(mine, centring)
         log_slope = -degree * jnp.log(found.scale / unit)
         return (mine(u) - degree * found.loc / unit) * jnp.exp(log_slope), jnp.sum(log_slope)

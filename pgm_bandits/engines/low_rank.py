@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from pgm_bandits.arrays import Floats
-from pgm_bandits.engines.program import Program
+from pgm_bandits.engines.batches import Batches
 from pgm_bandits.rows import Rows
 
 _MIN_RANK, _MAX_RANK = 32, 128
@@ -25,15 +25,17 @@ class LowRankGuide:
 
     steps = 100
 
-    def __init__(self, program: Program) -> None:
-        self._program = program
+    def __init__(self, batches: Batches) -> None:
+        program = batches.program
+        self._batches, self._program = batches, program
         self._size = program.size
         inner = program.size - program.structure.n_actions
         self._rank = min(program.size, int(np.clip(inner, _MIN_RANK, _MAX_RANK)))
         self._pairs = max(16, self._rank // 3)  # of opposite draws; fewer let noise build up in W
+        self.n_parameters = self._size * (2 + self._rank)
 
-    def start(self, candidates: Floats) -> Floats:
-        low, middle, high = np.quantile(candidates, [0.16, 0.5, 0.84], axis=0)
+    def start(self, rng: np.random.Generator) -> Floats:
+        low, middle, high = np.quantile(self._batches.forward(100, rng), [0.16, 0.5, 0.84], axis=0)
         spread = 0.2 * np.clip((high - low) / 2, 1e-6, 1.0)
         # W = 0 is a saddle point, but the noise of the first step leaves it.
         factor = np.zeros((self._size, self._rank))
@@ -88,7 +90,7 @@ class LowRankGuide:
         def times_covariance(a: Any) -> Any:
             return a * d**2 + a @ factor @ factor.T
 
-        # The part of h that is odd in x measures the error in Σ, and the even part that in the mean.
+        # The part of h that is odd in x measures the error in Σ; the even part, that in the mean.
         odd = (gradient[:pairs] - gradient[pairs:]) / 2 + pull
         natural = times_covariance(odd)
         # The largest relative error in curvature, roughly. Steps above its inverse would overshoot.

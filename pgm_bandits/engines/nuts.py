@@ -1,5 +1,7 @@
 """The general fallback: NUTS on all of the model's latent sites."""
 
+from typing import Any
+
 import numpy as np
 
 from pgm_bandits.arrays import Floats
@@ -10,7 +12,7 @@ from pgm_bandits.rows import Rows
 from pgm_bandits.structure import Structure
 
 _CANDIDATES = 100  # prior draws among which a cold chain looks for its start
-_PILOT_DRAWS = 200
+_PILOT_DRAWS, _PILOT_ESS = 200, 8
 _ONLINE_CHAINS = 2
 _NEAR = 3.0  # earlier draws that are worth fewer than this say too little about the new posterior
 _DEGREES = (0.25, 0.5, 0.75, 0.9, 1.0)
@@ -30,40 +32,59 @@ class NutsEngine(DrawsEngine):
     def infer(
         self, rows: Rows | None, count: int, rng: np.random.Generator, earlier: Earlier | None
     ) -> Draws:
-        chains = CHAINS if earlier is None else _ONLINE_CHAINS
-
-        def run(start: Floats, centring: Centring, chains: int, count: int, **how: bool) -> Draws:
-            with np.errstate(all="ignore"):  # the sampler skips starts that are not finite
-                u = centring.apply(*self.batches.frames(start))
-            seed, length = int(rng.integers(2**63)), -(-count // chains)
-            found = self._nuts.run(
-                (rows, centring), u, seed=seed, chains=chains, draws=length, **how
-            )
-            z = self.batches.frames(np.concatenate(found.draws), centring)[0]
-            return Draws(z, found.diagnostics, found.stats, np.empty(0))
-
-        if earlier is not None and earlier.effective >= _NEAR:
-            draws = run(earlier.z, self._centring(earlier.z), chains, count, warm=True)
+        if earlier is None:
+            # The chains start far apart, and not from the pilot, so that R-hat can see other modes.
+            start = self.batches.forward(_CANDIDATES, rng)
+            centring = self._centring(self._pilot(rows, start, rng))
+            return self._run(rows, start, centring, rng, CHAINS, count)
+        if earlier.effective >= _NEAR:
+            centring = self._centring(earlier.z)
+            draws = self._run(rows, earlier.z, centring, rng, _ONLINE_CHAINS, count, warm=True)
             if not draws.diagnostics.problems:
                 return draws
-        start = self.batches.forward(_CANDIDATES, rng) if earlier is None else earlier.z
-        pilot = run(start, self._centring(start), 1, _PILOT_DRAWS, brief=True).z
-        # A finished fit starts its chains far apart again, so that R-hat can see other modes.
-        start = start if earlier is None else pilot
-        return run(start, self._centring(pilot), chains, count, brief=earlier is not None)
+        start = self._pilot(rows, earlier.z, rng)
+        return self._run(rows, start, self._centring(start), rng, _ONLINE_CHAINS, count, brief=True)
 
-    def _centring(self, z: Floats) -> Centring:
+    def _pilot(self, rows: Rows | None, start: Floats, rng: np.random.Generator) -> Floats:
+        """Rough draws from the posterior, from which to choose the centring."""
+        # Strong data can trap a non-centred chain before it shows which sites they pin down.
+        for is_centred in (False, True, False):
+            centring = self._centring(start, is_centred)
+            pilot = self._run(rows, start, centring, rng, 1, _PILOT_DRAWS, brief=True, max_depth=7)
+            if pilot.diagnostics.figures["ess"] > _PILOT_ESS and not pilot.diagnostics.problems:
+                break
+            start = pilot.z
+        return pilot.z
+
+    def _run(
+        self,
+        rows: Rows | None,
+        start: Floats,
+        centring: Centring,
+        rng: np.random.Generator,
+        chains: int,
+        count: int,
+        **options: Any,
+    ) -> Draws:
+        with np.errstate(all="ignore"):  # the sampler skips starts that are not finite
+            u = centring.apply(*self.batches.frames(start))
+        seed, length = int(rng.integers(2**63)), -(-count // chains)
+        run = self._nuts.run((rows, centring), u, seed=seed, chains=chains, draws=length, **options)
+        z = self.batches.frames(np.concatenate(run.draws), centring)[0]
+        return Draws(z, run.diagnostics, run.stats, np.empty(0))
+
+    def _centring(self, z: Floats, is_centred: bool = False) -> Centring:
         """For each element, the degree of centring under which these draws vary least.
 
         The change of coordinates keeps volumes on average, so the narrowest marginals belong to
-        the coordinates that are closest to independent.
+        the coordinates that are closest to independent. ``is_centred`` asks for 1 throughout.
         """
         z, loc, scale = self.batches.frames(z)
-        degree = np.zeros(z.shape[1])
+        degree = np.full(z.shape[1], float(is_centred))
         with np.errstate(all="ignore"):
             unit = np.exp(np.log(scale).mean(axis=0))
             best = _CLEAR_GAIN * z.std(axis=0)
-            for candidate in _DEGREES:
+            for candidate in () if is_centred else _DEGREES:
                 spread = Centring(candidate, unit).apply(z, loc, scale).std(axis=0)
                 degree[spread < best] = candidate
                 best = np.fmin(best, spread)

@@ -50,7 +50,7 @@ class Program:
         self._observed = [n for n, s in trace.items() if s["type"] == "sample" and s["is_observed"]]
         self._factors = [n for n in self._observed if n not in self._reward.likelihood_sites]
         self._reweighted = any(
-            site["scale"] is not None or _is_masked(site["fn"])
+            site["scale"] is not None or latents.is_masked(site["fn"])
             for site in filter(is_latent, trace.values())
         )
         # What depends on the data has an axis of rows.
@@ -110,8 +110,9 @@ class Program:
                 prior += chart(trace[name]).log_prior(z) + log_slope
             for name in self._observed:
                 site, is_factor = trace[name], name in self._factors
-                check = is_factor or self._reward.family is Family.OTHER
-                term = latents.log_density(site, site["value"], check_support=check)
+                term = latents.log_density(site, site["value"])
+                if is_factor or self._reward.family is Family.OTHER:
+                    term = jnp.where(latents.is_possible(site), term, -jnp.inf)
                 if is_factor:
                     prior += term
                 else:
@@ -146,7 +147,10 @@ class Program:
         """The ``z`` at which the latent sites have these values, and ``log |d values / dz|``."""
 
         def standardise(values: dict[str, Any], row: Rows) -> tuple[Any, Any]:
-            return self._read(self._run(lambda site: values.get(site["name"]), row))
+            trace = self._run(lambda site: values.get(site["name"]), row)
+            z, log_jacobian = self._read(trace)
+            is_possible = jnp.array([latents.is_possible(trace[name]) for name in values]).all()
+            return z, jnp.where(is_possible, log_jacobian, jnp.nan)
 
         return self._call("standardise", standardise, values, self.example)
 
@@ -224,12 +228,8 @@ def _inside(low: float, high: float) -> Floats:
     return np.clip(0.5, low + margin, high - margin)
 
 
-def _is_masked(fn: Any) -> bool:
-    return isinstance(unwrap(fn), dist.MaskedDistribution)
-
-
 def _mean(fn: Any) -> Any:
-    if _is_masked(fn):
+    if latents.is_masked(fn):
         return _mean(unwrap(unwrap(fn).base_dist))
     if isinstance(fn, dist.CategoricalProbs | dist.CategoricalLogits):
         return fn.probs @ jnp.arange(fn.probs.shape[-1])

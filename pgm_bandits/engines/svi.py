@@ -38,7 +38,7 @@ class SviEngine(DrawsEngine):
     ) -> None:
         super().__init__(structure, seed, draws)
         self._guide: Guide = (
-            LowRankGuide(self.program) if guide is None else NumPyroGuide(self.program, guide)
+            LowRankGuide(self.batches) if guide is None else NumPyroGuide(self.program, guide)
         )
         self._improve = jax.jit(self._guide.improve)
         self._draw = over_draws(self._guide.draw)
@@ -46,10 +46,11 @@ class SviEngine(DrawsEngine):
     def infer(
         self, rows: Rows | None, count: int, rng: np.random.Generator, earlier: Earlier | None
     ) -> Draws:
-        start = self._guide.start(earlier.z if earlier else self.batches.forward(100, rng))
-        # A saved agent may have been loaded with another guide.
-        if earlier is not None and earlier.memory.shape == start.shape:
+        # The prior has no parameters, and a saved agent may have been loaded with another guide.
+        if earlier is not None and earlier.memory.size == self._guide.n_parameters:
             start = earlier.memory
+        else:
+            start = self._guide.start(rng)
         paces = _PACES if earlier is None else _ONLINE_PACES
         parameters, figures, problems = self._optimise(start, rows, paces, rng)
 
