@@ -56,6 +56,7 @@ class Setup:
     out: Path  # the folder for figures
     data: Path | None = None  # the folder of outside data sets
     reference: Path | None = None  # a table of regrets from an independent sampler
+    features: Path | None = None  # the user's own CIFAR-100 features
 
     def size(self, *, quick: Any, full: Any) -> Any:
         return quick if self.quick else full
