@@ -1,0 +1,81 @@
+"""Reading NumPyro's distributions, by exact type: a subclass may have a density of its own."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpyro.distributions as dist
+from numpyro.distributions import transforms
+
+_WRAPPERS = (dist.Independent, dist.ExpandedDistribution)
+_AFFINE = (
+    transforms.AffineTransform,
+    transforms.IdentityTransform,
+    transforms.LowerCholeskyAffine,
+    transforms.PermuteTransform,
+    transforms.ReshapeTransform,
+    transforms.ZeroSumTransform,
+)
+_GAUSSIAN = (
+    dist.Normal,
+    dist.MultivariateNormal,
+    dist.LowRankMultivariateNormal,
+    dist.GaussianRandomWalk,
+)
+_TRANSFORMED = (dist.TransformedDistribution, dist.ZeroSumNormal)
+# The reward distributions whose rows pool, with the parameters that the compiler reads.
+REWARD_PARAMETERS = {
+    dist.Normal: ("loc", "scale"),
+    dist.BernoulliLogits: ("logits",),
+    dist.BernoulliProbs: ("probs",),
+    dist.BinomialLogits: ("logits", "total_count"),
+    dist.BinomialProbs: ("probs", "total_count"),
+    dist.Poisson: ("rate",),
+}
+
+
+def unwrapped(fn: Any, masks: bool = False) -> Any:
+    """The distribution beneath ``expand`` and ``to_event``, and beneath masks if asked."""
+    while type(fn) in _WRAPPERS or (masks and type(fn) is dist.MaskedDistribution):
+        fn = fn.base_dist
+    return fn
+
+
+def is_gaussian(fn: Any) -> bool:
+    fn = unwrapped(fn)
+    if type(fn) in _TRANSFORMED:
+        return all(type(step) in _AFFINE for step in fn.transforms) and is_gaussian(fn.base_dist)
+    return type(fn) in _GAUSSIAN
+
+
+def noise_shape(fn: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The shape of the standard normal values behind a Gaussian draw of this shape."""
+    for step in reversed(getattr(unwrapped(fn), "transforms", ())):
+        shape = step.inverse_shape(shape)
+    return tuple(shape)
+
+
+def from_noise(fn: Any, eps: Any) -> Any:
+    """The draw of a Gaussian distribution that standard normal ``eps`` gives."""
+    fn = unwrapped(fn)
+    if type(fn) in _TRANSFORMED:
+        value = from_noise(fn.base_dist, eps)
+        for step in fn.transforms:
+            value = step(value)
+        return value
+    if type(fn) is dist.Normal:
+        return fn.loc + fn.scale * eps
+    if type(fn) is dist.GaussianRandomWalk:
+        return jnp.expand_dims(fn.scale, -1) * jnp.cumsum(eps, -1)
+    # The density reads only the lower triangle.
+    return fn.loc + jnp.einsum("...ij,...j->...i", jnp.tril(fn.scale_tril), eps)
+
+
+def scales_of(fn: Any) -> list[Any]:
+    """The distribution's parameters that must not be negative, as far as we know them."""
+    fn = unwrapped(fn, masks=True)
+    if type(fn) in _TRANSFORMED:
+        steps = [step for step in fn.transforms if type(step) is transforms.LowerCholeskyAffine]
+        return scales_of(fn.base_dist) + [jnp.diagonal(step.scale_tril) for step in steps]
+    if type(fn) in (dist.MultivariateNormal, dist.LowRankMultivariateNormal):
+        return [jnp.diagonal(fn.scale_tril, axis1=-2, axis2=-1)]
+    return [fn.scale] if "scale" in (fn.arg_constraints or {}) else []
