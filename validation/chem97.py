@@ -1,0 +1,63 @@
+"""Where the tree does not help: Chem97.
+
+The actions are 2,410 schools in 131 authorities, and a reward is a random pupil's chemistry score.
+lme4 puts the variance at 0.15 between authorities and 2.75 between schools, so the tree's top level
+says almost nothing. The regret is at round 2,000, over 20 runs. *Fitted* agents are given lme4's
+variances. *Swapped* is given them the wrong way round, and so trusts the authorities. *Learned*
+starts from half-Cauchy priors around the swapped values, on the `"marginal"` engine.
+"""
+
+import numpy as np
+import pandas as pd
+
+import pgm_bandits as pb
+from validation.exact.against_lme4 import ml_fit
+from validation.regret import finals, gaussian_prior, listed, playing, ratio
+from validation.report import Setup, reported, skipped
+from validation.wrong_priors import learning_prior
+
+
+class Schools:
+    """The environment, in which a reward is one of the school's own scores."""
+
+    def __init__(self, table: pd.DataFrame, schools) -> None:
+        self.scores = {school: rows.to_numpy() for school, rows in table.groupby("school").score}
+        self.means = np.array([self.scores[school].mean() for school in schools])
+
+    def expected(self, context):
+        return self.means
+
+    def reward(self, school, context, rng):
+        return float(self.scores[school][rng.integers(len(self.scores[school]))])
+
+
+def run(setup: Setup):
+    folder = setup.dataset("lme4")
+    if folder is None:
+        yield skipped("Regret on Chem97", "needs lme4/ under --data")
+        return
+    table, fit = pd.read_csv(folder / "chem97.csv"), ml_fit(folder, "chem97")
+    tree = pb.Hierarchy.from_frame(table[["lea", "school"]].drop_duplicates(), ["lea", "school"])
+    lea, school = (np.sqrt(fit["level_cov"][level][0][0]) for level in ("lea", "school"))
+    known = {"loc": fit["fixed_effects"][0], "noise": np.sqrt(fit["residual_variance"])}
+    swapped = [1.0, school, lea]
+    agents = {
+        "HierTS, fitted": pb.HierTS,
+        "FlatTS, fitted": pb.FlatTS,
+        "HierTS, swapped": playing(gaussian_prior(tree, scale=swapped, **known)),
+    }
+    if not setup.quick:
+        agents["HierTS, learned"] = playing(learning_prior(tree, swapped, **known))
+    schools = Schools(table, tree.actions)
+    result = pb.simulate(
+        gaussian_prior(tree, scale=[1.0, lea, school], **known),
+        rounds=2000,
+        runs=setup.size(quick=2, full=20),
+        seed=0,
+        agents=agents,
+        environment=lambda rng: schools,
+    )
+    final = finals(result)
+    for name, regret in final.items():
+        share, error = ratio(regret, final["FlatTS, fitted"])
+        yield reported(name, f"{listed({'regret': regret})}; {share:.0%} ± {error:.0%} of FlatTS's")

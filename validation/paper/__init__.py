@@ -1,0 +1,1 @@
+"""The experiments and the theory of Hong et al. (2022)."""
