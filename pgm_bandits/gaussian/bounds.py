@@ -1,86 +1,76 @@
-"""An upper bound on the best action below each branch.
+"""An upper bound on the quantiles of every action below a branch.
 
-Given a branch's θ, an action's value is linear in θ and in the scores ``z`` on the path between.
-The branch keeps
+Given the branch's θ, an action's value is normal, with a mean ``m(θ)`` that is linear in θ and an
+sd ``s``. The branch keeps the ``count`` of its actions, the ranges of their slopes and of their
+sds, and ``top``, which is at least every ``m(centre) + s typical``. Here ``centre`` is the branch's
+own estimate of θ, and ``typical`` is about the largest of ``count`` normal scores. For every θ and
+every ``z ≥ typical`` it follows that
 
-- ``top``, at least the largest conditional mean at θ = ``centre``, its own estimate of θ;
-- ``low_slope`` and ``high_slope``, the range of the actions' slopes on θ;
-- for each level below it, the ``count`` of nodes and the ``weight``, the largest absolute
-  coefficient on one of their scores.
+    m(θ) + s z  ≤  top + max(low_slope δ, high_slope δ) + high_sd (z - typical),    δ = θ - centre
 
-No action's value then exceeds
-
-    top + max(low_slope (θ - centre), high_slope (θ - centre)) + Σ_levels weight max(z, 0)
-
-where ``z`` is the level's largest score. If some gain is negative, so are some coefficients, and
-``z`` above the leaves is the largest absolute score.
+Anchoring the bound at a likely draw keeps it from adding the high mean of a well-known action to
+the wide spread of an unknown one.
 """
+
+import math
 
 import numpy as np
 
-from pgm_bandits.gaussian.jit import Records, inline, inner, kernel
+from pgm_bandits.gaussian.jit import Records, inline, inner, kernel, unsigned
+from pgm_bandits.gaussian.scores import ceiling
 
-LEVEL = np.dtype([("count", "f8"), ("weight", "f8")], align=True)
-
+# The expected number of a branch's actions with a score above ``typical``. The search needs it to
+# be at most 1, and the bounds need ``typical`` not to be negative.
+_EXPECTED = 0.5
 _ROUNDING = 1e-14  # bounds err upwards by this share, so that tied actions all get their turn
 
 
 @inline
-def mean_bound(branch: Records, theta: float) -> float:
-    """At least the largest conditional mean of an action below the branch, given its θ."""
+def rise(branch: Records, theta: float) -> float:
+    """The most that an action's mean gains when θ moves from the centre to ``theta``."""
     gap = theta - branch.centre
-    rise = max(branch.low_slope * gap, branch.high_slope * gap)
-    return branch.top + rise + _ROUNDING * abs(rise)
+    most = max(branch.low_slope * gap, branch.high_slope * gap)
+    return most + _ROUNDING * abs(most)
 
 
 @inner
-def refresh(nodes: Records, branches: Records, levels: Records, here: int, centre: float) -> None:
+def refresh(nodes: Records, branches: Records, here: int, centre: float) -> None:
     """Recompute one branch's bound from those of its children."""
     branch = branches[here]
-    first = branch.first_level
-    top, low, high, weight = -np.inf, np.inf, -np.inf, 0.0
-    for child in range(branch.first_leaf, branch.end_leaf):
+    typical, top = branch.typical, -np.inf
+    low_slope, high_slope, low_variance, high_variance = np.inf, -np.inf, np.inf, 0.0
+    for child in range(unsigned(branch.first_leaf), unsigned(branch.end_leaf)):
         leaf = nodes[child]
-        top = max(top, leaf.slope * centre + leaf.shift)
-        low, high, weight = min(low, leaf.slope), max(high, leaf.slope), max(weight, leaf.sd)
-    for level in range(branch.levels):
-        levels[first + level].weight = 0.0 if level else weight
-    for child in range(branch.first_branch, branch.end_branch):
+        top = max(top, leaf.slope * centre + leaf.shift + leaf.sd * typical)
+        low_slope, high_slope = min(low_slope, leaf.slope), max(high_slope, leaf.slope)
+        low_variance = min(low_variance, leaf.sd * leaf.sd)
+        high_variance = max(high_variance, leaf.sd * leaf.sd)
+    for child in range(unsigned(branch.first_branch), unsigned(branch.end_branch)):
         node, below = nodes[child], branches[child]
-        top = max(top, mean_bound(below, node.slope * centre + node.shift))
-        low, high = min(low, node.slope * below.low_slope), max(high, node.slope * below.high_slope)
-        for level in range(below.levels):
-            mine = levels[first + level]
-            mine.weight = max(mine.weight, levels[below.first_level + level].weight)
-        if not below.is_padding:
-            mine = levels[first + below.levels]
-            mine.weight = max(mine.weight, node.sd * max(below.high_slope, -below.low_slope))
-    if top == -np.inf:  # no action lies below
-        low = high = 0.0
-    else:
-        top += _ROUNDING * (abs(top) + abs(centre) * max(high, -low))
-    branch.centre, branch.top, branch.low_slope, branch.high_slope = centre, top, low, high
-
-
-def build(nodes: Records, branches: Records, beliefs: Records) -> Records:
-    """Bound every branch, and return their levels, end to end."""
-    ends = np.cumsum(branches["levels"], dtype=np.int64)
-    branches["first_level"] = ends - branches["levels"]
-    levels = np.zeros(ends[-1], LEVEL)
-    _build(nodes, branches, beliefs, levels)
-    return levels
+        if below.count == 0:
+            continue
+        # The child's own noise adds between `least` and `most` to an action's sd, in quadrature.
+        least = node.sd * max(below.low_slope, -below.high_slope, 0.0)
+        most = node.sd * max(below.high_slope, -below.low_slope)
+        low, high = below.low_sd, below.high_sd
+        # The growth of `s typical` from the child to here is convex in s, so an end is the worst.
+        growth = max(
+            math.sqrt(low * low + most * most) * typical - low * below.typical,
+            math.sqrt(high * high + most * most) * typical - high * below.typical,
+        )
+        top = max(top, below.top + rise(below, node.slope * centre + node.shift) + growth)
+        low_slope = min(low_slope, node.slope * below.low_slope)
+        high_slope = max(high_slope, node.slope * below.high_slope)
+        low_variance = min(low_variance, low * low + least * least)
+        high_variance = max(high_variance, high * high + most * most)
+    branch.centre, branch.low_slope, branch.high_slope = centre, low_slope, high_slope
+    branch.low_sd, branch.high_sd = math.sqrt(low_variance), math.sqrt(high_variance)
+    branch.top = top + _ROUNDING * (abs(top) + abs(centre) * max(high_slope, -low_slope))
 
 
 @kernel
-def _build(nodes: Records, branches: Records, beliefs: Records, levels: Records) -> None:
+def build(nodes: Records, branches: Records, beliefs: Records) -> None:
+    """Bound every branch."""
     for here in range(len(branches) - 1, -1, -1):
-        branch = branches[here]
-        first = branch.first_level
-        levels[first].count = branch.end_leaf - branch.first_leaf
-        for child in range(branch.first_branch, branch.end_branch):
-            below = branches[child]
-            for level in range(below.levels):
-                levels[first + level].count += levels[below.first_level + level].count
-            if not below.is_padding:
-                levels[first + below.levels].count += 1
-        refresh(nodes, branches, levels, here, beliefs[here].mean)
+        branches[here].typical = ceiling(_EXPECTED / branches[here].count)
+        refresh(nodes, branches, here, beliefs[here].mean)

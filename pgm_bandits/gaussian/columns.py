@@ -4,7 +4,7 @@ import numpy as np
 
 from pgm_bandits.arrays import Floats, Ints
 from pgm_bandits.gaussian.givens import rotate
-from pgm_bandits.gaussian.jit import kernel, plain
+from pgm_bandits.gaussian.jit import kernel, plain, signed
 
 
 def node_factors(column_node: Ints, loading: Floats, n_nodes: int) -> Floats:
@@ -29,7 +29,7 @@ def _accumulate(column_node: Ints, loading: Floats, factors: Floats) -> None:
         if column_node[column] >= 0:
             for j in range(d):
                 row[j] = loading[column, j]
-            rotate(factors, np.int64(column_node[column]), row, np.int64(0))
+            rotate(factors, signed(column_node[column]), row, signed(0))
     for node in range(len(factors)):
         for i in range(d):
             for j in range(i):

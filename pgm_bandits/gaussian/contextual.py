@@ -2,7 +2,7 @@
 
 Only a branch with data below it needs its whole vector drawn. A leaf needs just the scalar
 ``x·θ``, and so does every node of a subtree without data, where ``x·θ`` is a scalar tree with sds
-``|Lᵀx|``. The nodes' ``sd`` and ``slope`` are those of the scalar tree with sds ``‖L‖``.
+``|Lᵀx|``. A leaf's ``slope`` is its action's gain, and a branch's is 1.
 
 Each pass fills ``out``, ``(n, k)``, for features ``(n, d)`` and offsets ``(n, 1)`` or ``(n, K)``.
 """
@@ -13,11 +13,11 @@ import numpy as np
 
 from pgm_bandits.arrays import Floats, Ints, Stream
 from pgm_bandits.gaussian.givens import eliminate, load, project, solve, step
-from pgm_bandits.gaussian.jit import Records, inline, inner, kernel
-from pgm_bandits.gaussian.lazy import WAITING, search, workspace_shape
+from pgm_bandits.gaussian.jit import Records, inline, inner, kernel, signed
+from pgm_bandits.gaussian.lazy import STEP, TASK, search, stack_size
 from pgm_bandits.gaussian.passes import subtree
-from pgm_bandits.gaussian.podium import ENTRY, drain, offer, reset
-from pgm_bandits.gaussian.random import normal
+from pgm_bandits.gaussian.podium import ENTRY, drain, is_allowed, offer, reset
+from pgm_bandits.gaussian.random import VECTORS, next_key, normal
 
 
 @inner
@@ -29,21 +29,33 @@ def _prepare(factors: Floats, xs: Floats, request: int, rows: Floats, sd: Floats
 
 
 @inner
+def _spread(sd: Floats, kind_level: Ints, spread: Floats) -> None:
+    """Fill ``spread[h]``, from the sum of the largest variance on each level below ``h``."""
+    for level in range(len(spread)):
+        spread[level] = 0.0
+    for kind in range(len(sd)):
+        spread[kind_level[kind] + 1] = max(spread[kind_level[kind] + 1], sd[kind])
+    for level in range(1, len(spread)):
+        spread[level] = math.hypot(spread[level - 1], spread[level])
+
+
+@inner
 def _draw_observed(
-    tree: tuple, here: int, is_leaf: bool, rows: Floats, theta: Floats, row: Floats, stream: Stream
+    tree: tuple, here: int, is_leaf: bool, rows: Floats, theta: Floats, row: Floats, key: np.uint64
 ) -> float:
     """Draw ``x·θ`` at a node with data. A branch leaves its vector in ``theta``, by slot."""
     nodes, kind, factors, slot, blocks = tree
-    d, at, above, mine = factors.shape[1], slot[here], slot[nodes[here].parent], kind[here]
+    d, mine = factors.shape[1], kind[here]
+    at, above = signed(slot[here]), signed(slot[nodes[here].parent])
     if is_leaf:
         for j in range(len(row)):
             row[j] = rows[mine, j]
-        value = math.sqrt(eliminate(blocks, at, row)) * normal(stream) - row[2 * d]
+        value = math.sqrt(eliminate(blocks, at, row)) * normal(key, here) - row[2 * d]
         for j in range(d):
             value += row[d + j] * theta[above, j]
         return value
     for j in range(d):
-        row[j] = normal(stream)
+        row[j] = normal(key, VECTORS + here * d + j)
     solve(blocks, at, theta, above, row, 1.0)
     step(factors, mine, row, theta, above, at)
     value = 0.0
@@ -84,20 +96,21 @@ def plain_pass(
         theta[0, j] = 0.0
     for request in range(len(out)):
         _prepare(factors, xs, request, rows, sd)
-        bar = reset(podium)
+        bar, key = reset(podium), next_key(stream)
         for i in range(1, size):
-            here = np.int64(members[i]) if only_paths else i
+            here = signed(members[i]) if only_paths else i
             node = nodes[here]
             if slot[here] >= 0:
-                value = _draw_observed(tree, here, here >= n_branches, rows, theta, row, stream)
+                value = _draw_observed(tree, here, here >= n_branches, rows, theta, row, key)
             else:
                 value = values[above[i] if only_paths else node.parent]
-                value += sd[kind[here]] * normal(stream)
+                value += sd[kind[here]] * normal(key, here)
             if here < n_branches:
                 values[i] = value
-            elif _worth(node, value, offsets, request) >= bar:
-                value = _worth(node, value, offsets, request)
-                bar = offer(podium, value, node.action, codes, keep, stream)
+                continue
+            value = _worth(node, value, offsets, request)
+            if value >= bar and is_allowed(node.action, codes, keep):
+                bar = offer(podium, value, node.action, key)
         drain(podium, out, request)
 
 
@@ -105,11 +118,8 @@ def plain_pass(
 def lazy_pass(
     tree: tuple,
     branches: Records,
-    levels: Records,
-    folded: bool,
     depth: int,
     kind_level: Ints,
-    kind_norm: Floats,
     xs: Floats,
     codes: Ints,
     keep: bool,
@@ -123,41 +133,35 @@ def lazy_pass(
     rows, sd = np.empty((len(factors), 2 * d + 1)), np.empty(len(factors))
     theta, row = np.empty((len(blocks), d)), np.empty(2 * d + 1)
     queue, values = np.empty(len(blocks), np.int32), np.empty(len(blocks))
-    height, width = workspace_shape(branches, depth)
-    stack, minima, tickets = np.empty(height, WAITING), np.empty((height, width)), np.empty(width)
-    ratio, stretch = np.empty(len(factors)), np.empty(width)
+    stack, path = np.empty(stack_size(nodes, depth), TASK), np.empty(depth, STEP)
+    spread = np.empty(branches[0].levels + 2)
     queue[0], values[0], work = 0, 0.0, 0.0
     for j in range(d):
         theta[0, j] = 0.0
     for request in range(len(out)):
         _prepare(factors, xs, request, rows, sd)
-        for level in range(width):
-            stretch[level] = 0.0
-        for i in range(len(factors)):
-            ratio[i] = sd[i] / kind_norm[i] if kind_norm[i] > 0 else 0.0
-            stretch[kind_level[i]] = max(stretch[kind_level[i]], ratio[i])
+        _spread(sd, kind_level, spread)
 
-        # Breadth first, so that the order of the draws does not depend on that of the data.
-        bar, i, size = reset(podium), 0, 1
+        bar, key, i, size = reset(podium), next_key(stream), 0, 1
         while i < size:
             branch = branches[queue[i]]
             for child in range(branch.first_branch, branch.end_branch):
                 if slot[child] >= 0:
                     value = _draw_observed(
-                        tree, np.int64(child), child >= len(branches), rows, theta, row, stream
+                        tree, signed(child), child >= len(branches), rows, theta, row, key
                     )
                     queue[size], values[size] = child, value
                     size += 1
             for child in range(branch.first_leaf, branch.end_leaf):
                 if slot[child] >= 0:
                     value = _draw_observed(
-                        tree, np.int64(child), child >= len(branches), rows, theta, row, stream
+                        tree, signed(child), child >= len(branches), rows, theta, row, key
                     )
                 else:
-                    value = values[i] + sd[kind[child]] * normal(stream)
+                    value = values[i] + sd[kind[child]] * normal(key, signed(child))
                 value *= nodes[child].slope
-                if value >= bar:
-                    bar = offer(podium, value, nodes[child].action, codes, keep, stream)
+                if value >= bar and is_allowed(nodes[child].action, codes, keep):
+                    bar = offer(podium, value, nodes[child].action, key)
             work += 1 + branch.end_leaf - branch.first_leaf
             i += 1
 
@@ -165,10 +169,10 @@ def lazy_pass(
             branch = branches[queue[i]]
             for child in range(branch.first_branch, branch.end_branch):
                 if slot[child] < 0:
-                    value = values[i] + sd[kind[child]] * normal(stream)
+                    value = values[i] + sd[kind[child]] * normal(key, signed(child))
                     work += search(
-                        nodes, branches, levels, folded, (kind, ratio, stretch), np.int64(child),
-                        value, podium, codes, keep, stream, stack, minima, tickets,
+                        nodes, branches, (kind, sd, spread), signed(child),
+                        value, podium, codes, keep, key, stack, path,
                     )  # fmt: skip
         drain(podium, out, request)
     return work

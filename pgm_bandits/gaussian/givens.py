@@ -18,7 +18,7 @@ import math
 import numpy as np
 
 from pgm_bandits.arrays import Floats, Ints
-from pgm_bandits.gaussian.jit import Records, inline, inner, kernel
+from pgm_bandits.gaussian.jit import Records, inline, inner, kernel, signed, unsigned
 
 
 @inner
@@ -33,10 +33,10 @@ def rotate(blocks: Floats, at: int, row: Floats, start: int) -> None:
             size = math.hypot(a, b)
         cos, sin = a / size, b / size
         blocks[at, i, i] = size
-        for j in range(np.uint64(i + 1), np.uint64(blocks.shape[2])):
-            upper, lower = blocks[at, i, j], row[np.uint64(start) + j]
+        for j in range(unsigned(i + 1), unsigned(blocks.shape[2])):
+            upper, lower = blocks[at, i, j], row[unsigned(start) + j]
             blocks[at, i, j] = cos * upper + sin * lower
-            row[np.uint64(start) + j] = cos * lower - sin * upper
+            row[unsigned(start) + j] = cos * lower - sin * upper
 
 
 @inline
@@ -63,7 +63,7 @@ def eliminate(blocks: Floats, at: int, row: Floats) -> float:
     for i in range(blocks.shape[1]):
         q = row[i] / blocks[at, i, i]
         total += q * q
-        for j in range(np.uint64(i + 1), np.uint64(blocks.shape[2])):
+        for j in range(unsigned(i + 1), unsigned(blocks.shape[2])):
             row[j] -= q * blocks[at, i, j]
     return total
 
@@ -123,7 +123,7 @@ def absorb(tree: tuple, leaves: Ints, features: Floats, targets: Floats) -> floa
         here = leaves[i]
         while here:
             project(factors, kind[here], row)
-            rotate(blocks, np.int64(slot[here]), row, np.int64(0))
+            rotate(blocks, signed(slot[here]), row, signed(0))
             here = nodes[here].parent
         misfit += row[-1] * row[-1]
     return misfit
@@ -134,9 +134,9 @@ def _hand_up(tree: tuple, here: int, row: Floats, waiting: Floats) -> float:
     """Pass a row through one node, into the triangle that waits at its parent."""
     nodes, kind, factors, slot, blocks = tree
     project(factors, kind[here], row)
-    rotate(blocks, np.int64(slot[here]), row, np.int64(0))
+    rotate(blocks, signed(slot[here]), row, signed(0))
     if nodes[here].parent:
-        rotate(waiting, np.int64(slot[nodes[here].parent]), row, blocks.shape[1])
+        rotate(waiting, signed(slot[nodes[here].parent]), row, blocks.shape[1])
     return row[-1] * row[-1]
 
 
@@ -153,7 +153,7 @@ def absorb_batch(
     misfit = 0.0
     for i in range(len(leaves)):
         load(row, features, i, targets[i])
-        misfit += _hand_up(tree, np.int64(leaves[i]), row, waiting)
+        misfit += _hand_up(tree, signed(leaves[i]), row, waiting)
     for here in range(n_branches - 1, 0, -1):
         if slot[here] >= 0:
             for i in range(d):

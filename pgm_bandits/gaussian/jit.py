@@ -14,9 +14,19 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 kernel: Any = numba.njit(cache=True, nogil=True, error_model="numpy")
 
 # Called only by other kernels, and allocates nothing, so it needs no atomic reference counts.
-_INNER = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True}
-inner: Any = numba.njit(no_cfunc_wrapper=True, **_INNER)
-inline: Any = numba.njit(no_cfunc_wrapper=True, forceinline=True, **_INNER)
+_INNER: dict[str, Any] = {
+    "error_model": "numpy",
+    "_nrt": False,
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+}
+inner: Any = numba.njit(**_INNER)
+inline: Any = numba.njit(forceinline=True, **_INNER)
+
+# Casts inside kernels. numba compiles a function once for each integer type, and for each literal,
+# that it is given. An unsigned index spares the check for a negative one.
+signed: Any = np.int64
+unsigned: Any = np.uint64
 
 Records = Any  # a structured array, whose fields a kernel reads as attributes
 

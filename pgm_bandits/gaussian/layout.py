@@ -4,8 +4,6 @@
 of *padding* branch, which have no variance and so change no distribution, are added: node 0, above
 the root and always at θ = 0, and groups within any family of more than `FAN_OUT` children, so
 that recomputing or opening a branch is cheap however wide the tree is.
-
-A node's *level* is its height in the model's tree, 0 at a leaf. No path meets a level twice.
 """
 
 import math
@@ -30,14 +28,16 @@ BRANCH = np.dtype(
         ("end_branch", "i4"),
         ("first_leaf", "i4"),
         ("end_leaf", "i4"),
-        ("levels", "i4"),  # how many lie below it, which is also its own level
-        ("is_padding", "?"),
+        ("levels", "i4"),  # its height, not counting padding
+        ("count", "i4"),  # of the actions below it
         # Its bound: see bounds.py.
-        ("first_level", "i8"),
+        ("typical", "f8"),
         ("centre", "f8"),
         ("top", "f8"),
         ("low_slope", "f8"),
         ("high_slope", "f8"),
+        ("low_sd", "f8"),
+        ("high_sd", "f8"),
     ],
     align=True,
 )
@@ -94,7 +94,8 @@ def _spread(
 
     A branch that waits in the queue holds, as its leaves, a range of the model's nodes.
     """
-    branches[0].end_leaf, branches[0].is_padding = 1, True
+    is_padding = np.empty(len(branches), np.bool_)
+    branches[0].end_leaf = 1
     here, n_branches, n_leaves = 0, 1, 0
     while here < n_branches:
         branch = branches[here]
@@ -107,7 +108,7 @@ def _spread(
                 child = branches[n_branches]
                 child.first_leaf = start + size * group // groups
                 child.end_leaf = start + size * (group + 1) // groups
-                child.is_padding, above[n_branches] = True, here
+                is_padding[n_branches], above[n_branches] = True, here
                 n_branches += 1
         else:
             for node in range(start, start + size):
@@ -117,11 +118,13 @@ def _spread(
                 else:
                     child = branches[n_branches]
                     child.first_leaf, child.end_leaf = first[node + 1], first[node + 2]
-                    place[node], above[n_branches] = n_branches, here
+                    place[node], is_padding[n_branches], above[n_branches] = n_branches, False, here
                     n_branches += 1
         branch.end_branch, branch.end_leaf, branch.levels = n_branches, n_leaves, 1
+        branch.count = n_leaves - branch.first_leaf
         here += 1
     for node in range(n_branches - 1, 0, -1):
         child, branch = branches[node], branches[above[node]]
-        branch.levels = max(branch.levels, child.levels + (0 if child.is_padding else 1))
+        branch.levels = max(branch.levels, child.levels + (0 if is_padding[node] else 1))
+        branch.count += child.count
     return n_branches

@@ -1,160 +1,222 @@
 """The best actions under one exact draw, without drawing most of the tree.
 
-Each node's score ``z`` is standard normal, so ``e = -log Φ(z)`` is Exp(1), and the least ``e``
-among ``n`` nodes is ``Exp(1) / n``. That gives the largest score on each level below a branch
-without a visit, and with it a bound (bounds.py). To *open* the branch, hand each minimum to one
-child, in proportion to their counts. The exponential has no memory, so any other child's minimum
-is the parent's plus ``Exp(1) / count``. A branch whose bound is under the bar is never opened.
+The *bar* is the value that an action must reach to join the best found so far. Take a branch with
+a known θ and ``n`` actions. If its bound (bounds.py) at the ``typical`` score reaches the bar, it
+is *opened*: its children are drawn, as in Algorithm 1. Otherwise no action has even a ``1/n``
+chance of reaching the bar, and the events "``a`` is the first action, from the left, to reach it"
+are disjoint. One *trial* decides among them, as Karp and Luby sample a union of events:
 
-``scaling`` is None for a scalar tree. A vector tree searches its parts without data as scalar
-trees whose sds depend on the context: it passes ``(kind, ratio, stretch)``, where node ``i``'s sd
-is multiplied by ``ratio[kind[i]]``, and ``stretch`` is the largest ratio on each level.
+1. Pick an action uniformly, and give it the score ``z`` with ``P(Z > z) = u / n`` for a uniform
+   ``u``. Each action thus reaches the bar with exactly its own probability. Nearly always the bound
+   shows that ``z`` is too low for any of them, and the branch is done at the cost of one look-up.
+2. If the action does reach the bar, draw its path given its value, and search what lies to the
+   left. If something there reaches the bar too, the action was not the first: the trial fails,
+   and nothing in the branch reaches the bar.
+3. Otherwise the action stands, and what lies to its right joins the search.
+
+The actions that reach the bar, and their values, have exactly the law that the full pass gives
+them. That holds only while the bar at a trial is independent of its ``u``.
+
+``prior`` is None for a scalar tree. A vector tree searches its parts without data as scalar trees
+whose sds depend on the context. It passes ``(kind, sd, spread)``: node ``i`` has the sd
+``sd[kind[i]]``, and ``spread[h]`` bounds the sd of a leaf given an ancestor ``h`` levels up.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 
-from pgm_bandits.arrays import Floats, Ints, Stream
-from pgm_bandits.gaussian.bounds import mean_bound
-from pgm_bandits.gaussian.jit import Records, inline, inner, kernel
+from pgm_bandits.arrays import Ints, Stream
+from pgm_bandits.gaussian.bounds import rise
+from pgm_bandits.gaussian.jit import Records, inline, inner, kernel, signed, unsigned
 from pgm_bandits.gaussian.layout import FAN_OUT
-from pgm_bandits.gaussian.podium import ENTRY, drain, offer, reset
-from pgm_bandits.gaussian.random import exponential, unit
+from pgm_bandits.gaussian.podium import ENTRY, drain, is_allowed, offer, reset
+from pgm_bandits.gaussian.random import PICKS, TRIALS, next_key, normal, unit
 from pgm_bandits.gaussian.scores import ceiling, score
 
-# A branch that waits to be opened. ``mean`` is that of its θ given its parent's.
-WAITING = np.dtype([("bound", "f8"), ("mean", "f8"), ("node", "i8"), ("row", "i8")], align=True)
+# Work on the stack: a leaf that has reached the bar, or the children of a branch whose numbers lie
+# from ``start`` up to ``stop``. The leaf of a trial holds in ``start`` the height of the stack
+# before the trial, and in ``stop`` the place of the enclosing trial's leaf, or -1.
+TASK = np.dtype(
+    [
+        ("node", "i8"),
+        ("start", "i8"),
+        ("stop", "i8"),
+        ("theta", "f8"),  # a leaf's is its action's value
+        ("likely", "f8"),  # the bound at the typical score
+        ("bound", "f8"),  # the bound at its trial's score, if that is higher
+    ],
+    align=True,
+)
+STEP = np.dtype([("node", "i8"), ("loading", "f8"), ("noise", "f8")], align=True)
 
 # Costs, in draws of one node by the full pass.
-_OPEN_COST, _LEVEL_COST, _LEAF_COST = 30.0, 2.0, 1.5
+_OPEN_COST, _BRANCH_COST, _LEAF_COST, _STEP_COST = 14.0, 4.5, 1.5, 10.0
 
 
 @inline
-def _sd(nodes: Records, i: int, scaling: Any) -> float:
-    if scaling is None:
-        return nodes[i].sd
-    return nodes[i].sd * scaling[1][scaling[0][i]]
+def stack_size(nodes: Records, depth: int) -> int:
+    """Room for a path of opened families and of nested trials. No node is in two trials."""
+    return min(depth * (FAN_OUT + 2 * depth), 3 * len(nodes))
 
 
 @inline
-def _reach(weight: float, level: int, e: float, folded: bool, scaling: Any) -> float:
-    """The most that one level's scores can add to a value, given their least ``e``."""
-    if scaling is not None:
-        weight *= scaling[2][level]
-    return weight * max(ceiling(e, folded and level > 0), 0.0)
+def _sd(node: Records, i: int, prior: Any) -> float:
+    """Without data, a node's slope is 1 at a branch and its action's gain at a leaf."""
+    if prior is None:
+        return node.sd
+    return prior[1][prior[0][i]] * abs(node.slope)
 
 
 @inline
-def _inherit(
-    minima: Floats, row: int, tickets: Floats, level: int, count: float, stream: Stream
-) -> float:
-    """A child's least ``e`` on one level, where it has ``count`` of the parent's nodes.
+def _bounds(
+    branch: Records, here: int, theta: float, key: np.uint64, prior: Any
+) -> tuple[float, float]:
+    """A branch's ``likely`` and ``bound``."""
+    if prior is None:
+        top, sd = branch.top, branch.high_sd
+    else:
+        sd = prior[2][branch.levels] * max(branch.high_slope, -branch.low_slope)
+        top = sd * branch.typical
+    likely = top + rise(branch, theta)
+    z = ceiling(unit(key, TRIALS + here) / branch.count)
+    return likely, likely + sd * max(z - branch.typical, 0.0)
 
-    The parent's minimum is at the node numbered by its ticket, counting across the children.
+
+@inline
+def _write(
+    task: Records, node: int, start: int, stop: int, theta: float, likely: float, bound: float
+) -> None:
+    task.node, task.start, task.stop = node, start, stop
+    task.theta, task.likely, task.bound = theta, likely, bound
+
+
+@inline
+def _make_room(stack: Records, bottom: int, size: int, likely: float) -> Records:
+    """Keep siblings sorted with the most promising on top, by a measure that ignores ``u``."""
+    while size > bottom and stack[size - 1].likely > likely:
+        stack[size] = stack[size - 1]
+        size -= 1
+    return stack[size]
+
+
+@inner
+def _try(
+    nodes: Records, branches: Records, prior: Any, here: int, theta: float, bar: float,
+    key: np.uint64, path: Records,
+) -> tuple[int, bool]:  # fmt: skip
+    """Step 1. Returns the length of the picked action's ``path``, and whether it reaches the bar.
+
+    If it does, the path holds each node's standard normal noise, given the action's value.
     """
-    ticket = tickets[level]
-    tickets[level] = ticket - count
-    excess = exponential(stream) / count
-    return minima[row, level] + (0.0 if (ticket >= 0) & (ticket < count) else excess)
+    count = branches[here].count
+    z = score(unit(key, TRIALS + here) / count)
+    rank = int(unit(key, PICKS + here) * count)
+    length, variance = 0, 0.0
+    while here < len(branches):
+        branch = branches[here]
+        here = signed(branch.first_branch)
+        while here < branch.end_branch and rank >= branches[here].count:
+            rank -= branches[here].count
+            here += 1
+        if here == branch.end_branch:
+            here = branch.first_leaf + rank
+        node, sd = nodes[here], _sd(nodes[here], here, prior)
+        theta = node.slope * theta + node.shift
+        variance = node.slope * node.slope * variance + sd * sd
+        path[length].node, path[length].loading = here, sd
+        length += 1
+    if not (variance > 0 and theta + math.sqrt(variance) * z >= bar):
+        return length, False
 
-
-@inline
-def workspace_shape(branches: Records, depth: int) -> tuple[int, int]:
-    """The rows and the levels that `search` needs."""
-    return depth * FAN_OUT + 1, branches[0].levels + 1
+    # The score is the noise's component along a unit vector: draw freely, then set that component.
+    slope = 1.0 / math.sqrt(variance)
+    for i in range(length - 1, -1, -1):
+        step = path[i]
+        step.loading *= slope
+        step.noise = normal(key, step.node)
+        z -= step.loading * step.noise
+        slope *= nodes[step.node].slope
+    for i in range(length):
+        path[i].noise += path[i].loading * z
+    return length, True
 
 
 @inner
 def search(
-    nodes: Records,
-    branches: Records,
-    levels: Records,
-    folded: bool,
-    scaling: Any,
-    here: int,
-    theta: float,
-    podium: Records,
-    codes: Ints,
-    keep: bool,
-    stream: Stream,
-    stack: Records,
-    minima: Floats,
-    tickets: Floats,
-) -> float:
-    """Offer every action below the branch ``here``, at ``theta``, that could reach the podium.
+    nodes: Records, branches: Records, prior: Any, here: int, theta: float, podium: Records,
+    codes: Ints, keep: bool, key: np.uint64, stack: Records, path: Records,
+) -> float:  # fmt: skip
+    """Offer every action below the branch ``here``, at ``theta``, that reaches the podium's bar.
 
-    Depth first, taking the child with the highest bound first. Returns the work done.
+    Returns the work done.
     """
-    branch, bar = branches[here], podium[0].value
-    bound = mean_bound(branch, theta)
-    for level in range(branch.levels):
-        mine = levels[branch.first_level + level]
-        minima[0, level] = exponential(stream) / mine.count
-        bound += _reach(mine.weight, level, minima[0, level], folded, scaling)
-    work = _LEVEL_COST * branch.levels
-    if bound < bar:
-        return work
-
-    row = size = 0
-    free = 1  # the next row of ``minima``: each depth of the search has FAN_OUT of them
-    while True:
-        work += _OPEN_COST + _LEAF_COST * (branch.end_leaf - branch.first_leaf)
-        for level in range(branch.levels):
-            tickets[level] = unit(stream) * levels[branch.first_level + level].count
-
-        for child in range(branch.first_leaf, branch.end_leaf):
-            leaf, sd = nodes[child], _sd(nodes, child, scaling)
-            e = _inherit(minima, row, tickets, 0, 1.0, stream)
-            mean = leaf.slope * theta + leaf.shift
-            if mean + sd * ceiling(e, False) >= bar:
-                value = mean + sd * score(e, False)
-                if value >= bar:
-                    bar = offer(podium, value, leaf.action, codes, keep, stream)
-
-        bottom = size
-        for child in range(branch.first_branch, branch.end_branch):
-            node, below = nodes[child], branches[child]
-            mean, step, bound = node.slope * theta + node.shift, 0.0, 0.0
-            for level in range(below.levels):
-                mine = levels[below.first_level + level]
-                e = minima[free, level] = _inherit(minima, row, tickets, level, mine.count, stream)
-                bound += _reach(mine.weight, level, e, folded, scaling)
-            if not below.is_padding:
-                e = _inherit(minima, row, tickets, below.levels, 1.0, stream)
-                minima[free, below.levels] = e
-                step = _sd(nodes, child, scaling) * ceiling(e, folded)
-            highest = mean_bound(below, mean + step)
-            bound += max(highest, mean_bound(below, mean - step)) if folded else highest
-            work += _LEVEL_COST * (below.levels + 1)
-            if bound >= bar:
-                at = size
-                while at > bottom and stack[at - 1].bound > bound:
-                    stack[at] = stack[at - 1]
-                    at -= 1
-                stack[at].bound, stack[at].mean = bound, mean
-                stack[at].node, stack[at].row = child, free
-                size, free = size + 1, free + 1
-
-        while size and stack[size - 1].bound < bar:
-            size -= 1
-        if size == 0:
-            return work
+    bar, zero, end, work = podium[0].value, signed(0), len(nodes), _BRANCH_COST
+    likely, bound = _bounds(branches[here], here, theta, key, prior)
+    _write(stack[0], here, zero, end, theta, likely, bound)
+    size, trial = (
+        signed(1),
+        signed(-1),
+    )  # while a trial is on, nothing is offered, so the bar stands still
+    while size:
         size -= 1
-        here, theta, row = stack[size].node, stack[size].mean, stack[size].row
-        branch = branches[here]
-        free = (row - 1) // FAN_OUT * FAN_OUT + FAN_OUT + 1
-        if not branch.is_padding:
-            z = score(minima[row, branch.levels], folded)
-            theta += _sd(nodes, here, scaling) * (-z if folded and unit(stream) < 0.5 else z)
+        task = stack[size]
+        here, start, stop, theta, bottom = task.node, task.start, task.stop, task.theta, size
+        if not task.bound >= bar:  # which includes a branch without actions, whose bound is NaN
+            continue
+
+        if here >= len(branches):
+            if size == trial:  # nothing to its left reached the bar
+                trial = stop
+            if trial < 0:
+                bar = offer(podium, theta, nodes[here].action, key)
+            else:  # the trial's action is not the first
+                size, trial = stack[trial].start, stack[trial].stop
+
+        elif task.likely >= bar:
+            branch = branches[here]
+            work += _OPEN_COST
+            for child in range(max(branch.first_leaf, start), min(branch.end_leaf, stop)):
+                leaf = nodes[unsigned(child)]
+                value = leaf.slope * theta + leaf.shift
+                value += _sd(leaf, child, prior) * normal(key, child)
+                work += _LEAF_COST
+                if value >= bar and is_allowed(leaf.action, codes, keep):
+                    room = _make_room(stack, bottom, size, value)
+                    _write(room, child, zero, end, value, value, value)
+                    size += 1
+            for child in range(max(branch.first_branch, start), min(branch.end_branch, stop)):
+                node = nodes[unsigned(child)]
+                value = node.slope * theta + node.shift
+                value += _sd(node, child, prior) * normal(key, child)
+                likely, bound = _bounds(branches[unsigned(child)], child, value, key, prior)
+                work += _BRANCH_COST
+                if bound >= bar:
+                    room = _make_room(stack, bottom, size, likely)
+                    _write(room, child, zero, end, value, likely, bound)
+                    size += 1
+
+        else:
+            length, reaches = _try(nodes, branches, prior, here, theta, bar, key, path)
+            work += _OPEN_COST + _STEP_COST * length
+            if reaches and is_allowed(nodes[path[length - 1].node].action, codes, keep):
+                # From the bottom: the right sides, the leaf, the left sides.
+                for i in range(length):
+                    child = path[i].node
+                    _write(stack[size + i], here, child + 1, end, theta, np.inf, np.inf)
+                    _write(stack[size + length + 1 + i], here, zero, child, theta, np.inf, np.inf)
+                    here, theta = child, nodes[child].slope * theta + nodes[child].shift
+                    theta += _sd(nodes[child], child, prior) * path[i].noise
+                _write(stack[size + length], here, size, trial, theta, np.inf, np.inf)
+                size, trial = size + 2 * length + 1, size + length
+    return work
 
 
 @kernel
 def lazy_pass(
     nodes: Records,
     branches: Records,
-    levels: Records,
-    folded: bool,
     depth: int,
     codes: Ints,
     keep: bool,
@@ -163,14 +225,11 @@ def lazy_pass(
 ) -> float:
     """Fill ``out``, ``(n, k)``, with the best actions of ``n`` draws. Returns the work done."""
     podium = np.empty(out.shape[1], ENTRY)
-    rows, width = workspace_shape(branches, depth)
-    stack, minima, tickets = np.empty(rows, WAITING), np.empty((rows, width)), np.empty(width)
+    stack, path = np.empty(stack_size(nodes, depth), TASK), np.empty(depth, STEP)
     work = 0.0
     for row in range(len(out)):
         reset(podium)
-        work += search(
-            nodes, branches, levels, folded, None, np.int64(0), 0.0,
-            podium, codes, keep, stream, stack, minima, tickets,
-        )  # fmt: skip
+        key, root = next_key(stream), signed(0)
+        work += search(nodes, branches, None, root, 0.0, podium, codes, keep, key, stack, path)
         drain(podium, out, row)
     return work

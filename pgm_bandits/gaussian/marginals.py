@@ -4,7 +4,7 @@ import numpy as np
 
 from pgm_bandits.arrays import Floats, Ints
 from pgm_bandits.gaussian.givens import eliminate, load, project, rotate, solve, step
-from pgm_bandits.gaussian.jit import kernel
+from pgm_bandits.gaussian.jit import kernel, signed
 
 
 @kernel
@@ -34,18 +34,18 @@ def all_moments(tree: tuple, n_branches: int, x: Floats, mean: Floats, variance:
     d = x.shape[1]
     centre, root = np.zeros((len(blocks), d)), np.zeros((len(blocks), d, d))
     row, u, pair = np.empty(2 * d + 1), np.empty(d), np.empty((2, d))
-    prior = np.empty(len(factors))
-    load(row, x, 0, 0.0)
+    prior, zero = np.empty(len(factors)), signed(0)
+    load(row, x, zero, 0.0)
     for i in range(len(factors)):
         prior[i] = project(factors, i, row)
     mean[0] = variance[0] = 0.0
     for here in range(1, len(nodes)):
         parent = nodes[here].parent
-        at, above = np.int64(slot[here]), slot[parent]
+        at, above = signed(slot[here]), signed(slot[parent])
         if at < 0:
             mean[here], variance[here] = mean[parent], variance[parent] + prior[kind[here]]
             continue
-        load(row, x, 0, 0.0)
+        load(row, x, zero, 0.0)
         project(factors, kind[here], row)
         variance[here] = eliminate(blocks, at, row)
         mean[here] = 0.0 - row[-1]
@@ -67,9 +67,9 @@ def all_moments(tree: tuple, n_branches: int, x: Floats, mean: Floats, variance:
             for j in range(d):
                 pair[0, j] = root[above, i, j] if i < d else 0.0
                 u[j] = 1.0 if j == i - d else 0.0
-            solve(blocks, at, pair, 0, u, 0.0)
-            step(factors, kind[here], u, pair, 0, 1)
-            rotate(root, at, pair[1], np.int64(0))
+            solve(blocks, at, pair, zero, u, 0.0)
+            step(factors, kind[here], u, pair, zero, zero + 1)
+            rotate(root, at, pair[1], zero)
 
 
 @kernel
@@ -86,5 +86,5 @@ def draw_nodes(tree: tuple, parent: Ints, place: Ints, noise: Floats, theta: Flo
             for j in range(len(u)):
                 u[j] = noise[draw, i, j]
             if slot[place[i]] >= 0:
-                solve(blocks, slot[place[i]], mine, parent[i] + 1, u, 1.0)
+                solve(blocks, signed(slot[place[i]]), mine, parent[i] + 1, u, 1.0)
             step(factors, kind[place[i]], u, mine, parent[i] + 1, i + 1)

@@ -13,7 +13,7 @@ import numpy as np
 
 from pgm_bandits.arrays import Floats, Ints
 from pgm_bandits.gaussian.bounds import refresh
-from pgm_bandits.gaussian.jit import Records, inline, inner, kernel
+from pgm_bandits.gaussian.jit import Records, inline, inner, kernel, signed
 
 BELIEF = np.dtype(
     [
@@ -80,20 +80,20 @@ def update_path(
     nodes: Records,
     branches: Records,
     beliefs: Records,
-    levels: Records,
+    is_bounded: bool,
     offset: Floats,
     gain: Floats,
     here: int,
     precision: float,
     target: float,
 ) -> None:
-    """Replace the potential at the leaf ``here``. ``levels`` is empty while there are no bounds."""
+    """Replace the potential at the leaf ``here``."""
     _observe(nodes[here], beliefs[here], offset, gain, precision, target)
     while here:
-        here = nodes[here].parent
+        here = signed(nodes[here].parent)
         _pool(nodes, branches, beliefs, here)
-        if len(levels):
-            refresh(nodes, branches, levels, here, beliefs[here].mean)
+        if is_bounded:
+            refresh(nodes, branches, here, beliefs[here].mean)
 
 
 @kernel
@@ -101,7 +101,7 @@ def update_many(
     nodes: Records,
     branches: Records,
     beliefs: Records,
-    levels: Records,
+    is_bounded: bool,
     offset: Floats,
     gain: Floats,
     leaves: Ints,
@@ -111,18 +111,18 @@ def update_many(
 ) -> None:
     """Replace ``(n,)`` potentials, path by path or with one sweep over all the branches."""
     for i in range(len(leaves)):
-        here = np.int64(leaves[i])
+        here = signed(leaves[i])
         if rebuild:
             _observe(nodes[here], beliefs[here], offset, gain, precision[i], target[i])
         else:
             update_path(
-                nodes, branches, beliefs, levels, offset, gain, here, precision[i], target[i]
+                nodes, branches, beliefs, is_bounded, offset, gain, here, precision[i], target[i]
             )
     if rebuild:
         for here in range(len(branches) - 1, -1, -1):
             _pool(nodes, branches, beliefs, here)
-            if len(levels):
-                refresh(nodes, branches, levels, here, beliefs[here].mean)
+            if is_bounded:
+                refresh(nodes, branches, here, beliefs[here].mean)
 
 
 @kernel

@@ -6,9 +6,14 @@ Each fills ``out``, ``(n, k)``, with the best ``k`` actions under each of ``n`` 
 import numpy as np
 
 from pgm_bandits.arrays import Ints, Stream
-from pgm_bandits.gaussian.jit import Records, inline, kernel
-from pgm_bandits.gaussian.podium import ENTRY, drain, offer, reset
-from pgm_bandits.gaussian.random import normal
+from pgm_bandits.gaussian.jit import Records, inline, kernel, signed, unsigned
+from pgm_bandits.gaussian.podium import ENTRY, drain, is_allowed, offer, reset
+from pgm_bandits.gaussian.random import next_key, normal
+
+
+@inline
+def _draw(node: Records, above: float, key: np.uint64, i: int) -> float:
+    return node.slope * above + node.shift + node.sd * normal(key, i)
 
 
 @kernel
@@ -20,15 +25,13 @@ def full_pass(
     theta = np.empty(n_branches)
     theta[0] = 0.0
     for row in range(len(out)):
-        bar = reset(podium)
-        for i in range(1, len(nodes)):
-            node = nodes[i]
-            value = node.slope * theta[np.uint32(node.parent)] + node.shift
-            value += node.sd * normal(stream)
-            if i < n_branches:
-                theta[i] = value
-            elif value >= bar:
-                bar = offer(podium, value, node.action, codes, keep, stream)
+        bar, key = reset(podium), next_key(stream)
+        for i in range(unsigned(1), unsigned(n_branches)):
+            theta[i] = _draw(nodes[i], theta[np.uint32(nodes[i].parent)], key, signed(i))
+        for i in range(unsigned(n_branches), unsigned(len(nodes))):
+            value = _draw(nodes[i], theta[np.uint32(nodes[i].parent)], key, signed(i))
+            if value >= bar and is_allowed(nodes[i].action, codes, keep):
+                bar = offer(podium, value, nodes[i].action, key)
         drain(podium, out, row)
 
 
@@ -87,10 +90,10 @@ def path_pass(
     theta = np.empty(len(members))
     theta[0] = 0.0
     for row in range(len(out)):
-        bar = reset(podium)
+        bar, key = reset(podium), next_key(stream)
         for i in range(1, len(members)):
             node = nodes[members[i]]
-            theta[i] = node.slope * theta[above[i]] + node.shift + node.sd * normal(stream)
+            theta[i] = _draw(node, theta[above[i]], key, signed(members[i]))
             if members[i] >= len(nodes) - len(leaf) and theta[i] >= bar:
-                bar = offer(podium, theta[i], node.action, codes, True, stream)
+                bar = offer(podium, theta[i], node.action, key)
         drain(podium, out, row)

@@ -23,8 +23,7 @@ FULL, LAZY, PATHS = "full", "lazy", "paths"
 Run = Callable[[str, Ints, bool, Stream, Ints, Any], float]
 
 _NO_CODES = np.empty(0, np.int64)
-_LEAST_ACTIONS = 400  # for each one wanted; with fewer, the lazy pass has nothing to gain
-_MOST_LEVELS = 32  # deeper trees have bounds that are loose, and that take memory
+_LEAST_ACTIONS, _MORE_PER_PLACE = 200, 20  # with fewer allowed, the lazy pass has nothing to gain
 _PROBE_COST = 0.02  # the share of time spent retrying a lazy pass that has been losing
 _PILOT = 4  # the draws of a batch that settle its method
 _CHUNK_WORK = 200_000  # in node draws: enough to be worth a hand-over to a thread
@@ -35,8 +34,6 @@ class Planner:
 
     def __init__(self, layout: Layout) -> None:
         self._n_nodes, self._n_actions = len(layout.nodes), len(layout.leaf)
-        levels = layout.branches["levels"]
-        self.can_bound = bool(levels[0] <= _MOST_LEVELS and levels.sum() <= 2 * self._n_nodes)
         # By kind of request: the lazy pass's recent cost, and the full passes until its next try.
         self._records: dict[int, tuple[float, float]] = {}
 
@@ -52,7 +49,7 @@ class Planner:
             codes, keep, allowed = plain(exclude, np.int64), False, self._n_actions - len(exclude)
         else:
             codes, keep, allowed = _NO_CODES, False, self._n_actions
-        if self.can_bound and allowed >= _LEAST_ACTIONS + 20 * k:
+        if allowed >= _LEAST_ACTIONS + _MORE_PER_PLACE * k:
             return LAZY, 2 * k.bit_length() + (8 * allowed < 7 * self._n_actions), codes, keep
         return FULL, 0, codes, keep
 
@@ -71,19 +68,19 @@ class Planner:
         if not k:
             return out
         method, kind, codes, keep = self._plan(k, available, exclude)
-        if method is LAZY:
+        if method is not LAZY:
+            run(method, codes, keep, stream, out, request)
+        elif not lazy:
+            run(FULL, codes, keep, stream, out, request)
+        else:
             cost, wait = self._records.get(kind, (0.0, 0.0))
-            if not lazy:
-                run(FULL, codes, keep, stream, out, request)
-            elif wait > 0:
+            if wait:
                 run(FULL, codes, keep, stream, out, request)
                 self._records[kind] = cost, wait - 1
             else:
                 latest = run(LAZY, codes, keep, stream, out, request)
                 cost = 0.75 * cost + 0.25 * latest if cost else latest
-                self._records[kind] = cost, max(cost - 1, 0.0) // _PROBE_COST
-        else:
-            run(method, codes, keep, stream, out, request)
+                self._records[kind] = cost, (cost - 1) // _PROBE_COST if cost > 1 else 0.0
         if out.item(k - 1) < 0:
             raise _no_choice()
         return out

@@ -5,9 +5,9 @@
 
 import numpy as np
 
-from pgm_bandits.arrays import Ints, Stream
-from pgm_bandits.gaussian.jit import Records, inline, inner
-from pgm_bandits.gaussian.random import unit
+from pgm_bandits.arrays import Ints
+from pgm_bandits.gaussian.jit import Records, inline, inner, signed
+from pgm_bandits.gaussian.random import LOTS, unit
 
 # Equal values are ordered by an independent uniform lot, which breaks ties uniformly.
 ENTRY = np.dtype([("value", "f8"), ("lot", "f8"), ("action", "i8")], align=True)
@@ -45,10 +45,8 @@ def _replace_worst(podium: Records, size: int, value: float, lot: float, action:
 
 
 @inner
-def offer(
-    podium: Records, value: float, action: int, codes: Ints, keep: bool, stream: Stream
-) -> float:
-    """Admit an action if it is allowed and good enough, and return the new bar."""
+def is_allowed(action: int, codes: Ints, keep: bool) -> bool:
+    """Whether the filter lets an action through."""
     low, high = 0, len(codes)
     while low < high:
         middle = (low + high) >> 1
@@ -56,10 +54,15 @@ def offer(
             low = middle + 1
         else:
             high = middle
-    if (low < len(codes) and codes[low] == action) == keep:
-        lot = unit(stream)
-        if _is_below(podium[0], value, lot):
-            _replace_worst(podium, len(podium), value, lot, np.int64(action))
+    return (low < len(codes) and codes[low] == action) == keep
+
+
+@inline
+def offer(podium: Records, value: float, action: int, key: np.uint64) -> float:
+    """Admit an action if it is good enough, and return the new bar."""
+    lot = unit(key, LOTS + action)
+    if _is_below(podium[0], value, lot):
+        _replace_worst(podium, len(podium), value, lot, signed(action))
     return podium[0].value
 
 

@@ -1,21 +1,26 @@
-"""Random numbers for the kernels: SFC64, with Marsaglia and Tsang's ziggurats.
+"""Random numbers for the kernels.
 
-The state is a plain array, since handing a NumPy ``Generator`` to numba costs more than a small
-decision does.
+A *stream* is the state of SFC64 as a plain array, since handing a NumPy ``Generator`` to numba
+costs more than a small decision does. It gives one 64-bit *key* to each draw of a tree. The
+numbers within that draw are pure functions of the key and an index (SplitMix64, then Marsaglia and
+Tsang's ziggurat), so what a pass skips, and the order in which it goes, change none of them.
 """
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
 from pgm_bandits.arrays import Floats, Stream
 from pgm_bandits.gaussian.jit import inline, inner, kernel
 
-_LAYERS = 256
+_LAYERS = 1024
 _UNIT = 2.0**-53
-_NORMAL_TAIL = 3.6541528853610088
-_EXPONENTIAL_TAIL = 7.69711747013105
+# Where the tail starts, solved so that the top layer has the same area as the others.
+_TAIL = 4.038849846109504
+
+
+# Within a draw, node i's own number has the index i. The other kinds of number start here.
+LOTS, TRIALS, PICKS, VECTORS = (kind << 48 for kind in range(1, 5))
 
 
 def new_stream(seed: int | np.random.SeedSequence | None) -> Stream:
@@ -23,32 +28,24 @@ def new_stream(seed: int | np.random.SeedSequence | None) -> Stream:
     return np.array(np.random.SFC64(seed).state["state"]["state"], np.uint64)
 
 
-def _ziggurat(
-    density: Callable[[float], float], inverse: Callable[[float], float], tail: float, mass: float
-) -> tuple[Floats, Floats]:
-    """Widths and floors of layers of equal area. The lowest holds the ``mass`` past ``tail``."""
-    area = tail * density(tail) + mass
-    widths = [area / density(tail), tail]
+def _ziggurat() -> tuple[Floats, Floats]:
+    """Widths and floors of layers of equal area under ``exp(-x²/2)``. The lowest has the tail."""
+    floor = math.exp(-0.5 * _TAIL**2)
+    area = _TAIL * floor + math.sqrt(math.pi / 2) * math.erfc(_TAIL / math.sqrt(2))
+    widths, floors = [area / floor, _TAIL], [0.0, floor]
     while len(widths) < _LAYERS:
-        widths.append(inverse(density(widths[-1]) + area / widths[-1]))
-    widths.append(0.0)
-    return np.array(widths), np.array([density(width) for width in widths])
+        floors.append(floors[-1] + area / widths[-1])
+        widths.append(math.sqrt(-2 * math.log(floors[-1])))
+    return np.array([*widths, 0.0]), np.array([*floors, 1.0])
 
 
-_NORMAL_WIDTH, _NORMAL_FLOOR = _ziggurat(
-    lambda x: math.exp(-0.5 * x * x),
-    lambda y: math.sqrt(-2 * math.log(y)),
-    _NORMAL_TAIL,
-    math.sqrt(math.pi / 2) * math.erfc(_NORMAL_TAIL / math.sqrt(2)),
-)
-_EXPONENTIAL_WIDTH, _EXPONENTIAL_FLOOR = _ziggurat(
-    lambda x: math.exp(-x), lambda y: -math.log(y), _EXPONENTIAL_TAIL, math.exp(-_EXPONENTIAL_TAIL)
-)
+_WIDTH, _FLOOR = _ziggurat()
+_STEP = _WIDTH * _UNIT
 
 
 @inline
-def bits(stream: Stream) -> np.uint64:
-    """64 random bits."""
+def next_key(stream: Stream) -> np.uint64:
+    """Advance the stream."""
     a, b, c, counter = stream[0], stream[1], stream[2], stream[3]
     result = a + b + counter
     stream[0] = b ^ (b >> np.uint64(11))
@@ -59,79 +56,66 @@ def bits(stream: Stream) -> np.uint64:
 
 
 @inline
-def unit(stream: Stream) -> float:
+def word(key: np.uint64, index: int) -> np.uint64:
+    """64 random bits: the output number ``index`` of SplitMix64. Also serves as another key."""
+    x = key + np.uint64(index) * np.uint64(0x9E3779B97F4A7C15)
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> np.uint64(31))
+
+
+@inline
+def _fraction(source: np.uint64) -> float:
+    return np.int64(source >> np.uint64(11)) * _UNIT
+
+
+@inline
+def unit(key: np.uint64, index: int) -> float:
     """Uniform on [0, 1)."""
-    return float(np.int64(bits(stream) >> np.uint64(11))) * _UNIT
+    return _fraction(word(key, index))
 
 
 @inline
-def _normal_point(stream: Stream) -> tuple[np.uint64, float]:
+def _point(source: np.uint64) -> tuple[np.uint64, float]:
     """A layer, from the low bits, and a signed point across it, from the high ones."""
-    word = bits(stream)
-    layer = word & np.uint64(_LAYERS - 1)
-    return layer, ((np.int64(word) >> 10) * _UNIT) * _NORMAL_WIDTH[layer]
+    layer = source & np.uint64(_LAYERS - 1)
+    return layer, (np.int64(source) >> 10) * _STEP[layer]
 
 
 @inner
-def _normal_edge(stream: Stream, layer: np.uint64, x: float) -> float:
-    """Finish a draw whose point is not plainly under the density: 1.5% of them."""
-    while abs(x) >= _NORMAL_WIDTH[layer + np.uint64(1)]:
-        if layer == 0:
-            while True:
-                excess = -math.log(1.0 - unit(stream)) / _NORMAL_TAIL
-                if -2.0 * math.log(1.0 - unit(stream)) > excess * excess:
-                    return math.copysign(_NORMAL_TAIL + excess, x)
-        low, high = _NORMAL_FLOOR[layer], _NORMAL_FLOOR[layer + np.uint64(1)]
-        if low + unit(stream) * (high - low) < math.exp(-0.5 * x * x):
+def _edge(source: np.uint64) -> float:
+    """Finish one of the 0.4% of draws whose point is not plainly under the density."""
+    layer, x = _point(source)
+    index = np.int64(1)
+    while abs(x) >= _WIDTH[layer + np.uint64(1)]:
+        while layer == 0:
+            excess = -math.log(1.0 - unit(source, index)) / _TAIL
+            if -2.0 * math.log(1.0 - unit(source, index + 1)) > excess * excess:
+                return math.copysign(_TAIL + excess, x)
+            index += 2
+        low, high = _FLOOR[layer], _FLOOR[layer + np.uint64(1)]
+        if low + unit(source, index) * (high - low) < math.exp(-0.5 * x * x):
             break
-        layer, x = _normal_point(stream)
+        layer, x = _point(word(source, index + 1))
+        index += 2
     return x
 
 
 @inline
-def normal(stream: Stream) -> float:
+def normal(key: np.uint64, index: int) -> float:
     """Standard normal."""
-    layer, x = _normal_point(stream)
-    if abs(x) < _NORMAL_WIDTH[layer + np.uint64(1)]:
-        return x
-    return _normal_edge(stream, layer, x)
-
-
-@inline
-def _exponential_point(stream: Stream) -> tuple[np.uint64, float]:
-    word = bits(stream)
-    layer = word & np.uint64(_LAYERS - 1)
-    return layer, (np.int64(word >> np.uint64(11)) * _UNIT) * _EXPONENTIAL_WIDTH[layer]
-
-
-@inner
-def _exponential_edge(stream: Stream, layer: np.uint64, x: float) -> float:
-    while x >= _EXPONENTIAL_WIDTH[layer + np.uint64(1)]:
-        if layer == 0:
-            return _EXPONENTIAL_TAIL - math.log(1.0 - unit(stream))
-        low, high = _EXPONENTIAL_FLOOR[layer], _EXPONENTIAL_FLOOR[layer + np.uint64(1)]
-        if low + unit(stream) * (high - low) < math.exp(-x):
-            break
-        layer, x = _exponential_point(stream)
-    return x
-
-
-@inline
-def exponential(stream: Stream) -> float:
-    """Exponential with mean 1."""
-    layer, x = _exponential_point(stream)
-    if x < _EXPONENTIAL_WIDTH[layer + np.uint64(1)]:
-        return x
-    return _exponential_edge(stream, layer, x)
+    source = word(key, index)
+    layer, x = _point(source)
+    return x if abs(x) < _WIDTH[layer + np.uint64(1)] else _edge(source)
 
 
 @kernel
 def uniform(stream: Stream) -> float:
     """Uniform on [0, 1), for Python callers."""
-    return unit(stream)
+    return _fraction(next_key(stream))
 
 
 @kernel
 def next_seed(stream: Stream) -> int:
     """A seed for another generator, below 2**63."""
-    return int(np.int64(bits(stream) >> np.uint64(1)))
+    return int(np.int64(next_key(stream) >> np.uint64(1)))

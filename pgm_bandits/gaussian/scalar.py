@@ -39,10 +39,9 @@ class ScalarTree:
         self._parent, self._offset, self._gain = plain(parent, np.int32), plain(offset), plain(gain)
         if not {self._offset.shape, self._gain.shape} <= {(1,), (len(leaf),)}:
             raise ValueError("offset and gain need one value, or one for each action.")
-        self.folded = bool((self._gain < 0).any())
         self._beliefs = np.zeros(len(self._nodes), messages.BELIEF)
         self._beliefs["variance"][self._place] = variance
-        self._levels = np.empty(0, bounds.LEVEL)
+        self._is_bounded = False
         self._planner = Planner(layout)
         nothing = np.zeros(len(leaf))
         self._update(self._leaf, nothing, nothing, rebuild=True)
@@ -50,7 +49,7 @@ class ScalarTree:
     def set_leaf(self, action: int, precision: float, target: float) -> None:
         """Replace one action's potential, touching only its path."""
         messages.update_path(
-            self._nodes, self._branches, self._beliefs, self._levels, self._offset, self._gain,
+            self._nodes, self._branches, self._beliefs, self._is_bounded, self._offset, self._gain,
             self._leaf.item(action), float(precision), float(target),
         )  # fmt: skip
 
@@ -63,7 +62,7 @@ class ScalarTree:
 
     def _update(self, leaves: Ints, precision: Floats, target: Floats, rebuild: bool) -> None:
         messages.update_many(
-            self._nodes, self._branches, self._beliefs, self._levels, self._offset, self._gain,
+            self._nodes, self._branches, self._beliefs, self._is_bounded, self._offset, self._gain,
             leaves, precision, target, rebuild,
         )  # fmt: skip
 
@@ -118,15 +117,14 @@ class ScalarTree:
         if method is PATHS:
             path_pass(nodes, self._leaf, self._depth, codes, stream, out)
             return 1.0
-        return lazy_pass(
-            nodes, self._branches, self.levels(), self.folded, self._depth, codes, keep, stream, out
-        ) / len(nodes)
+        self.bound()
+        return lazy_pass(nodes, self._branches, self._depth, codes, keep, stream, out) / len(nodes)
 
-    def levels(self) -> np.ndarray:
-        """The bounds' levels. The bounds are built on first need, and then kept up to date."""
-        if not len(self._levels):
-            self._levels = bounds.build(self._nodes, self._branches, self._beliefs)
-        return self._levels
+    def bound(self) -> None:
+        """Build the lazy pass's bounds if they are not there. Updates then keep them fresh."""
+        if not self._is_bounded:
+            bounds.build(self._nodes, self._branches, self._beliefs)
+            self._is_bounded = True
 
     def state(self) -> Arrays:
         """What a tree with the same potentials needs, to make the same choices from a stream."""

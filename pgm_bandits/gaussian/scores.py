@@ -1,7 +1,6 @@
-"""From an exponential ``e`` to the normal score ``z`` with ``-log Φ(z) = e``.
+"""From a tail probability ``p`` to the normal score ``z`` with ``P(Z > z) = p``.
 
-The smaller ``e``, the larger ``z``. A *folded* score is ``|z|`` instead, with
-``-log P(|Z| ≤ |z|) = e``. The search mostly needs only an upper bound, which is a table look-up.
+The search mostly needs only an upper bound on it, which is a table look-up.
 """
 
 import math
@@ -10,7 +9,7 @@ from statistics import NormalDist
 import numpy as np
 
 from pgm_bandits.arrays import Floats
-from pgm_bandits.gaussian.jit import inline, inner
+from pgm_bandits.gaussian.jit import inline, inner, unsigned
 
 _TINY = 1e-300  # the least tail probability; its score is 37.05
 
@@ -47,36 +46,34 @@ def _rational(coefficients: Floats, r: float) -> float:
 
 
 @inner
-def score(e: float, folded: bool) -> float:
+def score(p: float) -> float:
     """The score, to rounding."""
-    beyond = -math.expm1(-e) * (0.5 if folded else 1.0)  # 1 - Φ(z)
-    q = 0.5 - beyond
+    q = 0.5 - p
     if abs(q) <= 0.425:
         return q * _rational(_CENTRE, 0.180625 - q * q)
-    r = math.sqrt(-math.log(beyond + _TINY) if q > 0 else e)
+    r = math.sqrt(-math.log(min(p, 1.0 - p) + _TINY))
     size = _rational(_TAIL, r - 1.6) if r <= 5.0 else _rational(_FAR_TAIL, r - 5.0)
     return math.copysign(size, q)
 
 
-# A float's exponent and leading mantissa bits name its bin: 32 bins to an octave, 2**-64 to 16.
+# A float's exponent and leading mantissa bits name its bin: 32 bins to an octave, 2**-64 to 1.
 _SHIFT = 52 - 5
 _FIRST_BIN = int(np.float64(2.0**-64).view(np.int64)) >> _SHIFT
-_BINS = 68 * 32
+_BINS = 64 * 32
 
 
 def _ceilings() -> Floats:
-    """``(2 * bins,)``: just above the score at each bin's lower edge, plain and then folded."""
+    """Just above the score at each bin's lower edge."""
     edges = ((_FIRST_BIN + np.arange(_BINS, dtype=np.int64)) << _SHIFT).view(np.float64)
     edges[0] = _TINY
-    beyond = np.outer([1.0, 0.5], -np.expm1(-edges)).ravel()
-    return 1e-6 - np.array(list(map(NormalDist().inv_cdf, beyond.tolist())))
+    return 1e-9 - np.array(list(map(NormalDist().inv_cdf, edges.tolist())))
 
 
 _CEILING = _ceilings()
 
 
 @inline
-def ceiling(e: float, folded: bool) -> float:
-    """At least ``score(e, folded)``, and within about 0.01 of it where the score is large."""
-    place = (np.float64(e).view(np.int64) >> _SHIFT) - _FIRST_BIN
-    return _CEILING[np.uint64(min(max(place, 0), _BINS - 1) + _BINS * folded)]
+def ceiling(p: float) -> float:
+    """At least ``score(p)``, and within 0.02 of it where the score is large."""
+    place = (np.float64(p).view(np.int64) >> _SHIFT) - _FIRST_BIN
+    return _CEILING[unsigned(min(max(place, 0), _BINS - 1))]

@@ -31,21 +31,20 @@ class VectorTree:
         self._parent, self._d = plain(parent, np.int32), factor.shape[1]
         self._gain = np.broadcast_to(plain(gain), len(leaf))
         distinct, which = _distinct(factor)
-        variance = np.einsum("kij,kij->k", distinct, distinct)
-        # It never sees data: it lends its layout, and its bounds to the subtrees that have none.
-        self._prior = ScalarTree(parent, leaf, variance[which], np.zeros(1), gain)
-        self._nodes, self._branches, self._place, self._leaf, self._depth = self._prior.layout
-        self._planner = Planner(self._prior.layout)
+        # It has no variance and no data. It lends its layout, and its gains as slopes and bounds.
+        self._gains = ScalarTree(parent, leaf, np.zeros(len(parent)), np.zeros(1), gain)
+        self._nodes, self._branches, self._place, self._leaf, self._depth = self._gains.layout
+        self._planner = Planner(self._gains.layout)
 
         # Nodes of one kind share a factor and a level. Padding has the zero factor, the last one.
         key = np.full(len(self._nodes), len(distinct) - 1, np.int64)
         key[self._place] = which
-        width = int(self._branches["levels"][0]) + 1 if self._planner.can_bound else 1
+        width = int(self._branches["levels"][0]) + 1
         key *= width
-        key[: len(self._branches)] += self._branches["levels"] % width
+        key[: len(self._branches)] += self._branches["levels"]
         keys, kind = np.unique(key, return_inverse=True)
         self._kind, self._kind_level = plain(kind, np.int32), keys % width
-        self._factors, self._kind_norm = distinct[keys // width], np.sqrt(variance[keys // width])
+        self._factors = distinct[keys // width]
         self._slot = np.empty(len(self._nodes), np.int32)
         self._pool = np.empty((1, self._d, 2 * self._d + 1))
         self.clear()
@@ -64,7 +63,10 @@ class VectorTree:
             self._pool = pool
         self._pool[self._used : used] = np.eye(*self._pool.shape[1:])
         self._used = used
-        self._tree = self._nodes, self._kind, self._factors, self._slot, self._pool[:used]
+
+    @property
+    def _tree(self) -> tuple:
+        return self._nodes, self._kind, self._factors, self._slot, self._pool[: self._used]
 
     def add_row(self, action: int, features: Floats, target: float) -> None:
         """Multiply in one row, touching only its path. ``features`` is ``(d,)``."""
@@ -190,9 +192,10 @@ class VectorTree:
     ) -> float:
         xs, offsets = request
         if method is LAZY:
+            self._gains.bound()
             return contextual.lazy_pass(
-                self._tree, self._branches, self._prior.levels(), self._prior.folded, self._depth,
-                self._kind_level, self._kind_norm, xs, codes, keep, stream, out,
+                self._tree, self._branches, self._depth, self._kind_level,
+                xs, codes, keep, stream, out,
             ) / len(self._nodes)  # fmt: skip
         contextual.plain_pass(
             self._tree, self._leaf, self._depth, method is PATHS,

@@ -1,57 +1,46 @@
-"""Each bound really bounds, by the actions' own coefficients and on whole draws."""
+"""Each bound really bounds, judged by joint draws, which know of no bounds."""
 
 import numpy as np
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import stats
 
 from pgm_bandits.gaussian.layout import FAN_OUT, lay_out
 from tests.gaussian.trees import balanced, uneven_scalar
 
 
-def responses(tree, leaf, offset, gain):
-    """Each action's value as ``mean + z @ response``, from `draw`, which knows of no bounds."""
-    size = len(tree.layout.place)
-    theta = tree.draw(np.eye(size + 1, size, -1))
-    values = offset + gain * theta[:, leaf]
-    return theta[0], theta[1:] - theta[0], values[0], values[1:] - values[0]
-
-
+@settings(max_examples=100)
 @given(st.integers(0, 2**32), st.integers(2, 150), st.sampled_from([(1,), (-1,), (1, -1, 0)]))
-def test_no_action_exceeds_the_bound_of_a_branch_above_it(seed, size, signs):
+def test_no_actions_quantile_exceeds_the_bound_of_a_branch_above_it(seed, size, signs):
     rng = np.random.default_rng(seed)
     tree, leaf, offset, gain = uneven_scalar(rng, size, signs)
-    levels = tree.levels()
+    tree.bound()
     for action in rng.integers(len(leaf), size=10):  # the bounds must follow later updates
         tree.set_leaf(action, rng.choice([0, 0.1, 1e4]), 5 * rng.normal())
     nodes, branches, place, leaf_place, _ = tree.layout
-    theta_mean, theta_response, mean, response = responses(tree, leaf, offset, gain)
-
-    n = len(nodes)
-    is_below = np.zeros((n, n), bool)  # [branch, node], strictly
-    for node in range(1, n):
-        is_below[:, node] = is_below[:, nodes["parent"][node]]
-        is_below[nodes["parent"][node], node] = True
-    level = np.r_[branches["levels"], np.zeros(len(leaf), int)][place]
-    noise = 3 * rng.normal(size=(20, size))
-    theta = np.zeros((20, n))
-    theta[:, place] = theta_mean + noise @ theta_response
+    is_below = np.zeros((len(nodes), len(nodes)), bool)  # [branch, node], strictly
+    for node, parent in enumerate(nodes["parent"][1:], start=1):
+        is_below[:, node] = is_below[:, parent]
+        is_below[parent, node] = True
+    unit_draws = gain * tree.draw(np.eye(size + 1, size, -1))[:, leaf]
+    response = unit_draws[1:] - unit_draws[0]  # [node, action]
 
     for here, branch in enumerate(branches):
-        if branch["is_padding"]:
-            theta[:, here] = theta[:, nodes["parent"][here]]
         actions, inside = is_below[here, leaf_place], is_below[here, place]
-        gap = theta[:, here] - branch["centre"]
-        top = branch["top"] + np.maximum(branch["low_slope"] * gap, branch["high_slope"] * gap)
-        conditional = mean[actions] + (noise * ~inside) @ response[:, actions]
-        assert (conditional.max(axis=1) <= top + 1e-9).all()
-        assert level[inside].max() < branch["levels"]
-        for height in range(branch["levels"]):
-            count, weight = levels[branch["first_level"] + height]
-            coefficients = response[inside & (level == height)][:, actions]
-            assert count == len(coefficients)
-            assert (np.abs(coefficients) > 1e-12).sum(axis=0).max() <= 1
-            assert np.abs(coefficients).max() <= weight + 1e-12
-            assert tree.folded or coefficients.min() >= -1e-12
+        assert branch["count"] == actions.sum()
+        assert branch["count"] * stats.norm.sf(branch["typical"]) <= 1
+        # With no noise below the branch, each action sits at its conditional mean.
+        draws = tree.draw(3 * rng.normal(size=(20, size)) * ~inside)
+        mean = (offset + gain * draws[:, leaf])[:, actions]
+        sd = np.linalg.norm(response[inside][:, actions], axis=0)
+        real = here
+        while real and real not in place:  # padding has the θ of the node above it
+            real = nodes["parent"][real]
+        gap = (draws[:, place == real][:, 0] if real else 0.0) - branch["centre"]
+        likely = branch["top"] + np.maximum(branch["low_slope"] * gap, branch["high_slope"] * gap)
+        for beyond in 0.0, 0.5, 100.0:
+            highest = (mean + sd * (branch["typical"] + beyond)).max(axis=1)
+            assert (highest <= likely + branch["high_sd"] * beyond + 1e-9).all()
 
 
 def test_a_wide_family_becomes_a_shallow_tree_of_small_ones():

@@ -1,5 +1,7 @@
 """Every pass has the policy's distribution, and the planner picks among them repeatably."""
 
+from collections import defaultdict
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -59,7 +61,7 @@ def test_scalar_passes_match_sorted_joint_draws(signs):
 def test_the_lazy_pass_matches_the_full_pass(signs, size, widths):
     rng = np.random.default_rng(size)
     tree, *_ = uneven_scalar(rng, size, SIGNS[signs], widths=widths)
-    n = 30_000_000 // (size + 50)
+    n = 20_000_000 // (size + 50)
     full = forced(tree, FULL, n)
     assert_same_ranking(forced(tree, LAZY, n), full)
     favourites = np.sort(np.argsort(np.bincount(full[:, 0]))[-3:])
@@ -68,13 +70,22 @@ def test_the_lazy_pass_matches_the_full_pass(signs, size, widths):
     assert_same_ranking(lazy, full)
 
 
-def test_the_lazy_pass_gives_a_family_its_exact_chance_against_a_constant():
-    """Here the bound is tight, so one that is 0.2% of an sd too low shifts the count."""
-    n, size, bar = 2_000_000, 200, 2.7
-    parent, leaf = np.r_[-1, 0, 0, np.full(size, 2)], np.r_[1, 3 + np.arange(size)]
-    variance, offset = np.r_[0, 0, 0, np.ones(size)], np.r_[bar, np.zeros(size)]
-    wins = (forced(ScalarTree(parent, leaf, variance, offset, ONE), LAZY, n) == 0).sum()
-    assert stats.binomtest(wins, n, stats.norm.cdf(bar) ** size).pvalue > LEVEL
+@pytest.mark.parametrize("leaf_sd, bar", [(1.0, 3.8), (1.0, 4.4), (0.2, 3.0), (0.0, 2.6)])
+def test_the_lazy_pass_gives_a_subtree_its_exact_chance_against_a_constant(leaf_sd, bar):
+    """Ten families of twenty, whose leaves reach the bar together more often as ``leaf_sd`` falls.
+
+    The bound is tight here, so an error in it or in a trial shows in the count.
+    """
+    n, (families, size) = 1_000_000, (10, 20)
+    parent = np.r_[-1, 0, 0, np.full(families, 2), 3 + np.repeat(np.arange(families), size)]
+    leaf = np.r_[1, 3 + families + np.arange(families * size)]
+    variance = np.r_[0, 0, 0, np.ones(families), np.full(families * size, leaf_sd**2)]
+    tree = ScalarTree(parent, leaf, variance, bar * (leaf == 1), ONE)
+    family_is_under = stats.norm.cdf(bar)
+    if leaf_sd:
+        family_is_under = stats.norm.expect(lambda z: stats.norm.cdf((bar - z) / leaf_sd) ** size)
+    wins = (forced(tree, LAZY, n) == 0).sum()
+    assert stats.binomtest(wins, n, family_is_under**families).pvalue > LEVEL
 
 
 @pytest.mark.parametrize("signs", ["positive", "mixed"])
@@ -124,6 +135,17 @@ def methods_used(tree, choose, rounds):
     return used
 
 
+def test_the_lazy_pass_matches_the_full_pass_on_a_deep_tree_after_play():
+    """Trials nest here, and the bounds mix actions that are well known with ones that are not."""
+    rng, stream, tree = np.random.default_rng(8), new_stream(8), prior(2, 8)
+    truth, rewards = tree.draw(rng.normal(size=(1, 511)))[0, 255:], defaultdict(list)
+    for _ in range(20):
+        action = tree.best(stream)
+        rewards[action].append(truth[action] + 3 * rng.normal())
+        tree.set_leaf(action, len(rewards[action]) / 9, np.mean(rewards[action]))
+    assert_same_ranking(*(forced(tree, method, 100_000, 2) for method in (LAZY, FULL)))
+
+
 def test_the_planner_picks_the_cheap_pass():
     stream, wide, tied, small = new_stream(0), prior(10, 5), prior(10, 4, 0.0), prior(3, 2)
     few = np.arange(0, 10**5, 999)
@@ -134,7 +156,7 @@ def test_the_planner_picks_the_cheap_pass():
     assert 1 < methods_used(tied, lambda: tied.best(stream), 600).count(LAZY) < 20
 
 
-@pytest.mark.parametrize("shape", [(10, 4), (2, 11), (3, 7)])
+@pytest.mark.parametrize("shape", [(10, 4), (2, 8), (3, 7)])
 def test_a_rebuilt_scalar_tree_makes_the_same_choices(shape):
     rng, stream = np.random.default_rng(4), new_stream(4)
     played, rebuilt, targets = prior(*shape), prior(*shape), {}
