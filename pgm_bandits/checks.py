@@ -1,7 +1,7 @@
 """Checks on everything that a user passes in. Nothing here changes any state."""
 
 import math
-from collections.abc import Collection, Mapping, Set
+from collections.abc import Callable, Collection, Mapping, Set
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
@@ -23,7 +23,10 @@ _PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, 
 class Checks:
     """Turns arguments into codes and float64 arrays for one model, or says what is wrong."""
 
-    def __init__(self, structure: Structure, labels: Labels) -> None:
+    def __init__(
+        self, structure: Structure, labels: Labels, extra: Callable[[Rows], None] | None = None
+    ) -> None:
+        self._extra = extra
         self._labels = labels
         self._reward = reward = structure.reward
         self._width = structure.context_dim
@@ -39,7 +42,7 @@ class Checks:
 
     def quick_row(self, action: Any, reward: Any, context: Any) -> Row | None:
         """One plainly good row, in a fraction of a microsecond. None leaves it to `rows`."""
-        if type(reward) not in _PLAIN_NUMBERS or self._nonlinear_design is not None:
+        if type(reward) not in _PLAIN_NUMBERS or self._nonlinear_design or self._extra:
             return None
         code, value = self._labels.find(action), float(reward)
         if code < 0 or not self._lower <= value <= self._upper_of_one_trial:
@@ -78,6 +81,8 @@ class Checks:
         """Check that finite rows of the right shape are possible under this model."""
         self._check_support(rows)
         self._check_design(rows.action, rows.context)
+        if self._extra and rows.size:
+            self._extra(rows)
 
     def context(self, context: Any) -> Floats:
         """The ``(p,)`` context of one decision."""

@@ -43,7 +43,7 @@ class Compiled:
 
     @cached_property
     def checks(self) -> Checks:
-        return Checks(self.structure, self.labels)
+        return Checks(self.structure, self.labels, self.engine.check_rows)
 
     @cached_property
     def fingerprint(self) -> Floats:

@@ -192,7 +192,7 @@ class Posterior:
 
 
 def fitted(compiled: Compiled, evidence: Evidence) -> Posterior:
-    """The posterior given ``evidence``, with a warning if that lies far outside a preset's prior."""
+    """The posterior given ``evidence``, with a warning if a preset ill suits it."""
     if compiled.recipe is not None:
         for problem in misfits(compiled.recipe, evidence):
             warn(problem)

@@ -38,7 +38,7 @@ class Rows(NamedTuple):
         return Row(int(self.action[i]), float(self.reward[i]), self.context[i], weight, trials)
 
     def take(self, which: "np.ndarray | slice") -> "Rows":
-        return Rows(*(column[which] for column in self))
+        return Rows._make(column[which] for column in self)
 
     def informative(self) -> "Rows":
         """The rows that say something: those with some weight and some trials."""

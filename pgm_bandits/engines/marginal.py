@@ -85,11 +85,11 @@ def _vector_statistics(prior: Prior, evidence: Evidence) -> tuple[Floats, ...]:
     features, target = whiten(prior, rows)
     features *= by_action(tree.gain, rows.action)[:, None]
     # The information form subtracts squares, so take out what one shared fit explains.
-    centre = np.linalg.lstsq(features, target, rcond=1e-6)[0]
+    centre = np.asarray(np.linalg.lstsq(features, target, rcond=1e-6)[0], np.float64)
     target -= features @ centre
 
     def by_actions(values: Floats) -> Floats:
-        return np.bincount(rows.action, values, len(tree.leaf))
+        return np.bincount(rows.action, values, len(tree.leaf)).astype(float)
 
     precision = np.array([[by_actions(a * b) for a in features.T] for b in features.T]).T
     shift = np.array([by_actions(column * target) for column in features.T]).T

@@ -132,6 +132,9 @@ class Engine(ABC):
     """One method of inference, bound to one compiled model. It keeps the compiled functions."""
 
     name: str
+    # Set by an engine that runs the model itself: raises RowError for a row that is impossible
+    # whatever the latent values, which would otherwise fail every later fit.
+    check_rows: Callable[[Rows], None] | None = None
 
     def __init__(self, structure: Structure, seed: int, draws: int | None = None) -> None:
         self.structure = structure

@@ -47,7 +47,7 @@ class Regression(Table):
         blocks = self.table[observed]
         root_weight, scatter = blocks[:, 0, 0], blocks[:, 1:-1, 1:]
         mean = blocks[:, -1, 1:] + blocks[:, 0, 1:] / root_weight[:, None]
-        used = scatter.any(axis=2)
+        used = np.count_nonzero(scatter, axis=2) > 0
         used[:, 0] = True  # an action with no scatter still needs its mean
         owner, pairs = np.nonzero(used)[0], used.sum(axis=1)
         step = scatter[used] * (np.sqrt(pairs) / root_weight)[owner, None]

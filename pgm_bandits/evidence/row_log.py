@@ -28,7 +28,7 @@ class RowLog(Evidence):
         end = self.size + rows.size
         if end > self._buffers.size:
             room = max(end, 2 * self.size)
-            self._buffers = Rows(*(np.resize(c, (room, *c.shape[1:])) for c in self.rows()))
+            self._buffers = Rows._make(np.resize(c, (room, *c.shape[1:])) for c in self.rows())
         for buffer, column in zip(self._buffers, rows, strict=True):
             buffer[self.size : end] = column
         self.size = end

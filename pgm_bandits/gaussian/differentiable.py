@@ -24,7 +24,7 @@ def scalar(tree: GaussianTree, loading: Any, weight: Any, precision: Any, target
     """
     variance = _node_sums(tree, loading[:, 0] ** 2)
     own_precision, own_mean = _at_leaves(tree, weight * precision), _at_leaves(tree, target)
-    total, precision, mean = 0.0, 0.0, 0.0
+    total, precision, mean = jnp.zeros(3)
     for level, group, n_groups in _levels(tree):
         # A node is a leaf or has children, so one term of each sum is zero.
         precision, mean = precision + own_precision[level], mean + own_mean[level]

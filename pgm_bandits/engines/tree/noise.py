@@ -19,7 +19,7 @@ def noise_given_nodes(prior: Prior, theta: Floats, rng: np.random.Generator) -> 
 
     miss = theta.copy()
     miss[:, 1:] -= theta[:, tree.parent[1:]]
-    np.subtract.at(miss, (slice(None), node), eps[:, used, None] * loading)
+    np.subtract.at(miss.swapaxes(0, 1), node, eps.T[used, :, None] * loading[:, None])
 
     # Features can differ in size by many orders, so judge the rank on the correlations.
     factor = prior.factors()

@@ -1,0 +1,114 @@
+import warnings
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import integrate, special, stats
+
+import pgm_bandits as pb
+from pgm_bandits.engines.ep import solver
+from pgm_bandits.engines.ep.importance import importance_sample
+from pgm_bandits.engines.ep.sites import tilt
+from pgm_bandits.engines.tree.links import Logit
+from tests.examples import T, prior
+
+
+@settings(max_examples=60)
+@given(
+    is_poisson=st.booleans(),
+    trials=st.sampled_from([1.0, 7.0, 300.0, 1e6]),
+    share=st.sampled_from([0.0, 0.01, 0.5, 1.0]),
+    mean=st.floats(-12, 12),
+    sd=st.sampled_from([0.01, 0.3, 1.0, 3.0, 10.0]),
+)
+def test_a_site_reproduces_the_tilted_moments(is_poisson, trials, share, mean, sd):
+    events = share * trials
+    eta = np.linspace(min(mean - 9 * sd, -16), max(mean + 9 * sd, 16), 200_001)
+    log_density = events * eta - trials * (np.exp(eta) if is_poisson else np.logaddexp(0, eta))
+    log_density += stats.norm.logpdf(eta, mean, sd)
+    weight = special.softmax(log_density)
+    tilted_mean = weight @ eta
+    tilted_sd = np.sqrt(weight @ (eta - tilted_mean) ** 2)
+
+    log_mass, precision, target = tilt(is_poisson, events, trials, mean, sd**2)
+    total = 1 / sd**2 + precision
+    assert (mean / sd**2 + precision * target) / total == pytest.approx(
+        tilted_mean, abs=1e-4 * tilted_sd
+    )
+    assert total**-0.5 == pytest.approx(tilted_sd, rel=1e-4)
+    wanted = special.logsumexp(log_density) + np.log(eta[1] - eta[0])
+    assert log_mass == pytest.approx(wanted, abs=1e-4, rel=1e-10)
+
+
+@given(mean=st.floats(-15, 15), sd=st.sampled_from([1e-3, 0.5, 2.0, 8.0]))
+def test_click_rate_moments_match_quadrature(mean, sd):
+    z = np.linspace(-12, 12, 100_001)
+    rate, density = special.expit(mean + sd * z), stats.norm.pdf(z)
+    first = integrate.simpson(rate * density, x=z)
+    second = integrate.simpson((rate - first) ** 2 * density, x=z)
+    found = Logit().moments(np.array([mean]), np.array([sd**2]))
+    np.testing.assert_allclose(np.ravel(found), [first, second], rtol=1e-5)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("case", ["ep", "ep-learned"])
+def test_it_survives_no_clicks_all_clicks_and_a_million_trials(case):
+    million = np.full(3, 1e6)
+    assert prior(case).condition(T.actions, 0 * million, trials=million).mean().max() < 1e-5
+    assert prior(case).condition(T.actions, million, trials=million).mean().min() > 1 - 1e-5
+    one_leaf = prior(case).condition("a1", 30_000, trials=1e6)
+    assert one_leaf.mean()[0] == pytest.approx(0.03, abs=1e-5)
+    assert one_leaf.std()[0] == pytest.approx(np.sqrt(0.03 * 0.97 / 1e6), rel=1e-2)
+
+
+def test_trials_are_the_rows_pooled():
+    rows = prior("ep").condition(["a1"] * 5, [1, 0, 0, 1, 0])
+    pooled = prior("ep").condition(["a1", "b1"], [2, 0], trials=[5, 0])
+    np.testing.assert_allclose(pooled.mean(), rows.mean())
+    assert pooled.log_evidence() == pytest.approx(rows.log_evidence() + np.log(10))
+
+
+def test_exposure_scales_a_poisson_rate():
+    posterior = prior("ep-counts").condition("a1", 5000, trials=2500.0)
+    assert posterior.mean()[0] == pytest.approx(2, abs=2e-3)
+
+
+def test_the_running_sweep_stays_close_to_the_finished_fit():
+    tree, rng = pb.Hierarchy.balanced(5, 3), np.random.default_rng(0)
+    start = pb.compile(pb.presets.clicks(tree, scales=0.7), actions=tree)
+    truth, agent = start.sample(1, seed=0)[0], pb.HierTS(start, seed=0, refit_every=10**6)
+    for _ in range(3000):
+        action = agent.select()
+        agent.update(action, rng.random() < truth[action])
+    assert "rows_not_yet_refitted=3,000" in agent.explain()
+    running = agent._learner.player.node_moments(np.ones(1))
+    mean, variance = agent.posterior._fit.player().node_moments(np.ones(1))
+    assert (np.abs(running[0] - mean) / np.sqrt(variance)).max() < 0.02
+    np.testing.assert_allclose(running[1], variance, rtol=0.02)
+
+
+def test_a_fit_that_does_not_converge_warns_with_a_remedy(monkeypatch):
+    monkeypatch.setattr(solver, "_SWEEPS", 1)
+    with pytest.warns(pb.ApproximationWarning, match='did not converge.*method="nuts"'):
+        posterior = prior("ep").condition("a1", 0, trials=50)
+    with warnings.catch_warnings(action="error"):
+        assert "EP did not converge" in posterior.explain()
+
+
+def test_importance_sampling_finds_a_narrow_target_far_from_its_start():
+    rng, centre = np.random.default_rng(0), np.array([-3.0, 0.5, 1.0, -1.0])
+    sd = np.array([0.5, 0.02, 0.05, 0.01])
+    sample = importance_sample(
+        lambda u: (stats.norm.logpdf(u, centre, sd).sum() + 7.0, None),
+        np.log(np.abs(rng.normal(size=(500, 4)))),
+        np.full(500, 1 / 500),
+        np.ones(4, bool),
+        draws=64,
+        final_draws=256,
+        rng=rng,
+    )
+    error = np.sqrt(sample.weight @ sample.weight)
+    assert error < 0.1
+    assert (np.abs(sample.weight @ sample.u - centre) < 4 * error * sd).all()
+    assert sample.log_mass == pytest.approx(7.0, abs=4 * error)
