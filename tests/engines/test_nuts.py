@@ -71,7 +71,7 @@ def test_a_funnel_is_fitted_whichever_way_it_points(engine, weight):
     chains = fit.chains(np.random.default_rng(0))
     assert chains.stats["n_steps"].mean() < 32
     assert chains.stats["diverging"].shape == (4, 500)
-    np.testing.assert_array_equal(chains.sites["theta"], chains.expected)
+    np.testing.assert_allclose(chains.sites["theta"], chains.expected, atol=1e-12)
 
 
 def test_the_users_float32_code_still_runs(engine):

@@ -1,0 +1,1 @@
+"""Checks of the approximate engines, through the public API."""

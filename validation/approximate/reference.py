@@ -1,0 +1,54 @@
+"""Plain NumPyro NUTS, which the approximate engines are held against."""
+
+import time
+from typing import NamedTuple
+
+import arviz as az
+import jax
+import numpy as np
+import xarray as xr
+from numpyro.infer import MCMC, NUTS
+
+
+class Reference(NamedTuple):
+    sites: dict[str, np.ndarray]  # each (chains, draws, ...)
+    divergences: int
+    seconds: float  # of CPU, warm-up included and compiling not
+
+
+class PlainNuts:
+    """Samples in float64, and compiles once for each shape of data."""
+
+    def __init__(self, model, keep, *, chains, warm_up, draws, **options) -> None:
+        def chain(key, data):
+            kernel = NUTS(model, **options)
+            mcmc = MCMC(kernel, num_warmup=warm_up, num_samples=draws, progress_bar=False)
+            mcmc.run(key, **data)
+            sites = mcmc.get_samples()
+            return {name: sites[name] for name in keep}, mcmc.get_extra_fields()["diverging"]
+
+        def all_chains(data):
+            keys = jax.random.split(jax.random.PRNGKey(0), chains)
+            return jax.lax.map(lambda key: chain(key, data), keys)
+
+        self._sample, self.compile_seconds = jax.jit(all_chains), 0.0
+
+    def run(self, **data) -> Reference:
+        with jax.enable_x64(True):
+            data, start = jax.tree.map(np.array, data), time.process_time()
+            compiled = self._sample.lower(data).compile()
+            self.compile_seconds += time.process_time() - start
+            start = time.process_time()
+            sites, diverging = jax.tree.map(np.array, compiled(data))
+        return Reference(sites, int(diverging.sum()), time.process_time() - start)
+
+
+def statistic(function, draws, **options) -> np.ndarray:
+    """One of ArviZ's diagnostics, for each column of ``(chains, draws, n)``."""
+    return function(
+        xr.Dataset({"x": (("chain", "draw", "i"), np.array(draws))}), **options
+    ).x.values
+
+
+def worst_ess(draws) -> float:
+    return float(statistic(az.ess, draws).min())
