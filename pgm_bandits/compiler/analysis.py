@@ -59,8 +59,8 @@ def _check_ranges(problem: Problem, checked: Checked) -> str | None:
 def _check_sites(checked: Checked, doubt: str | None) -> None:
     """Raise `Obstacle` unless the density is just the latent sites' priors and the reward's."""
     trace = checked.many
-    if obstacle := next(filter(None, [*trace.obstacles, checked.unproved, doubt]), None):
-        raise Obstacle(obstacle)
+    if trace.obstacles:
+        raise Obstacle(trace.obstacles[0])
     for site in trace.samples:
         if site.name != checked.reward and not site.has_input:
             how = (
@@ -75,6 +75,8 @@ def _check_sites(checked: Checked, doubt: str | None) -> None:
                 f"The model calls {node.op}, for random numbers or Python code that no site "
                 "declares. Make constants outside the model."
             )
+    if obstacle := checked.unproved or doubt:
+        raise Obstacle(obstacle)
 
 
 def _classify(

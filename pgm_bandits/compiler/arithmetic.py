@@ -35,7 +35,7 @@ def windows(node: Node, operands: Sequence[Any], shape: tuple[int, ...]) -> tupl
             continue
         within = np.zeros(1, np.int8)[0] if axis in collapsed else count_along(next(remaining))
         if axis in indexed:
-            start = np.expand_dims(indices[..., indexed.index(axis)], window_axes)
+            start = np.expand_dims(indices[..., indexed.index(axis)], tuple(window_axes))
             start = start if start.dtype in (np.int32, np.int64) else start.astype(np.int64)
             clamped = np.clip(start, 0, length - within.size)
             within, outside = clamped + within, outside | (clamped != start)

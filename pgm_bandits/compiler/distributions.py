@@ -4,7 +4,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpyro.distributions as dist
-from numpyro.distributions import transforms
+from numpyro.distributions import constraints, transforms
 
 _WRAPPERS = (dist.Independent, dist.ExpandedDistribution)
 _AFFINE = (
@@ -45,6 +45,11 @@ def is_gaussian(fn: Any) -> bool:
     if type(fn) in _TRANSFORMED:
         return all(type(step) in _AFFINE for step in fn.transforms) and is_gaussian(fn.base_dist)
     return type(fn) in _GAUSSIAN
+
+
+def is_discrete(fn: Any) -> bool:
+    support = unwrapped(fn, masks=True).support
+    return support is not None and not constraints.is_dependent(support) and support.is_discrete
 
 
 def noise_shape(fn: Any, shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -59,6 +59,8 @@ def _read(closed: Any, operands: Sequence[Node], rows: int | None, origin: str) 
         return tuple(RowCount(size) if size == rows else size for size in sizes)
 
     def held(value: Any, var: Any) -> Node:
+        if isinstance(value, jax.core.Tracer):
+            raise jax.errors.UnexpectedTracerError("A value from another trace was used.")
         if jax.dtypes.issubdtype(var.aval.dtype, jax.dtypes.prng_key):
             return Node("random_key", marked(var.aval.shape), var.aval.dtype, value=value)
         return constant(np.asarray(value, var.aval.dtype), marked(var.aval.shape))

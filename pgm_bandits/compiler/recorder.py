@@ -13,8 +13,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro.distributions as dist
-from jax.typing import ArrayLike
 from numpyro.distributions.transforms import ExpTransform, biject_to
 from numpyro.primitives import Messenger
 
@@ -31,6 +31,7 @@ class Kind(Enum):
 
 
 _STATIC = {"static": True}
+_NUMERIC = (jax.Array, np.ndarray, np.number, np.bool_, int, float)
 
 
 @jax.tree_util.register_dataclass
@@ -123,10 +124,10 @@ class Recorder(Messenger):
         if name in self._withheld and msg["value"] is None:
             msg["value"], msg["is_observed"] = self._withheld[name], True
 
-        site = Site(None, name, distribution=type(base), is_discrete=bool(fn.support.is_discrete))
+        site = Site(None, name, distribution=type(base), is_discrete=distributions.is_discrete(fn))
         site.is_reweighted = msg["scale"] is not None or distributions.unwrapped(fn) is not base
         leaves = jax.tree.leaves((fn, msg["scale"]))
-        site.parameters = [jnp.asarray(leaf) for leaf in leaves if isinstance(leaf, ArrayLike)]
+        site.parameters = [jnp.asarray(leaf) for leaf in leaves if isinstance(leaf, _NUMERIC)]
         site.scales = [jnp.asarray(scale) for scale in distributions.scales_of(fn)]
         if site.is_discrete and not msg["is_observed"]:
             raise ModelError(
@@ -141,6 +142,8 @@ class Recorder(Messenger):
             site.kind = Kind.OBSERVED if msg["is_observed"] else Kind.FIXED
             _observe(site, fn, jnp.asarray(msg["value"]), msg["scale"])
         site.value = jnp.asarray(msg["value"])
+        if site.kind is not Kind.GAUSSIAN:  # a class of the user's may keep parameters anywhere
+            site.parameters.append(fn.log_prob(site.value) if site.has_input else site.log_prob)
         return site
 
     def _latent(self, site: Site, fn: Any, shape: tuple[int, ...]) -> Any:

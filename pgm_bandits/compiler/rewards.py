@@ -10,10 +10,20 @@ import numpyro.distributions as dist
 from pgm_bandits.compiler import ops
 from pgm_bandits.compiler.contract import Checked, is_reward
 from pgm_bandits.compiler.evaluate import evaluate
-from pgm_bandits.compiler.graph import Data, Node, Obstacle, ancestry, sites_of, with_fixed
+from pgm_bandits.compiler.graph import Data, Node, Obstacle, ancestry, with_fixed
 from pgm_bandits.compiler.jaxprs import apply
 from pgm_bandits.compiler.recorder import Site
 from pgm_bandits.structure import Family, Reward
+
+# What an operation makes of ``trials * x`` ("times") or ``log(trials) + x`` ("plus").
+_FORMS: dict[tuple[str | None, str], str] = {
+    ("times", "mul"): "times",
+    ("times", "div"): "times",
+    ("times", "log"): "plus",
+    ("plus", "add"): "plus",
+    ("plus", "sub"): "plus",
+    ("plus", "exp"): "times",
+}
 
 
 def describe_reward(checked: Checked) -> tuple[Reward, str | None]:
@@ -83,25 +93,17 @@ def _is_rounded(site: Site) -> bool:
 
 def _is_proportional(rate: Node) -> bool:
     """Whether the rate is ``trials * x`` for some ``x`` that is free of trials."""
-    times: set[Node] = set()  # trials * x
-    plus: set[Node] = set()  # log(trials) + x
+    forms: dict[Node, str | None] = {}
     for node in ancestry([rate]):
         users = [i for i, operand in enumerate(node.inputs) if Data.TRIALS in operand.sources]
         if node.op == "input" and node.value is Data.TRIALS:
-            times.add(node)
-        if len(users) != 1:
-            continue
-        operand, is_first = node.inputs[users[0]], users == [0]
-        keeps = node.op in ops.RESHAPES and node.dtype in (np.float32, np.float64)
-        if operand in times and (keeps or node.op == "mul" or (node.op == "div" and is_first)):
-            times.add(node)
-        elif (
-            operand in plus and (keeps or node.op == "add" or (node.op == "sub" and is_first))
-        ) or (operand in times and node.op == "log"):
-            plus.add(node)
-        elif operand in plus and node.op == "exp":
-            times.add(node)
-    return rate in times
+            forms[node] = "times"
+        elif len(users) == 1 and node.dtype in (np.float32, np.float64):
+            form = forms.get(node.inputs[users[0]])
+            is_inverted = node.op in ("div", "sub") and users == [1]
+            if not is_inverted:
+                forms[node] = form if node.op in ops.RESHAPES else _FORMS.get((form, node.op))
+    return forms.get(rate) == "times"
 
 
 def linear_predictor(site: Site) -> Node | None:
@@ -159,13 +161,11 @@ def _unlinked(
 
 def likely_predictor(site: Site, gaussian: set[str]) -> Node | None:
     """For any other reward, the last value per row that is linear in Gaussian sites, if any."""
-    linear: set[Node] = set()
     nodes = ancestry(site.parameters)
+    linear = {node for node in nodes if node.op == "input" and node.value in gaussian}
     for node in nodes:
-        if any(node.inputs[position] in linear for position in ops.linear_operands(node)) or (
-            node.op == "input" and node.value in gaussian
-        ):
+        if any(node.inputs[position] in linear for position in ops.linear_operands(node)):
             linear.add(node)
-    by_row = [n for n in nodes if n in linear and len(n.shape) == 1 and n.row_axes]
-    by_row = [n for n in by_row if not n.sources & {Data.REWARD, Data.TRIALS} and sites_of(n)]
-    return max(by_row, key=lambda n: (len(n.sources), n.serial), default=None)
+    by_row = [node for node in linear if len(node.shape) == 1 and node.row_axes]
+    by_row = [node for node in by_row if not node.sources & {Data.REWARD, Data.TRIALS}]
+    return max(by_row, key=lambda node: (len(node.sources), node.serial), default=None)

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from numpyro.primitives import Messenger
+
 from pgm_bandits.compiler.graph import Data
 from pgm_bandits.errors import ModelError
 
@@ -31,7 +33,10 @@ def with_keywords(model: Callable[..., Any]) -> KeywordModel:
         return model
     if not callable(model):
         raise ModelError(f"The model must be a NumPyro function, got {type(model).__name__}.")
-    signature = inspect.signature(model)
+    function = model
+    while isinstance(function, Messenger) and function.fn is not None:  # handlers pass all on
+        function = function.fn
+    signature = inspect.signature(function)
     parameters = signature.parameters.values()
     names = {p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
     takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters)
@@ -39,7 +44,7 @@ def with_keywords(model: Callable[..., Any]) -> KeywordModel:
     try:
         signature.bind(**dict.fromkeys({"action", "reward", *accepted}))
     except TypeError:
-        name = getattr(model, "__name__", "")
+        name = getattr(function, "__name__", "")
         name = name if name.isidentifier() else "your_model"
         arguments = ", ".join(
             "..."
