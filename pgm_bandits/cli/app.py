@@ -1,0 +1,73 @@
+"""Register the commands, and turn a user's mistake into one message and an exit code."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import typer
+
+from pgm_bandits.cli.demo import demo
+from pgm_bandits.cli.learn import fit, update
+from pgm_bandits.cli.output import say
+from pgm_bandits.cli.serve import select, summary
+from pgm_bandits.cli.study import evaluate, explain, simulate
+from pgm_bandits.errors import ApproximationWarning, FitError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in (demo, explain, fit, update, select, summary, evaluate, simulate):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"pgm-bandits {version('pgm-bandits')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Thompson sampling over a catalogue of items in categories.
+
+    \b
+    Examples:
+      pgm-bandits fit items.csv log.csv -o shop.npz --levels category,item \\
+          --action item --reward click
+      pgm-bandits select shop.npz
+      pgm-bandits update shop.npz tonight.csv
+    """
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command line. It exits with 1 on bad input, and with 2 on bad usage."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", ApproximationWarning)
+        warnings.showwarning = _show_warning
+        try:
+            app(arguments, prog_name="pgm-bandits")
+        except (ValueError, FitError, OSError, MemoryError) as error:
+            say(" ".join([f"error: {_describe(error)}", *getattr(error, "__notes__", [])]))
+            sys.exit(1)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    say(f"warning: {message}")
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return f"out of memory. {error}" if isinstance(error, MemoryError) else str(error)

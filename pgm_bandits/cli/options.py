@@ -1,0 +1,128 @@
+"""Arguments and options that several commands share."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, TypeAlias
+
+import typer
+from typer import Argument, Option
+
+from pgm_bandits.cli.output import Format
+
+Layout: TypeAlias = dict[str, list[str]]  # "levels", "path" or "parent", and perhaps "id"
+
+
+class Decimal(StrEnum):
+    POINT = "point"
+    COMMA = "comma"
+
+
+class Seen(StrEnum):
+    REFUSE = "refuse"
+    SKIP = "skip"
+    APPLY = "apply"
+
+
+class Method(StrEnum):
+    AUTO = "auto"
+    EXACT = "exact"
+    MARGINAL = "marginal"
+    EP = "ep"
+    NUTS = "nuts"
+    SVI = "svi"
+
+
+def _text(help: str, metavar: str = "COLUMN", *names: str) -> typer.models.OptionInfo:
+    return Option(*names, help=help, metavar=metavar, show_default=False)
+
+
+State = Annotated[
+    Path, Argument(metavar="STATE", help="A state file, written by fit or by HierTS.save.")
+]
+Logs = Annotated[
+    list[Path] | None,
+    Argument(metavar="[LOG]...", help="Logs, with a row per reward.", show_default=False),
+]
+Source = Annotated[
+    Path | None,
+    Argument(
+        metavar="[SOURCE]",
+        help="A state file, or a catalogue to go with --model.",
+        show_default=False,
+    ),
+]
+
+Levels = Annotated[str | None, _text("The catalogue's columns, from the top down.", "A,B,...")]
+PathColumn = Annotated[str | None, _text("The catalogue's column of 'A > B > C' paths.")]
+ParentColumn = Annotated[str | None, _text("The catalogue's column of parents' ids.")]
+IdColumn = Annotated[str | None, _text("The catalogue's column of ids.", "COLUMN", "--id")]
+
+Action = Annotated[str | None, _text("The log's column of items.")]
+Reward = Annotated[str | None, _text("The log's column of rewards.")]
+ContextColumns = Annotated[str | None, _text("The log's columns of numeric context.", "A,B,...")]
+Trials = Annotated[str | None, _text("The log's column of impressions or exposure.")]
+Weight = Annotated[str | None, _text("The log's column of row weights.")]
+SkipUnknown = Annotated[
+    bool, Option("--skip-unknown", help="Report and leave out rows whose item is unknown.")
+]
+SeenRows = Annotated[Seen, Option(help="What to do with a log that was applied before.")]
+
+Encoding = Annotated[str | None, _text("The files' text encoding, such as cp1250.", "NAME")]
+DecimalMark = Annotated[
+    Decimal | None, Option(help="The decimal mark, where the numbers leave it open.")
+]
+
+Model = Annotated[str | None, _text("gaussian, clicks, counts, or FILE.py:FUNCTION.", "MODEL")]
+SavedModel = Annotated[
+    str | None, _text("The state's own model, where it needs one.", "FILE.py:FUNCTION")
+]
+Settings = Annotated[
+    list[str] | None,
+    _text("A preset's setting, such as scales=0.5 or noise=2. Repeatable.", "NAME=X,...", "--set"),
+]
+Engine = Annotated[Method, Option(help="The inference engine.")]
+Actions = Annotated[
+    int | None, Option(min=1, metavar="N", help="The number of actions, in place of a catalogue.")
+]
+ContextDim = Annotated[int | None, Option(min=1, metavar="N", help="The length of a context.")]
+
+ContextValues = Annotated[str | None, _text("The context, in order or by name.", "[NAME=]X,...")]
+Exclude = Annotated[list[str] | None, _text("Never choose these. Repeatable.", "ITEM,...")]
+Seed = Annotated[int, Option(min=0, metavar="N", help="Seeds everything random.")]
+Output = Annotated[Format, Option("--format", help="table for people; csv or json for scripts.")]
+
+
+def names(text: str | None) -> list[str]:
+    return [] if text is None else [name.strip() for name in text.split(",")]
+
+
+def numbers(cells: list[str], option: str) -> list[float]:
+    try:
+        return [float(cell) for cell in cells]
+    except ValueError:
+        problem = f"expected numbers between commas, not {','.join(cells)!r}"
+        raise typer.BadParameter(problem, param_hint=option) from None
+
+
+def settings(options: list[str] | None) -> dict[str, float | list[float]]:
+    found: dict[str, float | list[float]] = {}
+    for name, _, text in (option.partition("=") for option in options or []):
+        values = numbers(names(text), f"--set {name}")
+        found[name.strip().replace("-", "_")] = values if len(values) > 1 else values[0]
+    return found
+
+
+def layout(
+    levels: str | None, path: str | None, parent: str | None, id_column: str | None
+) -> Layout | None:
+    """The catalogue's columns by their role, or None if the user named none."""
+    if sum(option is not None for option in (levels, path, parent)) > 1:
+        raise typer.BadParameter("give only one of --levels, --path and --parent")
+    ids = {} if id_column is None else {"id": [id_column]}
+    if levels is not None:
+        return {"levels": names(levels)} | ids
+    if path is not None:
+        return {"path": [path]} | ids
+    if parent is not None or ids:
+        return {"id": [id_column or "id"], "parent": [parent or "parent_id"]}
+    return None

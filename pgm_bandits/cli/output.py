@@ -1,0 +1,63 @@
+"""Results on stdout, for people or for scripts, and remarks on stderr."""
+
+import csv
+import json
+import math
+import sys
+from collections.abc import Iterable, Sequence
+from enum import StrEnum
+
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    CSV = "csv"
+    JSON = "json"
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def count(n: float, noun: str) -> str:
+    return f"{n:,} {noun}{'s' * (n != 1)}"
+
+
+def as_csv_text(text: str) -> str:
+    """A leading apostrophe stops a spreadsheet from running the text as a formula."""
+    return f"'{text}" if text.startswith(FORMULA_STARTS) else text
+
+
+def write_rows(names: Sequence[str], rows: Iterable[Sequence[object]], form: Format) -> None:
+    """Write plain Python values. NaN becomes an empty cell, or null."""
+    rows = ([None if isinstance(x, float) and math.isnan(x) else x for x in row] for row in rows)
+    if form is Format.JSON:
+        objects = (json.dumps(dict(zip(names, row, strict=True))) for row in rows)
+        print("[" + ",\n ".join(objects) + "]")
+    elif form is Format.CSV:
+        writer = csv.writer(sys.stdout, lineterminator="\n")
+        writer.writerow(names)
+        writer.writerows([as_csv_text(x) if isinstance(x, str) else x for x in r] for r in rows)
+    else:
+        _write_table(names, list(rows))
+
+
+def _write_table(names: Sequence[str], rows: list[Sequence[object]]) -> None:
+    columns = []
+    for j, name in enumerate(names):
+        cells = [name, *(_shown(row[j]) for row in rows)]
+        width = max(map(len, cells))
+        is_text = any(isinstance(row[j], str | bool) for row in rows)
+        columns.append([cell.ljust(width) if is_text else cell.rjust(width) for cell in cells])
+    for line in zip(*columns, strict=True):
+        print("  ".join(line).rstrip())
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e15 else f"{value:.4g}"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    text = "" if value is None else str(value)
+    return text if text.isprintable() else repr(text)[1:-1]

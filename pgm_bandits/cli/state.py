@@ -1,0 +1,88 @@
+"""State files: what the command line remembers in them, and loading and locking them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pgm_bandits import hierarchy
+from pgm_bandits.agent import HierTS
+from pgm_bandits.arrays import unnest
+from pgm_bandits.cli import options
+from pgm_bandits.cli.models import load_model
+from pgm_bandits.cli.output import say
+from pgm_bandits.errors import StateFileError
+from pgm_bandits.storage import archive
+
+
+def memory(agent: HierTS) -> dict[str, Any]:
+    """Our part of the metadata: ``columns``, ``catalogue``, ``model``, ``method`` and ``logs``."""
+    return agent.metadata.setdefault("cli", {})
+
+
+def is_state(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) == b"PK\x03\x04" and path.suffix.lower() not in (".xlsx", ".ods")
+
+
+def load(path: Path, model: str | None = None, seed: int | None = None) -> HierTS:
+    """The model's name inside the file is only ever shown. Code runs if the user names it."""
+    if model is not None:
+        function, _, _ = load_model(model, _saved_tree(path))
+        return HierTS.load(path, model=function, seed=seed)
+    try:
+        return HierTS.load(path, seed=seed)
+    except StateFileError as error:
+        if not str(error).endswith("model="):
+            raise
+    name = archive.read_metadata(path).get("cli", {}).get("model")
+    origin = f" It was fitted with {name!r}." if name else ""
+    raise NeedsModel(f"{path} needs its model's code: pass --model FILE.py:FUNCTION.{origin}")
+
+
+class NeedsModel(StateFileError):
+    """The file holds an agent that cannot be rebuilt from arrays alone."""
+
+
+def _saved_tree(path: Path) -> hierarchy.Hierarchy | None:
+    header, arrays = archive.read(path)
+    if "hierarchy" not in header:
+        return None
+    with archive.damage_named(path):
+        return hierarchy.unpack(header["hierarchy"], unnest("hierarchy", arrays))
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Let one writer in at a time. Readers need no lock, since a save is atomic."""
+    from filelock import FileLock, Timeout
+
+    target = path.resolve()
+    if not target.parent.is_dir():
+        raise ValueError(f"{path}: the folder {path.parent} does not exist")
+    lock = FileLock(target.with_name(f"{target.name}.lock"))
+    try:
+        lock.acquire(timeout=1.0)
+    except Timeout:
+        say(f"Waiting for another command that is writing {path} ...")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def context_values(agent: HierTS, text: str | None) -> list[float] | None:
+    """The numbers in ``--context``, in the model's order."""
+    width = agent._compiled.structure.context_dim or 0
+    names = memory(agent).get("columns", {}).get("context", [])
+    cells = options.names(text)
+    if names and any("=" in cell for cell in cells):
+        given = {name.strip(): value for name, _, value in (x.rpartition("=") for x in cells)}
+        cells = [given[name] for name in names] if given.keys() == set(names) else []
+    if len(cells) != width or len(options.names(text)) != width:
+        form = ",".join([f"{name}=X" for name in names] or ["X"] * width)
+        raise ValueError(
+            f"this model needs --context {form}" if width else "this model takes no --context"
+        )
+    return options.numbers(cells, "--context") or None
