@@ -1,0 +1,1 @@
+"""Speed and memory through the public API, as ratios within one run: ``python -m benchmarks``."""

@@ -1,0 +1,50 @@
+"""Run the benchmarks, and print Markdown tables. The method is in docs/speed.md."""
+
+import argparse
+import os
+import platform
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+from benchmarks import engines, requests, rounds, scaling, shapes
+from benchmarks.report import Report, Setup
+
+SECTIONS = {
+    "rounds": rounds.scalar,
+    "context": rounds.contextual,
+    "shapes": shapes.run,
+    "requests": requests.run,
+    "engines": engines.run,
+    "condition": scaling.condition,
+    "scaling": scaling.run,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; all by default")
+    parser.add_argument("--quick", action="store_true", help="small sizes and short runs")
+    parser.add_argument("--data", type=Path, help="a folder with google_taxonomy/taxonomy.csv")
+    options = parser.parse_args()
+    if unknown := set(options.sections) - set(SECTIONS):
+        parser.error(f"no section is called {min(unknown)}; choose from {', '.join(SECTIONS)}")
+    if options.data and not (options.data / shapes.TAXONOMY).is_file():
+        parser.error(f"{options.data / shapes.TAXONOMY} does not exist")
+
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("numpy", "numba", "jax"))
+    print(
+        f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, ",
+        end="",
+    )
+    print(f"{libraries}.")
+    setup, report = Setup(options.quick, options.data), Report()
+    for name in options.sections or SECTIONS:
+        print(f"Running {name}", file=sys.stderr)
+        SECTIONS[name](setup, report)
+    if not options.quick:  # the targets speak of the full sizes and history
+        report.print_targets()
+
+
+if __name__ == "__main__":
+    main()
