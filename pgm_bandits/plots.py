@@ -1,6 +1,7 @@
 """Regret curves, and a tree coloured by its posterior."""
 
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -15,7 +16,8 @@ from pgm_bandits.posterior import Posterior
 from pgm_bandits.simulation import Simulation
 
 _CURVE_POINTS = 1000
-_LONGEST_NAME = 36
+_DASHES = ("-", "-", "--", "-.")  # so that a curve which lies on another leaves it visible
+_LONGEST_NAME = 40
 _ROW_INCHES = 0.21
 
 
@@ -37,12 +39,12 @@ def plot_regret(result: Simulation | Mapping[str, Floats], *, ax: Axes | None = 
             raise ValueError(f"{name!r} has shape {np.shape(regret)}, not (runs, rounds)")
     ax = ax or plt.subplots(figsize=(6.4, 4.0), layout="constrained")[1]
     lines = []
-    for regret in regrets.values():
+    for regret, dashes in zip(regrets.values(), cycle(_DASHES)):
         runs, rounds = np.shape(regret)
         shown = np.unique(np.linspace(0, rounds - 1, _CURVE_POINTS).round().astype(int))
         values = np.asarray(regret)[:, shown]
         mean = values.mean(axis=0)
-        lines += ax.plot(shown + 1, mean)
+        lines += ax.plot(shown + 1, mean, linestyle=dashes)
         if runs > 1:
             half = 2 * values.std(axis=0, ddof=1) / np.sqrt(runs)
             colour = lines[-1].get_color()
@@ -51,7 +53,7 @@ def plot_regret(result: Simulation | Mapping[str, Floats], *, ax: Axes | None = 
     legend = ax.legend(lines, ["."] * len(lines), frameon=False, loc="upper left")
     for text, name in zip(legend.get_texts(), regrets, strict=True):
         text.set(text=str(name), parse_math=False)
-    ax.set(xlabel="round", ylabel="cumulative regret", xlim=(0, None), ylim=(0, None))
+    ax.set(xlabel="round", ylabel="cumulative regret", xmargin=0.0)
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 
@@ -103,13 +105,14 @@ def plot_tree(
     area = 18 + 110 * (1 - std[known] / widest)
     marks = ax.scatter(*places[known].T, s=area, c=mean[known], edgecolors="0.3", lw=0.5, zorder=2)
     bar = ax.figure.colorbar(marks, ax=ax, fraction=0.03, aspect=30, pad=0.03)
-    bar.set_label("posterior mean (larger markers are more certain)", fontsize=8)
+    bar.set_label("posterior mean", fontsize=8)
     bar.ax.tick_params(labelsize=8)
 
     style: dict[str, Any] = {"va": "center", "fontsize": 8, "parse_math": False}
     # Enough decimals to show two digits of a typical uncertainty.
     typical = np.median(std[known & (std > 0)]) if np.any(known & (std > 0)) else 1.0
     decimals = int(np.clip(1 - np.floor(np.log10(typical)), 0, 12))
+    ax.text(-0.01, -1, "larger markers are more certain", color="0.45", style="italic", **style)
     ax.text(0.88, -1, "mean ± sd", ha="right", weight="bold", **style)
     ax.text(1.0, -1, "rewards", ha="right", weight="bold", **style)
     for row, (x, y), is_known in zip(rows, places, known, strict=True):

@@ -7,10 +7,10 @@ from pgm_bandits.cli.flights import Flights
 
 
 def test_the_tree_beats_the_flat_agents_on_real_flights(tmp_path, capsys):
-    demo(runs=10, clicks=False, plot=tmp_path / "regret.png")
+    demo(runs=10, click_runs=0, plot=tmp_path / "regret.png")
     out = capsys.readouterr().out
-    rows = [line.split() for line in out.split("standard error\n")[1].splitlines()[:3]]
-    regret = {name: (float(mean), float(error)) for name, mean, error in rows}
+    rows = [line.split() for line in out.split("error  runs\n")[1].splitlines()[:3]]
+    regret = {name: (float(mean), float(error)) for name, mean, error, _ in rows}
     for flat in ("FlatTS", "TS"):
         assert regret["HierTS"][0] + 2 * regret["HierTS"][1] < regret[flat][0] - 2 * regret[flat][1]
     assert "Gaussian tree" in out

@@ -1,7 +1,8 @@
 """``pgm-bandits demo``."""
 
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -13,9 +14,9 @@ def demo(
     rounds: Annotated[int, typer.Option(min=1, help="Decisions in each run.")] = 1000,
     runs: Annotated[int, typer.Option(min=2, help="Runs to average over.")] = 20,
     seed: Annotated[int, typer.Option(min=0, help="Fixes the result.")] = 0,
-    clicks: Annotated[
-        bool, typer.Option(help="Also play the click model, which learns its own scales.")
-    ] = True,
+    click_runs: Annotated[
+        int, typer.Option(min=0, help="Runs of the slower click model, which learns its scales.")
+    ] = 3,
     plot: Annotated[
         Path, typer.Option(dir_okay=False, help="The PNG, PDF or SVG file for the regret curves.")
     ] = Path("regret.png"),
@@ -40,24 +41,29 @@ def demo(
     prior = pb.compile(flights.model, actions=flights.tree)
     print(prior.explain(), end="\n\n", flush=True)
 
-    agents: dict[str, Any] = {"HierTS": pb.HierTS, "FlatTS": pb.FlatTS, "TS": pb.TS}
-    if clicks:
-        say("Compiling the click model ...")
+    play = partial(pb.simulate, rounds=rounds, seed=seed, environment=flights.environment)
+    say(
+        f"Playing {runs:,} runs of {rounds:,} rounds with the tree, its root alone, and neither ..."
+    )
+    results = [play(prior, runs=runs, agents=[pb.HierTS, pb.FlatTS, pb.TS])]
+    if click_runs:
+        say("Compiling and playing a click model, which is told no scales ...")
         model = pb.presets.clicks(flights.tree, base_rate=flights.base_rate)
         learner = pb.compile(model, actions=flights.tree)
         print(learner.explain(), end="\n\n", flush=True)
-        agents["HierTS, clicks, learned scales"] = lambda _, seed: pb.HierTS(learner, seed=seed)
+        results.append(play(learner, runs=click_runs, agents={"HierTS, learned scales": pb.HierTS}))
 
-    say(f"Playing {runs:,} runs of {rounds:,} rounds ...")
-    result = pb.simulate(
-        prior, rounds=rounds, runs=runs, seed=seed, agents=agents, environment=flights.environment
-    )
     print(f"Regret: late arrivals in {rounds:,} rounds, beyond those of the best option.")
-    table = result.summary()[["regret", "regret_se"]].round(1)
-    write_rows(["agent", "regret", "standard error"], table.itertuples(), Format.TABLE)
+    rows = [
+        (*row, len(result.regret))
+        for result in results
+        for row in result.summary()[["regret", "regret_se"]].round(1).itertuples()
+    ]
+    write_rows(["agent", "regret", "standard error", "runs"], rows, Format.TABLE)
 
+    curves = {name: regret for result in results for name, regret in result.regrets.items()}
     figure = Figure(figsize=(7, 4.2), layout="constrained")
-    axes = pb.plot_regret(result, ax=figure.subplots())
+    axes = pb.plot_regret(curves, ax=figure.subplots())
     axes.set(title="Finding the most punctual flight", ylabel="extra late arrivals")
     figure.savefig(plot, dpi=120)
     print(f"\nWrote {plot}")
