@@ -67,7 +67,7 @@ def _check_sites(checked: Checked, doubt: str | None) -> None:
                 "a second observed site or factor" if site.kind is Kind.OBSERVED else "substituted"
             )
             raise Obstacle(f"Site {site.name!r} is {how}.")
-        if site.has_input and any(node.sources & DATA for node in site.parameters):
+        if site.has_input and any(node.sources & DATA for node in (site.value, *site.parameters)):
             raise Obstacle(f"The prior of site {site.name!r} is not proved free of the data.")
     for node in ancestry(trace.density):
         if node.op.startswith("random_") or "callback" in node.op:

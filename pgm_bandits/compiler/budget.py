@@ -8,7 +8,7 @@ from pgm_bandits.errors import ModelError
 
 # Any amount of work is allowed up to FLOOR numbers, and beyond it only in proportion to the model.
 FLOOR = 60_000_000
-WIDEST_ROW = 1024
+WIDEST_ROW = 256
 DEEPEST = 64
 
 

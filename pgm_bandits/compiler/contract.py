@@ -5,11 +5,9 @@ behaves, but is not proved to, merely gets an obstacle.
 """
 
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-import jax
 import numpy as np
 
 from pgm_bandits.compiler import budget, ops
@@ -41,6 +39,7 @@ class Checked:
 def check_contract(problem: Problem) -> Checked:
     """Trace the model in several ways, and compare the results."""
     few = problem.trace(FEW)
+    budget.check_arrays(few.density, problem.n_actions)
     checker = _Checker(problem, few)
     reward = checker.reward_site()
     checker.check_prior_ignores_data()
@@ -128,7 +127,8 @@ class _Checker:
     def check_rows_alone(self) -> list[np.ndarray]:
         """Each row must score the same alone. Returns those scores, by site, for one probe."""
         single = self.problem.trace(1)
-        self._check_same_prior(single, _ROW_COUNT)
+        self._check_same_names(single, _ROW_COUNT)
+        self._check_same_sites(self.prior, single, _ROW_COUNT)
         rows = [
             {key: column[i : i + 1] for key, column in probe.items()}
             for probe in self.probes
@@ -141,7 +141,8 @@ class _Checker:
         return by_probe[0]
 
     def check_many_rows(self, many: Trace, alone: list[np.ndarray]) -> None:
-        self._check_same_prior(many, _ROW_COUNT)
+        self._check_same_names(many, _ROW_COUNT)
+        self._check_same_sites(self.prior, many, _ROW_COUNT)
         if budget.fits(many.density, None):
             picks = np.arange(many.rows) % FEW
             (scores,) = self._scores(many, [{k: v[picks] for k, v in self.probes[0].items()}])
@@ -149,18 +150,21 @@ class _Checker:
 
     def check_with_concrete_data(self) -> None:
         how = "changes when the data are concrete arrays, as through try/except or a type check"
-        for probe, scores in zip(self.probes[:1], self.scores, strict=False):
-            concrete = self.problem.trace(FEW, concrete=probe)
-            self._check_same_sites(concrete, self.prior, probe, how)
-            self._check_scores(concrete, probe, scores, how)
+        concrete = self.problem.trace(FEW, concrete=self.probes[0])
+        self._check_same_names(concrete, how)
+        self._check_same_sites(self.few.samples, concrete, how)
 
     def check_without_reward(self, reward: str) -> None:
-        other = None
-        with suppress(ModelError):  # a model may need its reward: the engines always pass one
+        try:
             other = self.problem.trace(FEW, withhold=reward)
-        if other is not None:
-            sites = [s for s in (*self.prior, self.few.sites[reward]) if s.name in other.sites]
-            self._check_same_sites(other, sites, self.probes[0], "changes when reward is None")
+        except ModelError:  # a model may need its reward: the engines always pass one
+            return
+        sites = [site for site in self.prior if site.name in other.sites]
+        if reward in other.sites:  # whose density, the last parameter, needs the reward
+            ours, theirs = (trace.sites[reward] for trace in (self.few, other))
+            other.sites[reward] = replace(theirs, parameters=theirs.parameters[:-1])
+            sites.append(replace(ours, parameters=ours.parameters[:-1]))
+        self._check_same_sites(sites, other, "changes when reward is None")
 
     def _scores(self, trace: Trace, batches: list[dict[Any, Any]]) -> list[list[np.ndarray]]:
         """For each batch of rows, the log density of each likelihood site."""
@@ -169,16 +173,6 @@ class _Checker:
         shared = [node for node in reads if not node.sources & DATA]
         known = self.latents | dict(zip(shared, evaluate(shared, self.latents), strict=True))
         return [evaluate(outputs, known | batch) for batch in batches]
-
-    def _check_scores(self, other: Trace, probe: Any, scores: list[np.ndarray], how: str) -> None:
-        for name in self.likelihood:
-            if name not in other.sites or other.sites[name].log_prob is None:
-                raise self._breach(name, how)
-        if added := [site.name for site in other.samples if site.name not in self.few.sites]:
-            raise self._breach(added[0], how)
-        for name, a, b in zip(self.likelihood, scores, *self._scores(other, [probe]), strict=True):
-            if not agree(a, b):
-                raise self._breach(name, how)
 
     def _check_independent(self, together: list[np.ndarray], alone: list[np.ndarray]) -> None:
         for name, joint, parts in zip(self.likelihood, together, alone, strict=True):
@@ -191,13 +185,12 @@ class _Checker:
                     "and times outside the model, and pass them as constants or context."
                 )
 
-    def _check_same_prior(self, other: Trace, how: str) -> None:
-        for name in {s.name for s in self.few.samples} ^ {s.name for s in other.samples}:
-            raise self._breach(name, how)
-        self._check_same_sites(other, self.prior, self.probes[0], how)
+    def _check_same_names(self, other: Trace, how: str) -> None:
+        if names := {s.name for s in self.few.samples} ^ {s.name for s in other.samples}:
+            raise self._breach(min(names), how)
 
-    def _check_same_sites(self, other: Trace, sites: Iterable[Site], probe: Any, how: str) -> None:
-        if (name := _first_difference(sites, other, self.latents | probe)) is not None:
+    def _check_same_sites(self, sites: Iterable[Site], other: Trace, how: str) -> None:
+        if (name := _first_difference(sites, other, self.latents | self.probes[0])) is not None:
             raise self._breach(name, how)
 
     def _breach(self, name: str, how: str) -> ModelError:
@@ -226,27 +219,23 @@ def _first_difference(sites: Iterable[Site], other: Trace, given: Mapping[Any, A
     """The first of these sites whose distribution is not the same in the other trace."""
 
     def outline(site: Site) -> tuple[Any, ...]:
-        shapes = [node.shape for node in jax.tree.leaves([site.value, site.parameters])]
+        shapes = [node.shape for node in site.parameters]
         return site.kind, site.distribution.__name__, site.input_shape, shapes
 
-    names, ours, theirs = [], [], []
+    names: list[str] = []
+    ours: list[Node] = []
+    theirs: list[Node] = []
     for site in sites:
         twin = other.sites.get(site.name)
         if twin is None or outline(site) != outline(twin):
             return site.name
-        for a, b in zip(
-            [site.value, *site.parameters], [twin.value, *twin.parameters], strict=True
-        ):
-            names.append(site.name)
-            ours.append(a)
-            theirs.append(b)
+        names += [site.name] * len(site.parameters)
+        ours += site.parameters
+        theirs += twin.parameters
     if same_program(ours, theirs, other.rows):
         return None
-    given = latent_probe(other.inputs) | dict(given)
-    if other.rows != FEW:
-        picks = np.arange(other.rows) % FEW
-        other_given = given | {key: given[key][picks] for key in Data}
-    else:
-        other_given = given
-    values = zip(names, evaluate(ours, given), evaluate(theirs, other_given), strict=True)
+    picks = np.arange(other.rows) % FEW
+    extra = latent_probe({name: shape for name, shape in other.inputs.items() if name not in given})
+    their_inputs = {**given, **extra} | {key: given[key][picks] for key in Data}
+    values = zip(names, evaluate(ours, given), evaluate(theirs, their_inputs), strict=True)
     return next((name for name, a, b in values if not agree(a, b)), None)

@@ -136,7 +136,7 @@ def split_noise(scale: Node) -> tuple[Factors, Factors]:
         node, power = pending.pop()
         if not sites_of(node):
             known.append((node, power))
-        elif node.op in ops.RESHAPES and node.dtype.kind == "f":
+        elif ops.is_reshape(node) and node.dtype.kind == "f":
             pending.append((node.inputs[0], power))
         elif node.op in ("mul", "div") and node.sources & {Data.ACTION, Data.CONTEXT}:
             pending += [

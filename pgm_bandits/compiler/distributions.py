@@ -1,5 +1,6 @@
 """Reading NumPyro's distributions, by exact type: a subclass may have a density of its own."""
 
+from collections.abc import Container
 from typing import Any
 
 import jax.numpy as jnp
@@ -11,7 +12,6 @@ _AFFINE = (
     transforms.AffineTransform,
     transforms.IdentityTransform,
     transforms.LowerCholeskyAffine,
-    transforms.PermuteTransform,
     transforms.ReshapeTransform,
     transforms.ZeroSumTransform,
 )
@@ -43,8 +43,18 @@ def unwrapped(fn: Any, masks: bool = False) -> Any:
 def is_gaussian(fn: Any) -> bool:
     fn = unwrapped(fn)
     if type(fn) in _TRANSFORMED:
-        return all(type(step) in _AFFINE for step in fn.transforms) and is_gaussian(fn.base_dist)
-    return type(fn) in _GAUSSIAN
+        return all(map(_is_affine, fn.transforms)) and is_gaussian(fn.base_dist)
+    return has_type(fn, _GAUSSIAN)
+
+
+def has_type(fn: Any, types: Container[type]) -> bool:
+    return type(fn) in types and "log_prob" not in vars(fn)
+
+
+def _is_affine(step: Any) -> bool:
+    # A narrower domain would truncate the distribution.
+    domain = getattr(step.domain, "base_constraint", step.domain)
+    return type(step) in _AFFINE and type(domain) is type(constraints.real)
 
 
 def is_discrete(fn: Any) -> bool:
@@ -65,12 +75,17 @@ def from_noise(fn: Any, eps: Any) -> Any:
     if type(fn) in _TRANSFORMED:
         value = from_noise(fn.base_dist, eps)
         for step in fn.transforms:
-            value = step(value)
+            is_matrix = type(step) is transforms.LowerCholeskyAffine
+            value = _correlated(step, value) if is_matrix else step(value)
         return value
     if type(fn) is dist.Normal:
         return fn.loc + fn.scale * eps
     if type(fn) is dist.GaussianRandomWalk:
         return jnp.expand_dims(fn.scale, -1) * jnp.cumsum(eps, -1)
+    return _correlated(fn, eps)
+
+
+def _correlated(fn: Any, eps: Any) -> Any:
     # The density reads only the lower triangle.
     return fn.loc + jnp.einsum("...ij,...j->...i", jnp.tril(fn.scale_tril), eps)
 

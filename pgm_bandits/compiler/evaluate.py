@@ -83,7 +83,7 @@ def folded(outputs: Sequence[Node], kinds: str = "biuf") -> list[Node]:
     fixed = {
         node
         for node in ancestry(outputs)
-        if not node.sources and not node.row_axes and node.dtype.kind in kinds
+        if not node.sources and not node.row_axes and getattr(node.dtype, "kind", "key") in kinds
     }
     nodes = ancestry(outputs, stop=fixed)
     needed = [node for node in nodes if node in fixed]

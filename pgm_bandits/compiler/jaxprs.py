@@ -75,6 +75,8 @@ def _read(closed: Any, operands: Sequence[Node], rows: int | None, origin: str) 
 
     for equation in jaxpr.eqns:
         op, params = equation.primitive.name, dict(equation.params)
+        if op == "scatter" and params["update_jaxpr"] is not None:
+            op = "scatter-apply"  # .at[].apply shares its primitive with .at[].set
         inputs = tuple(map(look_up, equation.invars))
         types = [(marked(var.aval.shape), var.aval.dtype) for var in equation.outvars]
         if op == "input":

@@ -65,6 +65,8 @@ def _terms_of(node: Node, operands: list[set[Monomial]]) -> set[Monomial]:
         terms = _product(*operands)
     else:
         terms = set().union(*(operands[position] for position in linear))
+    if node.op == "gather" and node.params["mode"].name == "FILL_OR_DROP":
+        terms = terms | _ONE
     if node.op == "select_n" and linear:
         switch = ops.beneath_reshapes(node.inputs[0])
         if switch.op == "input" and isinstance(switch.value, int) and switch.dtype == bool:

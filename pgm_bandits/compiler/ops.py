@@ -28,7 +28,6 @@ CUMULATIVE = _names("cumlogsumexp cummax cummin cumprod cumsum")
 SUMS = _names("add add_any convert_element_type cumsum neg reduce_sum scatter-add sub")
 # Linear in either operand while the other is fixed.
 PRODUCTS = _names("dot_general mul")
-RESHAPES = _names("broadcast_in_dim convert_element_type reshape squeeze")
 
 
 def linear_operands(node: Node) -> range:
@@ -64,8 +63,15 @@ def _summed_operands(node: Node) -> range:
     return range(len(node.inputs) if node.op in SUMS | PRODUCTS else 0)
 
 
+def is_reshape(node: Node) -> bool:
+    """Whether a node only reshapes, broadcasts, or casts to one of the usual number types."""
+    if node.op == "convert_element_type":
+        return node.dtype in (np.float32, np.float64, np.int32, np.int64)
+    return node.op in ("broadcast_in_dim", "reshape", "squeeze")
+
+
 def beneath_reshapes(node: Node) -> Node:
     """The node whose elements this one holds, after casts and changes of shape alone."""
-    while node.op in RESHAPES:
+    while is_reshape(node):
         node = node.inputs[0]
     return node

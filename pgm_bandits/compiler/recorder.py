@@ -150,7 +150,13 @@ class Recorder(Messenger):
         if distributions.is_gaussian(fn):
             site.kind, site.input_shape = Kind.GAUSSIAN, distributions.noise_shape(fn, shape)
             return distributions.from_noise(fn, self._supply(site.name, site.input_shape, fn))
-        constrain = biject_to(fn.support)
+        try:
+            constrain = biject_to(fn.support)
+        except NotImplementedError:
+            raise ModelError(
+                f"Site {site.name!r} has the support {fn.support}, which NumPyro cannot map to "
+                "real numbers. Give its distribution a continuous support."
+            ) from None
         site.kind, site.input_shape = Kind.FREE, tuple(constrain.inverse_shape(shape))
         site.is_log = type(getattr(constrain, "base_transform", constrain)) is ExpTransform
         return constrain(self._supply(site.name, site.input_shape, fn))
@@ -168,7 +174,7 @@ def _observe(site: Site, fn: Any, value: Any, weight: Any) -> None:
         ) from error
     if weight is not None:
         site.log_prob = weight * site.log_prob
-    if type(base) in distributions.REWARD_PARAMETERS:
+    if distributions.has_type(base, distributions.REWARD_PARAMETERS):
         shape = jnp.broadcast_shapes(fn.shape(), value.shape)
         for key in distributions.REWARD_PARAMETERS[type(base)]:
             site.terms[key] = jnp.broadcast_to(

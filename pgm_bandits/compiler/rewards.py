@@ -87,8 +87,7 @@ def _family(site: Site, checked: Checked) -> Family:
 
 
 def _is_rounded(site: Site) -> bool:
-    kept = (np.float32, np.float64) + ((np.int32, np.int64) if site.is_discrete else ())
-    return any(node.dtype not in kept for node in ancestry([site.value]))
+    return not site.is_discrete and any(node.dtype.kind == "i" for node in ancestry([site.value]))
 
 
 def _is_proportional(rate: Node) -> bool:
@@ -102,7 +101,7 @@ def _is_proportional(rate: Node) -> bool:
             form = forms.get(node.inputs[users[0]])
             is_inverted = node.op in ("div", "sub") and users == [1]
             if not is_inverted:
-                forms[node] = form if node.op in ops.RESHAPES else _FORMS.get((form, node.op))
+                forms[node] = form if ops.is_reshape(node) else _FORMS.get((form, node.op))
     return forms.get(rate) == "times"
 
 

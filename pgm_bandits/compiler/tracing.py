@@ -76,13 +76,13 @@ class Problem:
 
         def sites(supply: Supply) -> list[Site]:
             data = self.data(rows, supply)
-            if concrete is not None:
-                data = {key: concrete[key].copy() for key in data if data[key] is not None}
             recorder = Recorder(
                 lambda name, shape, _: supply(name, shape, np.float64),
                 {withhold: data.pop(Data.REWARD)} if withhold else None,
             )
             with nullcontext() if concrete is None else jax.ensure_compile_time_eval():
+                if concrete is not None:
+                    data = {k: jax.device_put(concrete[k]) for k in data if data[k] is not None}
                 self.run(recorder, data)
                 if concrete is not None:
                     _validate(recorder)
@@ -93,6 +93,9 @@ class Problem:
             found = capture(sites, rows if mark_rows else None)
         except jax.errors.UnexpectedTracerError as error:
             raise ModelError(_LEAK) from error
+        except ModelError as error:
+            error.__notes__ = []  # JAX's note on its own traceback would bury the advice
+            raise
         return Trace({site.name: site for site in found}, obstacles, rows)
 
     @contextmanager

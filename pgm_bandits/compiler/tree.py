@@ -1,29 +1,29 @@
 """The proof that a predictor is a Gaussian tree, from the first step to the last cross-check."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 
 from pgm_bandits.arrays import Floats
 from pgm_bandits.compiler import budget, design, nesting, scales
 from pgm_bandits.compiler.contract import Checked
-from pgm_bandits.compiler.evaluate import evaluate
+from pgm_bandits.compiler.crosscheck import cross_check
 from pgm_bandits.compiler.features import Features, find_features
 from pgm_bandits.compiler.generic import generic_point, generic_step
-from pgm_bandits.compiler.graph import DATA, Data, Node, NotATree, Obstacle, named, with_fixed
+from pgm_bandits.compiler.graph import DATA, Node, NotATree, Obstacle, named, with_fixed
 from pgm_bandits.compiler.linearity import nonlinear_sites
 from pgm_bandits.compiler.loadings import loadings
 from pgm_bandits.compiler.placement import place_columns
-from pgm_bandits.compiler.probes import FEW, data_probe, latent_probe
+from pgm_bandits.compiler.probes import latent_probe
 from pgm_bandits.compiler.recorder import Kind
 from pgm_bandits.compiler.rewards import name_of
+from pgm_bandits.compiler.rowwise import same_program
 from pgm_bandits.compiler.tracing import Problem
 from pgm_bandits.hierarchy import Hierarchy
-from pgm_bandits.structure import GaussianTree, PlainDesign, by_action
+from pgm_bandits.structure import GaussianTree, PlainDesign
 
 
 @dataclass(frozen=True)
@@ -129,6 +129,9 @@ def build_tree(
         "features, offsets or noises", plain.feature_map, plain.offset_map, plain.action_noise
     )
 
+    if (plain.action_noise <= 0).any():
+        raise Obstacle("The known factor of the reward's noise is not positive.")
+
     placed = (
         place_columns(proof.supports, proof.linear, hierarchy) if hierarchy is not None else None
     )
@@ -157,53 +160,20 @@ def build_tree(
         scales=unknown_scales,
         sites=scales.site_function(_data_free_sites(checked), proof.linear, proof.unknown),
     )
-    _cross_check(problem, checked, proof, tree)
+    cross_check(problem, checked, tree)
     return tree
 
 
 def _data_free_sites(checked: Checked) -> dict[str, Node]:
-    return {
-        name: site.value
-        for name, site in checked.few.sites.items()
-        if not site.value.sources & DATA
-        and name in checked.many.sites
-        and checked.many.sites[name].value.shape == site.value.shape
-    }
+    """The sites whose values depend on neither the data nor the number of rows."""
+    few, many = checked.few.sites, checked.many.sites
 
+    def are_fixed(names: list[str]) -> bool:
+        ours, theirs = ([sites[name].value for name in names] for sites in (few, many))
+        has_rows = any(node.row_axes for node in theirs)
+        return not has_rows and same_program(ours, theirs, checked.few.rows)
 
-def _cross_check(problem: Problem, checked: Checked, proof: Proof, tree: GaussianTree) -> None:
-    """The finished tree must give the reward's parameters that the model gives, on a few rows."""
-    data, eps = data_probe(problem, checked.few), latent_probe(proof.linear, seed=1)
-    action, context = data[Data.ACTION], data[Data.CONTEXT]
-    flat = np.concatenate([np.zeros(0), *(part.ravel() for part in eps.values())])
-    path = np.zeros((FEW, len(tree.parent) + 1), bool)  # its last column stands for -1
-    node = tree.leaf[action]
-    while (node >= 0).any():
-        path[np.arange(FEW), node] = node >= 0
-        node = np.where(node >= 0, tree.parent[node], -1)
-
-    offset, features = tree.design.offset(action, context), tree.design.features(context)
-    mean, size = offset.copy(), np.abs(offset)
-    for row, gain in enumerate(by_action(tree.gain, action)):
-        columns = path[row, tree.column_node]
-        parts = gain * tree.loading[columns] * features[row] * flat[columns, None]
-        mean[row] += parts.sum()
-        size[row] += np.abs(parts).sum()
-
-    links: dict[str, Callable[[Floats], Any]] = {
-        "loc": np.asarray,
-        "logits": np.asarray,
-        "probs": special.expit,
-        "rate": np.exp,
-    }
-    site = checked.few.sites[checked.reward]
-    key = next(key for key in links if key in site.terms)
-    given = data | eps | dict.fromkeys(proof.unknown, 0.0) | {Data.TRIALS: 1.0}
-    (expected,) = evaluate([site.terms[key]], given)
-    slack = 1e-5 * size + 1e-9 * (size.max() + (key != "loc"))
-    with np.errstate(all="ignore"):
-        is_off = (expected < links[key](mean - slack)) | (expected > links[key](mean + slack))
-    if (is_off | (np.isfinite(expected) & np.isnan(mean))).any():
-        raise Obstacle(
-            f"The tree that was found does not reproduce the {key} of site {site.name!r}."
-        )
+    names = [name for name in few if name in many and not few[name].value.sources & DATA]
+    if not are_fixed(names):
+        names = [name for name in names if few[name].has_input or are_fixed([name])]
+    return {name: few[name].value for name in names}

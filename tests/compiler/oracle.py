@@ -90,7 +90,7 @@ def dense_evidence(model, action, context, reward, fixed=None):
         origin, unravel = ravel_pytree(latent)
 
         def density(flat):
-            return log_density(model, (), data, unravel(flat) | fixed)[0]
+            return log_density(model, (), data, unravel(flat) | jax.tree.map(jnp.asarray, fixed))[0]
 
         return *jax.value_and_grad(density)(origin), jax.hessian(density)(origin)
 

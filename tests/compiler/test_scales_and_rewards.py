@@ -1,0 +1,223 @@
+"""Trees with unknown scales, and rewards that are not Gaussian."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from jax.scipy.special import expit
+from numpyro import handlers
+from numpyro.infer.reparam import LocScaleReparam
+from scipy import stats
+
+from pgm_bandits.compiler import analyse
+from pgm_bandits.float64 import float64
+from pgm_bandits.structure import Family, Verdict
+from tests.compiler.oracle import (
+    GROUP,
+    G,
+    K,
+    dense_evidence,
+    leaves,
+    moments,
+    normal,
+    observe,
+    reference_covariance,
+    rows,
+    tree_evidence,
+)
+
+PRICE = np.linspace(-1, 2, K)
+INF = np.inf
+
+
+def half_normal(name, shape=()):
+    return numpyro.sample(name, dist.HalfNormal(1.0).expand(shape))
+
+
+def level_scales(action, context, reward):
+    scales = numpyro.sample("scales", dist.HalfCauchy(2.0), sample_shape=(4,))
+    observe(leaves(scales=scales)[action], reward, half_normal("noise"))
+
+
+def log_scale(action, context, reward):
+    tau = jnp.exp(normal("log_tau"))
+    observe((jnp.asarray(PRICE) * leaves(scales=(1.0, tau, tau, 2 * tau)))[action], reward)
+
+
+def horseshoe(action, context, reward):
+    local = numpyro.sample("local", dist.HalfCauchy(half_normal("tau")).expand([K]))
+    observe((normal("mu", 2.0) + local * normal("z", shape=(K,)))[action], reward)
+
+
+def action_noise(action, context, reward):
+    observe(leaves()[action], reward, half_normal("noise", (K,))[action] / (1 + action))
+
+
+def context_noise(action, context, reward):
+    mean = normal("slope", 1, half_normal("tau"), (K,))[action] * jnp.tanh(context[:, 0])
+    observe(mean + leaves()[action], reward, half_normal("noise") * jnp.exp(context[:, 1]))
+
+
+def lkj(action, context, reward):
+    factor = half_normal("sd", (2,))[:, None] * numpyro.sample("corr", dist.LKJCholesky(2, 2.0))
+    with numpyro.plate("groups", G):
+        mu = dist.MultivariateNormal(np.array([1.0, -1.0]), scale_tril=factor)
+        group = numpyro.sample("group", mu)
+    theta = group[GROUP] + normal("z", shape=(K, 2)) @ factor.T
+    observe(theta[action, 0] + theta[action, 1] * context[:, 0], reward)
+
+
+partly_centred = handlers.reparam(level_scales, {"theta": LocScaleReparam(0.5)})
+
+
+@pytest.mark.parametrize(
+    ("model", "p", "sizes"),
+    [
+        (level_scales, None, {"scales": 4, "noise": 1}),
+        (partly_centred, None, {"scales": 4, "noise": 1}),
+        (log_scale, None, {"log_tau": 1}),
+        (horseshoe, None, {"tau": 1, "local": K}),
+        (action_noise, None, {"noise": K}),
+        (context_noise, 2, {"tau": 1, "noise": 1}),
+        (lkj, 1, {"sd": 2, "corr": 1}),
+    ],
+)
+def test_the_evidence_at_given_scales_is_numpyros(model, p, sizes):
+    structure = analyse(model, K, p)
+    assert structure.verdict is Verdict.UNKNOWN_SCALES
+    assert f"{next(iter(sizes))!r} is an unknown scale" in structure.obstacle
+    tree, data = structure.tree, rows(p=p or 0)
+    assert tree.scales.sizes == sizes
+
+    u = np.random.default_rng(1).normal(0, 0.5, sum(sizes.values()))
+    fixed = {name: value[0] for name, value in tree.scales.values(u[None]).items()}
+    log_jacobian = u[tree.scales.is_log].sum()
+    if "corr" in fixed:
+        log_jacobian += np.log1p(-(fixed["corr"][1, 0] ** 2))
+    expected = dense_evidence(model, *data, fixed) + log_jacobian
+    assert tree_evidence(tree, *data, u) == pytest.approx(expected, rel=1e-10)
+
+
+def test_loadings_are_differentiable_and_draws_follow_the_prior():
+    tree = analyse(level_scales, K, None).tree
+    with float64():
+        variance = jax.jit(jax.value_and_grad(lambda u: jnp.sum(tree.scales.loading(u) ** 2)))
+        value, gradient = map(np.asarray, variance(np.zeros(5)))
+    assert value == pytest.approx(np.sum(tree.loading**2))
+    np.testing.assert_allclose(gradient, [2, 4, 2 * G, 2 * K, 0])
+
+    u = tree.scales.draw(0, 2000)
+    np.testing.assert_array_equal(u, tree.scales.draw(0, 2000))
+    values = tree.scales.values(u)
+    assert stats.kstest(values["scales"].ravel(), stats.halfcauchy(scale=2).cdf).pvalue > 1e-3
+    assert stats.kstest(values["noise"], stats.halfnorm.cdf).pvalue > 1e-3
+    sites = tree.sites(np.ones((2, 20)), u[:2])
+    np.testing.assert_allclose(sites["theta"][:, 0], 0.3 + values["scales"][:2].sum(axis=1))
+
+
+@pytest.mark.parametrize(
+    ("mean", "noise", "reason"),
+    [
+        (lambda a, x, h: leaves()[a] * h, lambda x, h: 1 + x**2, "'h' .* moves the mean"),
+        (lambda a, x, h: leaves()[a] + h * jax.nn.relu(x - 99), lambda x, h: 1.0, "moves the mean"),
+        (lambda a, x, h: leaves(loc=0)[a] * jnp.exp(-x / h), lambda x, h: 1.0, "context alone"),
+        (lambda a, x, h: leaves()[a], lambda x, h: h + x**2, "noise mixes the context with site"),
+        (lambda a, x, h: leaves(loc=0)[a] * h**a, lambda x, h: 1 + x**2, "weigh it differently"),
+    ],
+)
+def test_scales_that_do_more_than_scale_are_general(mean, noise, reason):
+    def model(action, context, reward):
+        h, x = half_normal("h"), context[:, 0]
+        observe(mean(action, x, h), reward, noise(x, h))
+
+    structure = analyse(model, K, 1)
+    assert (structure.verdict, structure.tree) == (Verdict.GENERAL, None)
+    assert re.search(reason, structure.obstacle), structure.obstacle
+
+
+def rewarded(fn, prior=leaves):
+    def model(action, reward, trials):
+        numpyro.sample("y", fn(prior(), action, trials), obs=reward)
+
+    return analyse(model, K, None)
+
+
+@pytest.mark.parametrize(
+    ("fn", "family", "uses_trials"),
+    [
+        (lambda t, a, n: dist.Bernoulli(logits=t[a]), Family.BINOMIAL, False),
+        (lambda t, a, n: dist.Bernoulli(jax.nn.sigmoid(t[a])), Family.BINOMIAL, False),
+        (lambda t, a, n: dist.Bernoulli(1 / (1 + jnp.exp(-t[a]))), Family.BINOMIAL, False),
+        (lambda t, a, n: dist.Binomial(n, logits=t[a]), Family.BINOMIAL, True),
+        (lambda t, a, n: dist.Binomial(n.astype(int), expit(t)[a]), Family.BINOMIAL, True),
+        (lambda t, a, n: dist.Poisson(jnp.exp(t[a])), Family.POISSON, False),
+        (lambda t, a, n: dist.Poisson(n * jnp.exp(t)[a]), Family.POISSON, True),
+        (lambda t, a, n: dist.Poisson(jnp.exp(t[a] + jnp.log(n))), Family.POISSON, True),
+        (lambda t, a, n: dist.Poisson(jnp.exp(t[a] + 1) * n / np.e), Family.POISSON, True),
+    ],
+)
+def test_clicks_and_counts_keep_their_tree(fn, family, uses_trials):
+    structure = rewarded(fn)
+    reward = structure.reward
+    assert structure.verdict is Verdict.OTHER_REWARD
+    assert (reward.family, reward.uses_trials, reward.integer) == (family, uses_trials, True)
+    assert (reward.site, reward.likelihood_sites, reward.lower) == ("y", ("y",), 0)
+    mean, covariance = moments(structure.tree, np.arange(K), np.zeros((K, 0)))
+    np.testing.assert_allclose(mean, 0.3)
+    np.testing.assert_allclose(covariance, reference_covariance())
+
+
+def test_clicks_with_unknown_scales():
+    structure = rewarded(
+        lambda t, a, n: dist.Bernoulli(logits=t[a]), lambda: leaves(scales=half_normal("s", (4,)))
+    )
+    assert structure.verdict is Verdict.OTHER_REWARD
+    assert structure.tree.scales.sizes == {"s": 4}
+
+
+@pytest.mark.parametrize(
+    ("fn", "family", "support", "reason"),
+    [
+        (
+            lambda t, a, n: dist.StudentT(3, t[a], half_normal("s")),
+            "other",
+            (-INF, INF),
+            "StudentT",
+        ),
+        (lambda t, a, n: dist.LogNormal(t[a]), "other", (0, INF), "LogNormal, not Normal"),
+        (lambda t, a, n: dist.NegativeBinomial2(jnp.exp(t[a]), 2), "other", (0, INF), "Negative"),
+        (lambda t, a, n: dist.Binomial(10, logits=t[a]), "other", (0, 10), "count other than"),
+        (lambda t, a, n: dist.Binomial(2 * n, logits=t[a]), "other", (0, INF), "count other than"),
+        (lambda t, a, n: dist.Poisson(n**2 * jnp.exp(t[a])), "other", (0, INF), "not proportional"),
+        (lambda t, a, n: dist.Poisson(jnp.exp(n * t[a])), "other", (0, INF), "not proportional"),
+        (lambda t, a, n: dist.Bernoulli(logits=t[a] + n), "other", (0, 1), "depend on trials"),
+        (lambda t, a, n: dist.Bernoulli(0.9 * expit(t[a])), "binomial", (0, 1), "its link is not"),
+        (lambda t, a, n: dist.Poisson(1 + jnp.exp(t[a])), "poisson", (0, INF), "its link is not"),
+    ],
+)
+def test_other_rewards_on_a_tree(fn, family, support, reason):
+    structure = rewarded(fn)
+    assert (structure.verdict, structure.tree) == (Verdict.OTHER_REWARD, None)
+    assert structure.reward.family == family
+    assert (structure.reward.lower, structure.reward.upper) == support
+    assert reason in structure.obstacle
+
+
+@pytest.mark.parametrize(
+    ("prior", "fn", "family"),
+    [
+        (dist.Beta(2, 2), lambda t, a, n: dist.Bernoulli(t[a]), Family.BINOMIAL),
+        (dist.Gamma(2, 2), lambda t, a, n: dist.Poisson(t[a] * n), Family.POISSON),
+        (dist.Laplace(), lambda t, a, n: dist.Normal(t[a]), Family.NORMAL),
+        (dist.Laplace(), lambda t, a, n: dist.Normal(t[a] * n), Family.OTHER),
+        (dist.Normal(), lambda t, a, n: dist.Poisson(jnp.exp(t[a] - t.mean())), Family.POISSON),
+    ],
+)
+def test_general_priors_still_have_a_family(prior, fn, family):
+    structure = rewarded(fn, lambda: numpyro.sample("theta", prior.expand([K])))
+    assert (structure.verdict, structure.tree) == (Verdict.GENERAL, None)
+    assert structure.reward.family is family
