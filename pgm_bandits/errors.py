@@ -3,6 +3,8 @@
 import inspect
 import warnings
 
+_OURS = ("pgm_bandits", "functools")  # the second for cached properties
+
 
 class ModelError(ValueError):
     """The model breaks the contract, so no engine could serve it."""
@@ -39,6 +41,6 @@ class RowError(ValueError):
 def warn(message: str) -> None:
     """Issue an `ApproximationWarning` that points at the user's line, not at ours."""
     frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "pgm_bandits":
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _OURS:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, ApproximationWarning, stacklevel=level)

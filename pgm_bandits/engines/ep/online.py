@@ -37,7 +37,7 @@ class EpScalar(ScalarComponent):
         old_precision, old_target = self._sites[action].tolist()
         events, trials = counts.totals_one(action)
         mean, variance = self.kernel.leaf_moments(action)
-        precision, target, _ = refresh(
+        precision, target, _, _ = refresh(
             self._is_poisson, events, trials, self.offset.item(action),
             mean, variance, old_precision, old_target,
         )  # fmt: skip
@@ -108,7 +108,7 @@ class EpVector(VectorComponent):
             return  # the sites must stay in step with the rows
         features, offset = self.terms(row)
         mean, variance = self.kernel.leaf_moments(row.action, features)
-        _, precision, target = _tilt(self._is_poisson, row, offset + mean, variance)
+        _, precision, target, _ = _tilt(self._is_poisson, row, offset + mean, variance)
         self._sites.extend((precision, target - offset))
         scale = math.sqrt(precision)
         self.kernel.add_row(row.action, features * scale, (target - offset) * scale)
@@ -138,5 +138,5 @@ class EpVector(VectorComponent):
         self._is_outrun = bool(state["is_outrun"])
 
 
-def _tilt(is_poisson: bool, row: Row, mean: float, variance: float) -> tuple[float, float, float]:
+def _tilt(is_poisson: bool, row: Row, mean: float, variance: float) -> tuple[float, ...]:
     return tilt(is_poisson, row.weight * row.reward, row.weight * row.trials, mean, variance)

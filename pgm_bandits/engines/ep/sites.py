@@ -59,8 +59,8 @@ def _mode(is_poisson: bool, events: float, trials: float, mean: float, variance:
 @njit(cache=True)
 def tilt(
     is_poisson: bool, events: float, trials: float, mean: float, variance: float
-) -> tuple[float, float, float]:
-    """From the cavity's mean and variance: the log normaliser, and the site's precision and target.
+) -> tuple[float, float, float, float]:
+    """From the cavity: the log normaliser, the site's precision and target, and the tilted skew.
 
     The trapezoid rule walks out from the tilted mode until the density is negligible, so it
     follows the long tail of an action with no clicks. By Stein's identity the matching site is the
@@ -69,13 +69,13 @@ def tilt(
     if variance < 1e-20:
         value, slope, curvature = _likelihood(is_poisson, events, trials, mean)
         precision, target = _site(slope, curvature, mean)
-        return value, precision, target
+        return value, precision, target, 0.0
     mode = _mode(is_poisson, events, trials, mean, variance)
     value, slope_at_mode, curvature = _likelihood(is_poisson, events, trials, mode)
     peak = value - (mode - mean) ** 2 / (2.0 * variance)
     width = 1.0 / math.sqrt(curvature + 1.0 / variance)
     step = max(0.8 * width / math.sqrt(1.0 + 2.5 * width * width), width / 200.0)
-    mass, first, second, slopes, product = 1.0, 0.0, 0.0, 0.0, 0.0
+    mass, first, second, third, slopes, product = 1.0, 0.0, 0.0, 0.0, 0.0, 0.0
     for direction in (-step, step):
         for i in range(1, _MOST_POINTS):
             t = i * direction
@@ -87,14 +87,17 @@ def tilt(
             mass += density
             first += density * t
             second += density * t * t
+            third += density * t * t * t
             slopes += density * (slope - slope_at_mode)
             product += density * (slope - slope_at_mode) * t
     first, slopes = first / mass, slopes / mass
-    spread = second / mass - first * first
+    spread, skew = second / mass - first * first, 0.0
     if spread > 0.0:
         curvature = (first * slopes - product / mass) / spread
+        skew = (third / mass - 3.0 * first * spread - first**3) / spread**1.5
     precision, target = _site(slope_at_mode + slopes, curvature, mode + first)
-    return peak + math.log(mass * step / math.sqrt(2.0 * math.pi * variance)), precision, target
+    log_mass = peak + math.log(mass * step / math.sqrt(2.0 * math.pi * variance))
+    return log_mass, precision, target, skew
 
 
 @njit(cache=True)
@@ -107,8 +110,8 @@ def refresh(
     variance: float,
     precision: float,
     target: float,
-) -> tuple[float, float, float]:
-    """A site's new precision and target, and its correction to the tree's log evidence.
+) -> tuple[float, float, float, float]:
+    """A site's new precision and target, its correction to the log evidence, and η's skew.
 
     ``mean`` and ``variance`` are the posterior's with the old site in it. They and the targets are
     centred on ``offset``.
@@ -118,18 +121,18 @@ def refresh(
         mean + (mean - target) * precision * variance / kept,
         variance / kept,
     )
-    log_mass, new_precision, new_target = tilt(
+    log_mass, new_precision, new_target, skew = tilt(
         is_poisson, events, trials, offset + cavity_mean, cavity_variance
     )
     log_site_mass = (math.log(kept) - precision * (target - mean) ** 2 / kept) / 2.0
-    return new_precision, new_target - offset, log_mass - log_site_mass
+    return new_precision, new_target - offset, log_mass - log_site_mass, skew
 
 
 @njit(cache=True, nogil=True)
 def newton_step(is_poisson: bool, counts: Floats, eta: Floats, sites: Floats) -> None:
     """Set every site to the likelihood's quadratic expansion about the centred ``eta``.
 
-    ``counts`` is ``(n, 3)``: events, trials, offset. ``sites`` is ``(n, 2)``: precision, target.
+    ``counts`` is ``(n, 3)``: events, trials, offset. ``sites`` is ``(n, 3)``: precision, target, skew.
     """
     for i in range(len(eta)):
         _, slope, curvature = _likelihood(
@@ -149,7 +152,7 @@ def sweep(
     total = 0.0
     for i in range(len(mean)):
         old_precision, old_target = sites[i, 0], sites[i, 1]
-        precision, target, correction = refresh(
+        precision, target, correction, sites[i, 2] = refresh(
             is_poisson, counts[i, 0], counts[i, 1], counts[i, 2],
             mean[i], variance[i], old_precision, old_target,
         )  # fmt: skip

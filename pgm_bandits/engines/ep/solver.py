@@ -20,7 +20,7 @@ _DAMPING = 0.8
 
 
 class Solution(NamedTuple):
-    sites: Floats  # (n, 2): precision, and target centred on the offset
+    sites: Floats  # (n, 3): precision, target centred on the offset, and the skew of η there
     log_evidence: float
     sweeps: int
     change: float  # of the last sweep: the largest move of a mean or an sd, in sds
@@ -50,7 +50,11 @@ class Solver:
         self._tree = prune(tree, observed)
 
     def as_state(self, solution: Solution) -> Arrays:
-        return {"action": self._action, "values": solution.sites}
+        return {
+            "action": self._action,
+            "values": solution.sites[:, :2],
+            "skew": solution.sites[:, 2],
+        }
 
     def solve(self, prior: Prior, tolerance: float, start: Floats | None = None) -> Solution:
         """Damped parallel EP, from the sites ``start`` or else from the Laplace approximation."""
@@ -72,7 +76,7 @@ class Solver:
 
     def _laplace(self, kernel: ScalarTree | VectorTree) -> Floats:
         """Newton's method, moving at most one logit a step: uncapped, it can diverge."""
-        eta, sites = np.zeros(len(self._counts)), np.empty((len(self._counts), 2))
+        eta, sites = np.zeros(len(self._counts)), np.zeros((len(self._counts), 3))
         for _ in range(_NEWTON_STEPS):
             newton_step(self._is_poisson, self._counts, eta, sites)
             step = self._marginals(kernel, sites)[0] - eta
@@ -89,7 +93,7 @@ class Solver:
 
     def _marginals(self, kernel: ScalarTree | VectorTree, sites: Floats) -> tuple[Floats, Floats]:
         """Put ``sites`` on the tree, and read the centred mean and variance of η at each."""
-        precision, target = sites.T.copy()
+        precision, target, _ = sites.T.copy()
         if isinstance(kernel, ScalarTree):
             kernel.set_leaves(self._code, precision, target)
             mean, variance = kernel.node_moments()

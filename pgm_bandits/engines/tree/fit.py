@@ -1,7 +1,7 @@
 """A finished mixture of trees, read as a posterior."""
 
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from pgm_bandits.engines.tree.components import Component
 from pgm_bandits.engines.tree.links import LINKS
 from pgm_bandits.engines.tree.mixture import Mixture
 from pgm_bandits.engines.tree.noise import noise_given_nodes
+from pgm_bandits.engines.tree.skew import bend_draws, spread_skew
 from pgm_bandits.evidence import Evidence
 from pgm_bandits.structure import Structure, by_action
 from pgm_bandits.topology import average_below
@@ -38,6 +39,7 @@ class TreeFit(Fit):
         assert structure.tree is not None
         self._tree = tree = structure.tree
         self._has_context = structure.context_dim is not None
+        self._is_skewed = bool(mixture.sites) and not self._has_context
         self._link = LINKS[structure.reward.family]
         self._evidence = evidence
         self._mixture = mixture
@@ -80,21 +82,34 @@ class TreeFit(Fit):
         mean, variance, mass = np.zeros(len(nodes)), np.zeros(len(nodes)), 0.0
         chosen, weights = self._mixture.thin(max(32, _AVERAGED // self._entries))
         for i, weight in zip(chosen.tolist(), weights, strict=True):
-            m, v = self._component(i).node_moments(features)
-            m, v = self._link.moments(offset + gain * m[nodes], gain**2 * v[nodes])
+            m, v, skew = self._value_moments(i, self._component(i), features, nodes, gain)
+            m, v = self._link.moments(offset + m, v, skew)
             mass += weight
             share, step = weight / mass, m - mean
             mean += share * step
             variance = (1 - share) * (variance + share * step * step) + share * v
         return mean, np.sqrt(variance)
 
+    def _value_moments(
+        self, i: int, component: Component, features: Floats, nodes: Ints, gain: Floats
+    ) -> tuple[Floats, Floats, Floats]:
+        """The mean, variance and skew of ``gain featuresᵀθ`` at ``nodes``, under one tree."""
+        tree, (mean, variance) = self._tree, component.node_moments(features)
+        skew = np.zeros(len(mean))
+        if self._is_skewed and self._mixture.sites:
+            action, own = self._mixture.sites[i]["action"], self._mixture.sites[i]["skew"]
+            skew[tree.leaf[action]] = own * np.sign(by_action(tree.gain, action))
+            skew = spread_skew(tree.parent, component.prior.factors()[:, 0, 0] ** 2, variance, skew)
+        skew = np.clip(np.sign(gain) * skew[nodes], -2.0, self._link.most_skew)
+        return gain * mean[nodes], gain**2 * variance[nodes], skew
+
     def _pick(self, n: int, rng: np.random.Generator) -> Ints:
         return rng.choice(len(self._mixture.weight), n, p=self._mixture.weight)
 
     def _draws(
         self, picks: Ints, rng: np.random.Generator
-    ) -> Iterator[tuple[Ints, Component, Floats]]:
-        """A draw of θ for each pick, in groups: their positions, their component, and θ."""
+    ) -> Iterator[tuple[Ints, int, Component, Floats]]:
+        """A draw of θ for each pick, in groups: their positions, the pick, its tree, and θ."""
         order = np.argsort(picks, kind="stable")
         chosen, starts = np.unique(picks[order], return_index=True)
         step = max(1, _DRAWN_AT_ONCE // self._entries)
@@ -102,17 +117,21 @@ class TreeFit(Fit):
             component = self._component(i)
             for start in range(0, len(positions), step):
                 group = positions[start : start + step]
-                yield group, component, component.draw(len(group), rng)
+                yield group, i, component, component.draw(len(group), rng)
 
-    def _expected(self, leaves: Floats, context: Floats) -> Floats:
-        design = self._tree.design
-        value = leaves @ design.features(context[None])[0]
-        return self._link.expected(design.offsets(context) + self._tree.gain * value)
+    def _expected(self, i: int, component: Component, leaves: Floats, context: Floats) -> Floats:
+        """The expected rewards, ``(n, K)``, under draws of the leaves, ``(n, K, d)``."""
+        tree = self._tree
+        features = tree.design.features(context[None])[0]
+        value = tree.gain * (leaves @ features)
+        if self._is_skewed:
+            bend_draws(value, *self._value_moments(i, component, features, tree.leaf, tree.gain))
+        return self._link.expected(tree.design.offsets(context) + value)
 
     def sample(self, n: int, context: Floats, rng: np.random.Generator) -> Floats:
         expected = np.empty((n, len(self._tree.leaf)))
-        for positions, _, theta in self._draws(self._pick(n, rng), rng):
-            expected[positions] = self._expected(theta[:, self._tree.leaf], context)
+        for positions, i, component, theta in self._draws(self._pick(n, rng), rng):
+            expected[positions] = self._expected(i, component, theta[:, self._tree.leaf], context)
         return expected
 
     def _sites(
@@ -123,10 +142,10 @@ class TreeFit(Fit):
         assert tree.sites is not None  # Posterior says why, before it asks
         eps = np.empty((len(picks), len(tree.column_node)))
         expected = None if context is None else np.empty((len(picks), len(tree.leaf)))
-        for positions, component, theta in self._draws(picks, rng):
+        for positions, i, component, theta in self._draws(picks, rng):
             eps[positions] = noise_given_nodes(component.prior, theta, rng)
             if expected is not None and context is not None:
-                expected[positions] = self._expected(theta[:, tree.leaf], context)
+                expected[positions] = self._expected(i, component, theta[:, tree.leaf], context)
         return tree.sites(eps, self._mixture.u[picks]), expected
 
     def sample_sites(self, n: int, rng: np.random.Generator) -> dict[str, Floats]:
@@ -147,21 +166,19 @@ class TreeFit(Fit):
         )
 
     def world(self, rng: np.random.Generator) -> World:
-        tree = self._tree
-        _, component, theta = next(self._draws(self._pick(1, rng), rng))
-        leaves, noise_factor = theta[0, tree.leaf], component.prior.noise
-        last: dict[bytes, Floats] = {}  # a round asks twice with one context
+        tree, action = self._tree, np.arange(len(self._tree.leaf))
+        _, i, component, theta = next(self._draws(self._pick(1, rng), rng))
+        leaves = theta[:, tree.leaf]
 
-        def expected(context: Floats) -> Floats:
-            key = context.tobytes()
-            if key not in last:
-                last.clear()
-                last[key] = self._expected(leaves, context)
-            return last[key]
+        @lru_cache(maxsize=1)  # a round asks more than once with one context
+        def truth(key: bytes) -> tuple[Floats, Floats]:
+            context = np.frombuffer(key)
+            contexts = np.broadcast_to(context, (len(action), len(context)))
+            noise = tree.design.noise(action, contexts) * component.prior.noise
+            return self._expected(i, component, leaves, context)[0], noise
 
         def reward(action: int, context: Floats, rng: np.random.Generator) -> float:
-            code = np.array([action])
-            noise = tree.design.noise(code, context[None]) * by_action(noise_factor, code)
-            return self._link.draw(float(expected(context)[action]), float(noise[0]), rng)
+            expected, noise = truth(context.tobytes())
+            return self._link.draw(expected.item(action), noise.item(action), rng)
 
-        return World(expected, reward)
+        return World(lambda context: truth(context.tobytes())[0], reward)
