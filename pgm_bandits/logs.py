@@ -39,10 +39,15 @@ def reduce_frame(
     columns = {"action": action, "reward": reward} | _context_columns(structure, context)
     columns |= {} if weight is None else {"weight": weight}
     columns |= {} if trials is None else {"trials": trials}
-    table = _select(frame, columns)
-    if table.implementation.is_dask():
-        return _reduce_partitions(structure, compiled.labels, table.to_native().to_delayed())
-    return _Reducer(structure, compiled.labels).reduce(_batches(table))
+    if hasattr(frame, "to_delayed"):  # Dask, whose partitions are pandas frames
+        partitions = frame[_checked_names(list(frame.columns), columns)].to_delayed()
+        return _reduce_partitions(structure, compiled.labels, columns, partitions)
+    table = nw.from_native(frame, pass_through=True)
+    if not isinstance(table, nw.DataFrame | nw.LazyFrame):
+        kind = type(frame).__name__
+        raise ValueError(f"expected a pandas, Polars, PyArrow or Dask frame, not a {kind}")
+    table = table.select(_checked_names(table.collect_schema().names(), columns))
+    return _Reducer(structure, compiled.labels, columns).reduce(_batches(table))
 
 
 def _context_columns(structure: Structure, context: Sequence[str] | None) -> dict[str, str]:
@@ -54,19 +59,13 @@ def _context_columns(structure: Structure, context: Sequence[str] | None) -> dic
     return {f"context{j}": name for j, name in enumerate(names)}
 
 
-def _select(frame: Any, columns: dict[str, str]) -> Any:
-    """Only the columns that are needed, each named for its role."""
-    table = nw.from_native(frame, pass_through=True)
-    if not isinstance(table, nw.DataFrame | nw.LazyFrame):
-        kind = type(frame).__name__
-        raise ValueError(f"expected a pandas, Polars, PyArrow or Dask frame, not a {kind}")
-    present = table.collect_schema().names()
+def _checked_names(present: list[str], columns: dict[str, str]) -> list[str]:
     for role, name in columns.items():
         if not isinstance(name, str):
             raise ValueError(f"{role} takes the name of a column, not a {type(name).__name__}")
         if name not in present:
             raise ValueError(f"the frame has no column {name!r}; its columns are {present}")
-    return table.select(**{role: nw.col(name) for role, name in columns.items()})
+    return list(dict.fromkeys(columns.values()))
 
 
 def _batches(table: Any) -> Iterable[Any]:
@@ -80,15 +79,17 @@ def _batches(table: Any) -> Iterable[Any]:
 class _Reducer:
     """Checks eager frames and adds them up."""
 
-    def __init__(self, structure: Structure, labels: Labels) -> None:
+    def __init__(self, structure: Structure, labels: Labels, columns: dict[str, str]) -> None:
         self._structure = structure
+        self._columns = columns  # by role
         self._checks = Checks(structure, labels)
 
     def reduce(self, batches: Iterable[Any]) -> Evidence:
         evidence, start = new_evidence(self._structure), 0
+        roles = {role: nw.col(name) for role, name in self._columns.items()}
         for chunk in _chunks(batches):
             try:
-                self._add(evidence, chunk)
+                self._add(evidence, chunk.select(**roles))
             except RowError as error:
                 raise RowError(start + error.row, error.problem) from None
             start += len(chunk)
@@ -177,20 +178,23 @@ def _pool_moments(chunk: Any) -> Any:
     return nw.concat(halves)
 
 
-def _reduce_partitions(structure: Structure, labels: Labels, partitions: list[Any]) -> Evidence:
+def _reduce_partitions(
+    structure: Structure, labels: Labels, columns: dict[str, str], partitions: list[Any]
+) -> Evidence:
     from dask import delayed
 
     tree = structure.tree
     if tree is not None and not isinstance(tree.design, PlainDesign):
         # Checking these rows runs the model's feature map, which must stay in this process.
-        reducer, evidence = _Reducer(structure, labels), new_evidence(structure)
+        reducer, evidence = _Reducer(structure, labels, columns), new_evidence(structure)
         for number, partition in enumerate(partitions):
             evidence.merge(reducer.reduce_partition(partition.compute(), number))
         return evidence
     # Without its callables the structure is arrays, so a worker needs neither model nor JAX.
     tree = tree and dataclasses.replace(tree, scales=None, sites=None)
-    remote = delayed(_Reducer(dataclasses.replace(structure, tree=tree, model=None), labels))
-    parts = [remote.reduce_partition(part, number) for number, part in enumerate(partitions)]
+    reducer = _Reducer(dataclasses.replace(structure, tree=tree, model=None), labels, columns)
+    shipped, reduce = delayed(reducer), delayed(_Reducer.reduce_partition)
+    parts = [reduce(shipped, part, number) for number, part in enumerate(partitions)]
     while len(parts) > 1:
         parts = [delayed(_merged)(*parts[i : i + FAN_IN]) for i in range(0, len(parts), FAN_IN)]
     return parts[0].compute()

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pgm_bandits.arrays import Floats, Ints, Label
-from pgm_bandits.cli.items import LabelReader
+from pgm_bandits.cli.items import LabelReader, plain
 from pgm_bandits.cli.numbers import read_numbers
 from pgm_bandits.cli.options import Decimal, Seen
 from pgm_bandits.cli.output import count, say
@@ -123,7 +123,8 @@ class LogReader:
                 raise ValueError(f"{remark} To leave such rows out, pass --skip-unknown.")
             say(f"warning: skipped {count(len(unknown), 'row')}. {remark}")
         labels = np.array([*self.labels, None], object)[codes]
-        digests = _digests(table, {name: numbers[name] for name in self.columns.numeric()})
+        read = {name: pd.Series(numbers[name]) for name in self.columns.numeric()}
+        digests = _digests(table, read | {action: pd.Series(distinct.map(plain).take(index))})
         return LogFile(table, self.columns, labels, numbers, digests, np.flatnonzero(codes >= 0))
 
     def read_new(
@@ -155,12 +156,12 @@ class LogReader:
         return logs
 
 
-def _digests(table: Table, numbers: dict[str, Floats]) -> np.ndarray:
+def _digests(table: Table, read: dict[str, pd.Series]) -> np.ndarray:
     """Running sums of row hashes, which survive saving the file in another format.
 
-    Unused columns count too: a timestamp may be all that tells two days apart.
+    Columns count as they were ``read``. Unused ones count too: a timestamp may be all that tells two days apart.
     """
     columns = dict(zip(map(column_key, table.names), table.columns, strict=True))
-    columns |= {column_key(name): pd.Series(values) for name, values in numbers.items()}
+    columns |= {column_key(name): values for name, values in read.items()}
     frame = pd.DataFrame({name: columns[name] for name in sorted(columns)})
     return pd.util.hash_pandas_object(frame, index=False).to_numpy().cumsum()

@@ -41,12 +41,12 @@ State = Annotated[
 ]
 Logs = Annotated[
     list[Path] | None,
-    Argument(metavar="[LOG]...", help="Logs, with a row per reward.", show_default=False),
+    Argument(metavar="LOG", help="Logs, with a row per reward.", show_default=False),
 ]
 Source = Annotated[
     Path | None,
     Argument(
-        metavar="[SOURCE]",
+        metavar="SOURCE",
         help="A state file, or a catalogue to go with --model.",
         show_default=False,
     ),

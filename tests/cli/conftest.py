@@ -1,0 +1,30 @@
+from typing import NamedTuple
+
+import pytest
+
+from pgm_bandits.cli import main
+
+
+class Done(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def run(capsys):
+    """Run a command in this process, and require its exit code."""
+
+    def run(command, *more, code=0):
+        with pytest.raises(SystemExit) as stop:
+            main([*command.split(), *more])
+        done = Done(stop.value.code, *capsys.readouterr())
+        assert done.code == code, done.err
+        return done
+
+    return run
