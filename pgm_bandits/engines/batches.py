@@ -10,14 +10,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pgm_bandits.arrays import Floats
+from pgm_bandits.arrays import Floats, Ints
 from pgm_bandits.engines.latents import Centring
 from pgm_bandits.engines.program import Program, pad
 from pgm_bandits.float64 import float64
 from pgm_bandits.rows import Rows
 
 _BLOCK_VALUES = 2**20
-_ROW_BLOCK = 128
+_ROW_BLOCK = 128  # against a block of draws
+_CHECK_BLOCK = 1024  # against one
 
 
 class Batches:
@@ -32,7 +33,7 @@ class Batches:
             return jax.vmap(program.expected, (None, 0, None))(z, jnp.arange(n_actions), context)
 
         def likelihood(z: Any, rows: Rows) -> Any:
-            terms = jax.vmap(lambda row: program.terms(z, row)[1])(rows)
+            terms = jax.vmap(lambda row: program.terms(z, row).likelihood)(rows)
             return jnp.where(rows.weight > 0, rows.weight * terms, 0.0).sum()
 
         self._expected = over_draws(expected)
@@ -41,6 +42,7 @@ class Batches:
         self._sites = over_draws(lambda z, _: program.sites(z))
         self._forward = over_draws(lambda seed, _: program.run_forward(seed))
         self._prior = jax.jit(lambda z: program.log_joint(z, None))
+        self._formula = jax.jit(jax.vmap(lambda z, row: program.terms(z, row).formula, (None, 0)))
         self._reward = jax.jit(program.draw_reward)
 
     def map(self, function: Callable[..., Any], values: Any, shared: Any = None) -> Any:
@@ -56,14 +58,36 @@ class Batches:
                 parts.append(jax.tree.map(np.asarray, function(values[index], shared)))
         return jax.tree.map(lambda *blocks: np.concatenate(blocks)[:count], *parts)
 
-    def expected(self, z: Floats, context: Floats) -> Floats:
-        """``(S, K)``."""
+    def expected_or_nan(self, z: Floats, context: Floats) -> Floats:
         return self.map(self._expected, z, np.array(context))[0]
 
+    def expected(self, z: Floats, context: Floats) -> Floats:
+        """``(S, K)``."""
+        table = self.expected_or_nan(z, context)
+        if context.size and table.size and np.isnan(table).all():
+            raise ValueError(
+                f"the model gives no expected reward, only NaN, at the context {context.tolist()}; "
+                "pass values that its functions accept"
+            )
+        return table
+
     def has_mean(self, z: Floats) -> bool:
-        """Whether every action's reward has a finite mean, at one draw at least."""
-        is_finite = self.map(self._expected, z, self.program.example.context)[1]
-        return bool(is_finite.any(axis=0).all())
+        """Whether every action's reward has a finite mean, at some draw and context."""
+        contexts = (np.full_like(self.program.example.context, x) for x in (0.5, 1.0, 30.0, -1.0))
+        return any(self.map(self._expected, z, x)[1].any(axis=0).all() for x in contexts)
+
+    def hopeless(self, z: Floats, rows: Rows) -> Ints:
+        """The indices of the rows whose likelihood can be computed at none of these points."""
+        suspects = np.arange(rows.size)
+        with float64():
+            for point in z:
+                is_bad = np.ones(len(suspects), bool)
+                for first in range(0, len(suspects), _CHECK_BLOCK):
+                    block = rows.take(suspects[first : first + _CHECK_BLOCK])
+                    values = np.asarray(self._formula(point, pad(block, _CHECK_BLOCK)))
+                    is_bad[first : first + block.size] = ~np.isfinite(values[: block.size])
+                suspects = suspects[is_bad]
+        return suspects
 
     def log_likelihood(self, z: Floats, rows: Rows) -> Floats:
         """``(S,)``, up to a constant."""

@@ -14,11 +14,11 @@ from pgm_bandits.arrays import Arrays, Floats, Ints, Stream
 from pgm_bandits.engines.batches import Batches
 from pgm_bandits.engines.program import Program, pad
 from pgm_bandits.engines.protocol import Chains, Choice, Diagnostics, Engine, Fit, Player, World
-from pgm_bandits.errors import ModelError, StateFileError
+from pgm_bandits.errors import ModelError, RowError, StateFileError
 from pgm_bandits.evidence import Evidence
 from pgm_bandits.gaussian.random import next_seed, uniform
 from pgm_bandits.rows import Row, Rows
-from pgm_bandits.structure import Structure
+from pgm_bandits.structure import Family, Structure
 
 CHAINS = 4
 ONLINE_DRAWS = 400  # after a refit; a larger ``draws`` than the default raises it in proportion
@@ -56,11 +56,30 @@ class DrawsEngine(Engine):
         wanted = draws or int(np.clip(affordable, ONLINE_DRAWS, _DEFAULT_DRAWS))
         self._finished_draws = -(-wanted // CHAINS) * CHAINS
         self.online_draws = min(wanted, max(ONLINE_DRAWS, wanted * ONLINE_DRAWS // _DEFAULT_DRAWS))
+        if structure.context_dim or structure.reward.family is Family.OTHER:
+            self.check_rows = self._check_rows
         if not self.batches.has_mean(self._landmarks(20)):
             reward = structure.reward
             raise ModelError(
                 f"The reward at site {reward.site!r} ({reward.distribution}) has no finite mean, "
                 "so no action is best. For heavy tails, use a StudentT with df above 1."
+            )
+
+    def _check_rows(self, rows: Rows) -> None:
+        counted = np.flatnonzero((rows.weight > 0) & (rows.trials > 0))
+        probes = rows.take(counted)
+        if self.structure.reward.family is not Family.OTHER:  # only the context is in doubt
+            probes = probes._replace(reward=np.ones(probes.size), trials=np.ones(probes.size))
+        far = np.outer([3.3, -3.3, 30.3, -30.3], np.ones(self.program.size))
+        if (
+            bad := counted[self.batches.hopeless(np.vstack([self._landmarks(3), far]), probes)]
+        ).size:
+            row = rows.row(bad[0])
+            where = f" at the context {row.context.tolist()}" if row.context.size else ""
+            raise RowError(
+                int(bad[0]),
+                f"the model's {self.structure.reward.distribution} has no finite log density for a "
+                f"reward of {row.reward:g}{where}; drop the row, or use a model that allows it",
             )
 
     @abstractmethod
@@ -95,7 +114,8 @@ class DrawsEngine(Engine):
 
     def fingerprint(self) -> Floats:
         z, example = self._landmarks(2), self.program.example
-        expected = self.batches.expected(z, example.context + 0.1 * np.arange(example.context.size))
+        context = example.context + 0.3 * np.sin(np.arange(example.context.size))
+        expected = self.batches.expected_or_nan(z, context)
         mixture = 2 + np.sin(np.arange(self.structure.n_actions))
         likelihood = self.batches.log_likelihood(z, Row(*example).as_rows())  # type: ignore[arg-type]
         prior = [self.batches.log_prior(point) for point in z]
@@ -192,10 +212,12 @@ class DrawsPlayer(Player):
         return int(self._cumulative[:-1].searchsorted(point, side="right"))
 
     def top(self, k: int, context: Floats, choice: Choice, stream: Stream) -> Ints:
-        i = self._pick(stream)
         if not context.size:
-            return _top(self._table[i], k, choice, stream)
-        return _top(self._batches.expected(self._draws.z[i : i + 1], context)[0], k, choice, stream)
+            return _top(self._table[self._pick(stream)], k, choice, stream)
+        advanced = stream.copy()  # a context that is refused must leave the stream alone
+        values = self._batches.expected(self._draws.z[[self._pick(advanced)]], context)[0]
+        stream[:] = advanced
+        return _top(values, k, choice, stream)
 
     def best_many(self, contexts: Floats, choice: Choice, stream: Stream) -> Ints:
         if not contexts.size or len(contexts) < 20 or (contexts != contexts[0]).any():

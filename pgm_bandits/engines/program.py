@@ -6,7 +6,7 @@ gives the likelihood of any batch, with weights and padding.
 
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +26,14 @@ from pgm_bandits.structure import Family, Structure
 _QUANTILES = 512  # for the mean of a reward whose distribution does not state one
 
 
+class Terms(NamedTuple):
+    """Log densities at one point and one row."""
+
+    prior: Any
+    likelihood: Any
+    formula: Any  # the likelihood without regard to its support, which may move with the point
+
+
 class Program:
     """Call the methods inside ``float64()``. A ``row`` is `Rows` with scalar columns."""
 
@@ -35,7 +43,7 @@ class Program:
         self.structure, self._model, self._reward = structure, structure.model, structure.reward
         low, high = self._reward.lower, self._reward.upper
         reward = np.clip(1.0, low, high) if self._reward.integer else _inside(low, high)
-        context = np.ones(structure.context_dim or 0)
+        context = np.full(structure.context_dim or 0, 0.5)
         self.example = Rows(np.int64(0), reward, context, np.float64(1), np.float64(1))  # type: ignore[arg-type]
         self._frozen: dict[str, Callable[..., Any]] = {}
         with float64():
@@ -95,29 +103,28 @@ class Program:
     def log_joint(self, u: Any, rows: Rows | None, centring: Centring | None = None) -> Any:
         """The log prior density of ``u`` plus the rows' weighted log likelihood."""
         if rows is None:
-            return self.terms(u, self.example, centring)[0]
-        prior, likelihood = jax.vmap(lambda row: self.terms(u, row, centring))(rows)
-        return prior[0] + rows.weight @ likelihood
+            return self.terms(u, self.example, centring).prior
+        terms = jax.vmap(lambda row: self.terms(u, row, centring))(rows)
+        return terms.prior[0] + rows.weight @ terms.likelihood
 
-    def terms(self, u: Any, row: Rows, centring: Centring | None = None) -> tuple[Any, Any]:
-        """The log prior density of ``u``, and the row's log likelihood."""
-
-        def terms(u: Any, row: Rows, centring: Centring | None) -> tuple[Any, Any]:
+    def terms(self, u: Any, row: Rows, centring: Centring | None = None) -> Terms:
+        def terms(u: Any, row: Rows, centring: Centring | None) -> Terms:
             trace = self._at(u, row, centring)
-            prior = likelihood = jnp.zeros(())
+            prior = likelihood = formula = jnp.zeros(())
             for name in self.layout.shapes:
                 z, log_slope = self.layout.decentre(trace[name], u, centring)
                 prior += chart(trace[name]).log_prior(z) + log_slope
             for name in self._observed:
-                site, is_factor = trace[name], name in self._factors
+                site = trace[name]
                 term = latents.log_density(site, site["value"])
-                if is_factor or self._reward.family is Family.OTHER:
-                    term = jnp.where(latents.is_possible(site), term, -jnp.inf)
-                if is_factor:
-                    prior += term
+                checked = jnp.where(latents.is_possible(site), term, -jnp.inf)
+                if name in self._factors:
+                    prior += checked
                 else:
-                    likelihood += term
-            return prior, likelihood
+                    formula += term
+                    # The rows of the other families are checked already, and may be pooled.
+                    likelihood += checked if self._reward.family is Family.OTHER else term
+            return Terms(prior, likelihood, formula)
 
         return self._call("terms" if centring is None else "centred terms", terms, u, row, centring)
 

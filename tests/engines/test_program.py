@@ -14,7 +14,7 @@ from pgm_bandits.engines.batches import Batches
 from pgm_bandits.engines.latents import Centring
 from pgm_bandits.engines.nuts import NutsEngine
 from pgm_bandits.engines.program import Program, pad
-from pgm_bandits.errors import ModelError
+from pgm_bandits.errors import ModelError, RowError
 from pgm_bandits.float64 import float64
 from pgm_bandits.structure import Family
 from tests.engines.handmade import NO_CONTEXT, rows_of, structure_of
@@ -188,3 +188,31 @@ def test_the_fingerprint_is_a_fixed_function_of_the_model():
     ]
     found = NutsEngine(with_reward(lambda x: dist.Normal(x, 3.0)), 0).fingerprint()
     np.testing.assert_allclose(found, expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("make", "bad"),
+    [(lambda x: dist.LogNormal(x), 0.0), (lambda x: dist.Beta(2.0, jnp.exp(x)), 1.0)],
+)
+def test_a_reward_that_no_latent_value_allows_is_refused_by_row(make, bad):
+    engine = NutsEngine(with_reward(make), 0)
+    rewards = np.where(np.isin(np.arange(3000), [5, 2500]), bad, 0.5)
+    with pytest.raises(RowError, match=f"row 2500: .* reward of {bad:g};"):
+        engine.check_rows(rows_of([1] * 3000, rewards, weight=np.arange(3000) != 5))
+
+
+def test_a_reward_that_only_a_distant_latent_value_allows_is_kept():
+    engine = NutsEngine(with_reward(lambda x: dist.Uniform(x - 1, x + 1)), 0)
+    assert engine.check_rows(rows_of([0], [17.0])) is None
+
+
+def test_a_context_outside_the_models_domain_is_refused():
+    def model(action, context, reward):
+        slope = sample("slope", dist.Normal(0, 1).expand([2]))
+        sample("reward", dist.Normal(slope[action] * jnp.log(context[:, 0] - 2)), obs=reward)
+
+    engine = NutsEngine(structure_of(model, 2, Family.NORMAL, context_dim=1), 0)
+    with pytest.raises(RowError, match=r"row 1: .* context \[-3.0\]"):
+        engine.check_rows(rows_of([0, 1], [1.0, 1.0], context=[[3.0], [-3.0]]))
+    with pytest.raises(ValueError, match="only NaN"):
+        engine.batches.expected(X, np.array([-3.0]))

@@ -4,8 +4,9 @@ The tree is 5 × 5 × 5, the base rate 3%, and the true scale 0.5 logits at each
 trials are log-normal: a few hundred in all for *sparse*, and tens of thousands for *uneven*.
 Learned scales have half-normal priors. NumPyro's NUTS runs on the same model, with 4 chains of
 6,000 draws. Errors are the worst over the 125 leaves' logits, in 50,000 of our draws, and include
-both sides' Monte Carlo error. The extreme cases must give finite results, with no warning, that
-agree with the counts.
+both sides' Monte Carlo error. Click rates are `mean()` and `std()`. Their long tails make NUTS's
+sds noisy, so *beyond noise* takes two of its standard errors off each gap. The extreme cases must
+give finite results, with no warning, that agree with the counts.
 """
 
 import warnings
@@ -18,7 +19,7 @@ from scipy.special import expit, logit
 
 import pgm_bandits as pb
 from validation.approximate import trees
-from validation.approximate.reference import PlainNuts, worst_ess
+from validation.approximate.reference import PlainNuts, standard_errors, worst_ess
 from validation.report import Setup, judged
 
 SHAPE, CENTRE = (5, 5, 5), float(logit(0.03))
@@ -46,7 +47,8 @@ def against_nuts(model, prior, limit):
         truth = CENTRE + trees.draw_leaves(SHAPE, [0, 0.5, 0.5, 0.5], rng.standard_normal)
         trials = np.floor(rng.lognormal(centre, spread, 125))
         clicks = rng.binomial(trials.astype(int), expit(truth))
-        ours = prior.condition(LEAVES, clicks, trials=trials).sample_sites(50_000, seed=0)["theta"]
+        posterior = prior.condition(LEAVES, clicks, trials=trials)
+        ours = posterior.sample_sites(50_000, seed=0)["theta"]
         found = nuts.run(action=LEAVES, reward=clicks, trials=trials)
         theirs = found.sites["theta"].reshape(-1, 125)
         in_mean = abs((ours.mean(axis=0) - theirs.mean(axis=0)) / theirs.std(axis=0)).max()
@@ -58,6 +60,16 @@ def against_nuts(model, prior, limit):
             f"{worst_ess(found.sites['theta']):,.0f}, {found.divergences} divergences)",
             f"≤ {limit} sd, {limit:.0%}",
             max(in_mean, in_sd) <= limit,
+        )
+        rates = expit(found.sites["theta"])
+        mean, sd = rates.mean(axis=(0, 1)), rates.std(axis=(0, 1))
+        in_mean, in_sd = abs(posterior.mean() - mean) / sd, abs(posterior.std() / sd - 1)
+        beyond = (in_sd - 2 * standard_errors(rates)["sd"] / sd).max()
+        yield judged(
+            "The same, as click rates",
+            f"means {in_mean.max():.3f} sd, sds {in_sd.max():.1%} ({beyond:.1%} beyond noise)",
+            f"≤ {limit} sd, {limit:.0%} beyond noise",
+            max(in_mean.max(), beyond) <= limit,
         )
 
 

@@ -5,7 +5,6 @@ The reference is posteriordb's 10,000 draws. Errors are the largest over `mu`, `
 `theta`, in units of the two runs' combined Monte Carlo standard error.
 """
 
-import arviz as az
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -13,7 +12,7 @@ import numpyro.distributions as dist
 import pandas as pd
 
 import pgm_bandits as pb
-from validation.approximate.reference import statistic
+from validation.approximate.reference import standard_errors
 from validation.report import Setup, at_most, judged, skipped
 
 
@@ -41,6 +40,6 @@ def run(setup: Setup):
     names = [*(f"theta[{j}]" for j in range(1, 9)), "mu", "tau"]
     theirs = published["draws"][..., [list(published["names"]).index(n) for n in names]]
     for method, summarise in {"mean": np.mean, "sd": np.std}.items():
-        error = np.hypot(*(statistic(az.mcse, draws, method=method) for draws in (ours, theirs)))
+        error = np.hypot(*(standard_errors(draws)[method] for draws in (ours, theirs)))
         gap = summarise(ours, axis=(0, 1)) - summarise(theirs.astype(float), axis=(0, 1))
         yield at_most(f"Worst {method}", abs(gap / error).max(), 4, " standard errors")

@@ -7,7 +7,6 @@ once in 100 tries. A guide's errors are the worst over all actions, or all pairs
 20,000 draws. Two of NumPyro's guides, fitted by the same engine, show why the default is its own.
 """
 
-import arviz as az
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -15,7 +14,7 @@ from numpyro.infer.autoguide import AutoLowRankMultivariateNormal, AutoNormal
 
 import pgm_bandits as pb
 from validation.approximate import trees
-from validation.approximate.reference import statistic
+from validation.approximate.reference import standard_errors
 from validation.report import Setup, judged, reported
 
 WIDE, DEEP = (10, 10), (5, 5, 2, 2)
@@ -46,8 +45,9 @@ def cases(prior, shape, setup):
 def nuts_rows(shape, setup):
     for name, posterior, mean, covariance in cases(compiled(shape, method="nuts"), shape, setup):
         draws, sd = posterior.to_arviz().posterior["expected_reward"], np.sqrt(np.diag(covariance))
-        in_mean = abs(posterior.mean() - mean) / statistic(az.mcse, draws, method="mean")
-        in_sd = abs(posterior.std() - sd) / statistic(az.mcse, draws, method="sd")
+        errors = standard_errors(draws)
+        in_mean = abs(posterior.mean() - mean) / errors["mean"]
+        in_sd = abs(posterior.std() - sd) / errors["sd"]
         measured = f"means {in_mean.max():.1f}, sds {in_sd.max():.1f} standard errors"
         yield judged(f"NUTS, {name}", measured, "≤ 4", max(in_mean.max(), in_sd.max()) <= 4)
 

@@ -43,12 +43,19 @@ class PlainNuts:
         return Reference(sites, int(diverging.sum()), time.process_time() - start)
 
 
-def statistic(function, draws, **options) -> np.ndarray:
-    """One of ArviZ's diagnostics, for each column of ``(chains, draws, n)``."""
-    return function(
-        xr.Dataset({"x": (("chain", "draw", "i"), np.array(draws))}), **options
-    ).x.values
+def _by_column(diagnostic, draws) -> np.ndarray:
+    return diagnostic(xr.Dataset({"x": (("chain", "draw", "column"), draws)})).x.values
 
 
 def worst_ess(draws) -> float:
-    return float(statistic(az.ess, draws).min())
+    """The least bulk effective size among the columns of ``(chains, draws, n)``."""
+    return float(_by_column(az.ess, draws).min())
+
+
+def standard_errors(draws) -> dict[str, np.ndarray]:
+    """The Monte Carlo errors of each column's mean and sd."""
+    draws = np.array(draws, float)
+    squares = (draws - draws.mean(axis=(0, 1))) ** 2
+    # ArviZ 0.23's own error of an sd fails when numba is installed.
+    in_sd = _by_column(az.mcse, squares) / (2 * draws.std(axis=(0, 1)))
+    return {"mean": _by_column(az.mcse, draws), "sd": in_sd}
