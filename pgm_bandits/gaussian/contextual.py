@@ -4,6 +4,7 @@ Only a branch with data below it needs its whole vector drawn. A leaf needs just
 ``x·θ``, and so does every node of a subtree without data, where ``x·θ`` is a scalar tree with sds
 ``|Lᵀx|``. A leaf's ``slope`` is its action's gain, and a branch's is 1.
 
+A ``tree`` is ``(nodes, kind, factors, slot, means, noises)``: see givens.py and steps.py.
 Each pass fills ``out``, ``(n, k)``, for features ``(n, d)`` and offsets ``(n, 1)`` or ``(n, K)``.
 """
 
@@ -12,20 +13,21 @@ import math
 import numpy as np
 
 from pgm_bandits.arrays import Floats, Ints, Stream
-from pgm_bandits.gaussian.givens import eliminate, load, project, solve, step
 from pgm_bandits.gaussian.jit import Records, inline, inner, kernel, signed
 from pgm_bandits.gaussian.lazy import STEP, TASK, search, stack_size
 from pgm_bandits.gaussian.passes import subtree
 from pgm_bandits.gaussian.podium import ENTRY, drain, is_allowed, offer, reset
-from pgm_bandits.gaussian.random import VECTORS, next_key, normal
+from pgm_bandits.gaussian.random import next_key, normal
+from pgm_bandits.gaussian.steps import draw_branch, fetch, leaf_mean, pair, projected_sd
+
+_SLACK = 1 + 1e-9  # for rounding
 
 
 @inner
-def _prepare(factors: Floats, xs: Floats, request: int, rows: Floats, sd: Floats) -> None:
-    """For each kind of node, fill its row ``[x L, x, 0]`` and its prior sd ``|Lᵀx|``."""
+def _prior_sds(factors: Floats, x: Floats, sd: Floats) -> None:
+    """Fill ``sd`` with ``|Lᵀx|`` for each kind of node."""
     for kind in range(len(factors)):
-        load(rows[kind], xs, request, 0.0)
-        sd[kind] = math.sqrt(project(factors, kind, rows[kind]))
+        sd[kind] = projected_sd(factors, kind, x)
 
 
 @inner
@@ -39,35 +41,23 @@ def _spread(sd: Floats, kind_level: Ints, spread: Floats) -> None:
         spread[level] = math.hypot(spread[level - 1], spread[level])
 
 
-@inner
-def _draw_observed(
-    tree: tuple, here: int, is_leaf: bool, rows: Floats, theta: Floats, row: Floats, key: np.uint64
-) -> float:
-    """Draw ``x·θ`` at a node with data. A branch leaves its vector in ``theta``, by slot."""
-    nodes, kind, factors, slot, blocks = tree
-    d, mine = factors.shape[1], kind[here]
-    at, above = signed(slot[here]), signed(slot[nodes[here].parent])
-    if is_leaf:
-        for j in range(len(row)):
-            row[j] = rows[mine, j]
-        value = math.sqrt(eliminate(blocks, at, row)) * normal(key, here) - row[2 * d]
-        for j in range(d):
-            value += row[d + j] * theta[above, j]
-        return value
-    for j in range(d):
-        row[j] = normal(key, VECTORS + here * d + j)
-    solve(blocks, at, theta, above, row, 1.0)
-    step(factors, mine, row, theta, above, at)
-    value = 0.0
-    for j in range(d):
-        value += rows[mine, d + j] * theta[at, j]
-    return value
-
-
 @inline
-def _worth(leaf: Records, value: float, offsets: Floats, request: int) -> float:
-    """An action's value, less any offset that all share."""
-    return leaf.slope * value + (offsets[request, leaf.action] if offsets.shape[1] > 1 else 0.0)
+def _leaf_value(
+    tree: tuple, here: int, above: float, x: Floats, pairs: Floats, sd: Floats, offset: float,
+    bar: float, key: np.uint64,
+) -> float:  # fmt: skip
+    """An action's value, or any number under the bar if it is under the bar.
+
+    ``above`` is the parent's ``x·θ``. For a leaf with data, ``pairs`` is from its parent's θ.
+    """
+    nodes, kind, _, slot, means, noises = tree
+    gain, at, z = nodes[here].slope, signed(slot[here]), normal(key, here)
+    if at < 0:
+        return offset + gain * (above + sd[kind[here]] * z)
+    mean = leaf_mean(means, at, pairs)
+    if offset + gain * mean + _SLACK * sd[kind[here]] * max(gain * z, 0.0) < bar:
+        return -np.inf  # data only narrow the sd, so it need not be computed
+    return offset + gain * (mean + projected_sd(noises, at, x) * z)
 
 
 @kernel
@@ -84,33 +74,36 @@ def plain_pass(
     out: Ints,
 ) -> None:
     """Draw every node, or only those on the paths to the actions in ``codes``."""
-    nodes, kind, factors, slot, blocks = tree
+    nodes, kind, factors, slot, means, noises = tree
     n_branches, d = len(nodes) - len(leaf), xs.shape[1]
     members, above = subtree(nodes, leaf, codes if only_paths else codes[:0], depth)
     size = len(members) if only_paths else len(nodes)
-    podium, values = np.empty(out.shape[1], ENTRY), np.empty(size)
-    rows, sd = np.empty((len(factors), 2 * d + 1)), np.empty(len(factors))
-    theta, row = np.empty((len(blocks), d)), np.empty(2 * d + 1)
+    podium, values, sd = np.empty(out.shape[1], ENTRY), np.empty(size), np.empty(len(factors))
+    theta, z, pairs = np.empty((len(means), d)), np.empty(d), np.empty((d, d + 1))
     values[0] = 0.0
     for j in range(d):
         theta[0, j] = 0.0
     for request in range(len(out)):
-        _prepare(factors, xs, request, rows, sd)
-        bar, key = reset(podium), next_key(stream)
+        x, bar, key, paired = xs[request], reset(podium), next_key(stream), -1
+        _prior_sds(factors, x, sd)
         for i in range(1, size):
             here = signed(members[i]) if only_paths else i
             node = nodes[here]
-            if slot[here] >= 0:
-                value = _draw_observed(tree, here, here >= n_branches, rows, theta, row, key)
+            value = values[above[i] if only_paths else node.parent]
+            parent = signed(slot[node.parent])
+            if here >= n_branches:
+                if slot[here] >= 0 and paired != parent:
+                    pair(x, theta, parent, pairs)
+                    paired = parent
+                offset = offsets[request, node.action] if offsets.shape[1] > 1 else 0.0
+                value = _leaf_value(tree, here, value, x, pairs, sd, offset, bar, key)
+                if value >= bar and is_allowed(node.action, codes, keep):
+                    bar = offer(podium, value, node.action, key)
+            elif slot[here] >= 0:
+                at = signed(slot[here])
+                values[i] = draw_branch(means, noises, here, at, parent, x, theta, z, key)
             else:
-                value = values[above[i] if only_paths else node.parent]
-                value += sd[kind[here]] * normal(key, here)
-            if here < n_branches:
-                values[i] = value
-                continue
-            value = _worth(node, value, offsets, request)
-            if value >= bar and is_allowed(node.action, codes, keep):
-                bar = offer(podium, value, node.action, key)
+                values[i] = value + sd[kind[here]] * normal(key, here)
         drain(podium, out, request)
 
 
@@ -126,40 +119,42 @@ def lazy_pass(
     stream: Stream,
     out: Ints,
 ) -> float:
-    """Draw the nodes with data, then search the subtrees without. Returns the search's work."""
-    nodes, kind, factors, slot, blocks = tree
+    """Draw the nodes with data, then search the subtrees without. Returns the work done, less the
+    cost of the matrices, which the full pass has too.
+    """
+    nodes, kind, factors, slot, means, noises = tree
     d = xs.shape[1]
-    podium = np.empty(out.shape[1], ENTRY)
-    rows, sd = np.empty((len(factors), 2 * d + 1)), np.empty(len(factors))
-    theta, row = np.empty((len(blocks), d)), np.empty(2 * d + 1)
-    queue, values = np.empty(len(blocks), np.int32), np.empty(len(blocks))
+    podium, sd = np.empty(out.shape[1], ENTRY), np.empty(len(factors))
+    theta, z, pairs = np.empty((len(means), d)), np.empty(d), np.empty((d, d + 1))
+    queue, values = np.empty(len(means), np.int32), np.empty(len(means))
     stack, path = np.empty(stack_size(nodes, depth), TASK), np.empty(depth, STEP)
     spread = np.empty(branches[0].levels + 2)
     queue[0], values[0], work = 0, 0.0, 0.0
     for j in range(d):
         theta[0, j] = 0.0
     for request in range(len(out)):
-        _prepare(factors, xs, request, rows, sd)
+        x, bar, key = xs[request], reset(podium), next_key(stream)
+        _prior_sds(factors, x, sd)
         _spread(sd, kind_level, spread)
 
-        bar, key, i, size = reset(podium), next_key(stream), 0, 1
+        i, size = 0, 1
         while i < size:
-            branch = branches[queue[i]]
-            for child in range(branch.first_branch, branch.end_branch):
-                if slot[child] >= 0:
-                    value = _draw_observed(
-                        tree, signed(child), child >= len(branches), rows, theta, row, key
-                    )
-                    queue[size], values[size] = child, value
+            branch, parent = branches[queue[i]], signed(slot[queue[i]])
+            if i + 1 < size:
+                following = branches[queue[i + 1]]
+                fetch(means, slot, following.first_branch, following.end_branch)
+                fetch(noises, slot, following.first_branch, following.end_branch)
+                fetch(means, slot, following.first_leaf, following.end_leaf)
+            for child in range(signed(branch.first_branch), signed(branch.end_branch)):
+                at = signed(slot[child])
+                if at >= 0:
+                    queue[size] = child
+                    values[size] = draw_branch(means, noises, child, at, parent, x, theta, z, key)
                     size += 1
-            for child in range(branch.first_leaf, branch.end_leaf):
-                if slot[child] >= 0:
-                    value = _draw_observed(
-                        tree, signed(child), child >= len(branches), rows, theta, row, key
-                    )
-                else:
-                    value = values[i] + sd[kind[child]] * normal(key, signed(child))
-                value *= nodes[child].slope
+            if branch.end_leaf > branch.first_leaf:
+                pair(x, theta, parent, pairs)
+            for child in range(signed(branch.first_leaf), signed(branch.end_leaf)):
+                value = _leaf_value(tree, child, values[i], x, pairs, sd, 0.0, bar, key)
                 if value >= bar and is_allowed(nodes[child].action, codes, keep):
                     bar = offer(podium, value, nodes[child].action, key)
             work += 1 + branch.end_leaf - branch.first_leaf

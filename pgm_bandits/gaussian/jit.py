@@ -4,10 +4,13 @@ numba notices a change only in a cached kernel's own file. After editing a funct
 files call, delete this package's ``__pycache__``.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 # An entry point, called from Python.
@@ -21,6 +24,7 @@ _INNER: dict[str, Any] = {
     "no_cfunc_wrapper": True,
 }
 inner: Any = numba.njit(**_INNER)
+reducing: Any = numba.njit(fastmath={"reassoc", "contract"}, **_INNER)  # its sums use SIMD lanes
 inline: Any = numba.njit(forceinline=True, **_INNER)
 
 # Casts inside kernels. numba compiles a function once for each integer type, and for each literal,
@@ -29,6 +33,38 @@ signed: Any = np.int64
 unsigned: Any = np.uint64
 
 Records = Any  # a structured array, whose fields a kernel reads as attributes
+
+
+def pinned(function: Any) -> Callable[..., Any]:
+    """A kernel for Python callers that always pass the same types.
+
+    Looking up the type of a structured array takes numba longer than a small update takes to run,
+    so this does it on the first call only.
+    """
+    entry: Any = None
+
+    def call(*arguments: Any) -> Any:
+        nonlocal entry
+        entry = entry or function.compile(tuple(map(numba.typeof, arguments)))
+        return entry(*arguments)
+
+    return call
+
+
+def _prefetch(_: Any, address: Any) -> Any:
+    """Ask the processor to start loading the cache line at an address. It cannot fault."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        read, keep, data = flag(0), flag(3), flag(1)
+        builder.call(function, [builder.inttoptr(arguments[0], pointer), read, keep, data])
+
+    return numba.void(numba.intp), emit
+
+
+prefetch: Any = intrinsic(_prefetch)
 
 
 def plain(values: ArrayLike, dtype: DTypeLike = np.float64) -> NDArray[Any]:

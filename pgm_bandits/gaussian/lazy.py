@@ -29,7 +29,7 @@ import numpy as np
 
 from pgm_bandits.arrays import Ints, Stream
 from pgm_bandits.gaussian.bounds import rise
-from pgm_bandits.gaussian.jit import Records, inline, inner, kernel, signed, unsigned
+from pgm_bandits.gaussian.jit import Records, inline, inner, kernel, pinned, signed, unsigned
 from pgm_bandits.gaussian.layout import FAN_OUT
 from pgm_bandits.gaussian.podium import ENTRY, drain, is_allowed, offer, reset
 from pgm_bandits.gaussian.random import PICKS, TRIALS, next_key, normal, unit
@@ -155,10 +155,8 @@ def search(
     bar, zero, end, work = podium[0].value, signed(0), len(nodes), _BRANCH_COST
     likely, bound = _bounds(branches[here], here, theta, key, prior)
     _write(stack[0], here, zero, end, theta, likely, bound)
-    size, trial = (
-        signed(1),
-        signed(-1),
-    )  # while a trial is on, nothing is offered, so the bar stands still
+    # While a trial is on, nothing is offered, so the bar stands still.
+    size, trial = signed(1), signed(-1)
     while size:
         size -= 1
         task = stack[size]
@@ -213,6 +211,7 @@ def search(
     return work
 
 
+@pinned
 @kernel
 def lazy_pass(
     nodes: Records,

@@ -13,7 +13,7 @@ import numpy as np
 
 from pgm_bandits.arrays import Floats, Ints
 from pgm_bandits.gaussian.bounds import refresh
-from pgm_bandits.gaussian.jit import Records, inline, inner, kernel, signed
+from pgm_bandits.gaussian.jit import Records, inline, inner, kernel, pinned, signed
 
 BELIEF = np.dtype(
     [
@@ -125,6 +125,7 @@ def update_many(
                 refresh(nodes, branches, here, beliefs[here].mean)
 
 
+@pinned
 @kernel
 def path_moments(nodes: Records, beliefs: Records, here: int) -> tuple[float, float]:
     """The posterior mean and variance of one node's θ, summed up its path."""

@@ -6,7 +6,7 @@ Each fills ``out``, ``(n, k)``, with the best ``k`` actions under each of ``n`` 
 import numpy as np
 
 from pgm_bandits.arrays import Ints, Stream
-from pgm_bandits.gaussian.jit import Records, inline, kernel, signed, unsigned
+from pgm_bandits.gaussian.jit import Records, inline, kernel, pinned, signed, unsigned
 from pgm_bandits.gaussian.podium import ENTRY, drain, is_allowed, offer, reset
 from pgm_bandits.gaussian.random import next_key, normal
 
@@ -16,6 +16,7 @@ def _draw(node: Records, above: float, key: np.uint64, i: int) -> float:
     return node.slope * above + node.shift + node.sd * normal(key, i)
 
 
+@pinned
 @kernel
 def full_pass(
     nodes: Records, n_branches: int, codes: Ints, keep: bool, stream: Stream, out: Ints
@@ -80,6 +81,7 @@ def subtree(nodes: Records, leaf: Ints, codes: Ints, depth: int) -> tuple[Ints, 
     return members[:size], above[:size]
 
 
+@pinned
 @kernel
 def path_pass(
     nodes: Records, leaf: Ints, depth: int, codes: Ints, stream: Stream, out: Ints

@@ -17,10 +17,10 @@ from pgm_bandits.gaussian.jit import plain
 from pgm_bandits.gaussian.layout import Layout
 from pgm_bandits.gaussian.random import new_stream, next_seed
 
-FULL, LAZY, PATHS = "full", "lazy", "paths"
+FULL, LAZY, PATHS = range(3)
 
 # (method, codes, keep, stream, out, request) -> the lazy pass's work, as a share of the full one's
-Run = Callable[[str, Ints, bool, Stream, Ints, Any], float]
+Run = Callable[[int, Ints, bool, Stream, Ints, Any], float]
 
 _NO_CODES = np.empty(0, np.int64)
 _LEAST_ACTIONS, _MORE_PER_PLACE = 200, 20  # with fewer allowed, the lazy pass has nothing to gain
@@ -36,10 +36,11 @@ class Planner:
         self._n_nodes, self._n_actions = len(layout.nodes), len(layout.leaf)
         # By kind of request: the lazy pass's recent cost, and the full passes until its next try.
         self._records: dict[int, tuple[float, float]] = {}
+        self._usual_plan = self._plan(1, None, None)
 
     def _plan(
         self, k: int, available: Ints | None, exclude: Ints | None
-    ) -> tuple[str, int, Ints, bool]:
+    ) -> tuple[int, int, Ints, bool]:
         """The best method that applies, the kind of request, and the podium's filter."""
         if available is not None:
             codes, keep, allowed = plain(available, np.int64), True, len(available)
@@ -63,12 +64,15 @@ class Planner:
         exclude: Ints | None,
         lazy: bool = True,
     ) -> Ints:
-        """The best ``k`` actions under one draw, as ``(1, k)``."""
+        """The best ``k ≥ 1`` actions under one draw, as ``(1, k)``. ``lazy`` allows that pass."""
+        if k < 1:
+            raise ValueError(f"k must be at least 1, not {k}.")
         out = np.empty((1, k), np.int64)
-        if not k:
-            return out
-        method, kind, codes, keep = self._plan(k, available, exclude)
-        if method is not LAZY:
+        if k == 1 and available is exclude is None:
+            method, kind, codes, keep = self._usual_plan
+        else:
+            method, kind, codes, keep = self._plan(k, available, exclude)
+        if method != LAZY:
             run(method, codes, keep, stream, out, request)
         elif not lazy:
             run(FULL, codes, keep, stream, out, request)
@@ -99,11 +103,11 @@ class Planner:
         """The best action under each of ``n`` draws. Changes nothing but ``stream``."""
         out = np.empty((n, 1), np.int64)
         method, _, codes, keep = self._plan(1, available, exclude)
-        work = node_cost * (4 * len(codes) if method is PATHS else self._n_nodes)
+        work = node_cost * (4 * len(codes) if method == PATHS else self._n_nodes)
         done = 0
-        if method is LAZY and not lazy:
+        if method == LAZY and not lazy:
             method = FULL
-        if method is LAZY and n:
+        if method == LAZY and n:
             done = min(n, _PILOT)
             cost = run(LAZY, codes, keep, stream, out[:done], requests(slice(done))) / done
             method, work = (LAZY, work * cost) if cost < 1 else (FULL, work)

@@ -4,11 +4,13 @@ import numpy as np
 
 from pgm_bandits.arrays import Arrays, Floats, Ints, Stream
 from pgm_bandits.gaussian import bounds, messages
-from pgm_bandits.gaussian.jit import plain
+from pgm_bandits.gaussian.jit import pinned, plain
 from pgm_bandits.gaussian.layout import lay_out
 from pgm_bandits.gaussian.lazy import lazy_pass
 from pgm_bandits.gaussian.passes import full_pass, path_pass
 from pgm_bandits.gaussian.planner import FULL, PATHS, Planner
+
+_update_path = pinned(messages.update_path)
 
 
 class ScalarTree:
@@ -48,7 +50,7 @@ class ScalarTree:
 
     def set_leaf(self, action: int, precision: float, target: float) -> None:
         """Replace one action's potential, touching only its path."""
-        messages.update_path(
+        _update_path(
             self._nodes, self._branches, self._beliefs, self._is_bounded, self._offset, self._gain,
             self._leaf.item(action), float(precision), float(target),
         )  # fmt: skip
@@ -108,23 +110,23 @@ class ScalarTree:
         return self._planner.best_many(self._run, lambda _: None, n, stream, available, exclude)
 
     def _run(
-        self, method: str, codes: Ints, keep: bool, stream: Stream, out: Ints, _: None
+        self, method: int, codes: Ints, keep: bool, stream: Stream, out: Ints, _: None
     ) -> float:
         nodes = self._nodes
-        if method is FULL:
+        if method == FULL:
             full_pass(nodes, len(self._branches), codes, keep, stream, out)
             return 1.0
-        if method is PATHS:
+        if method == PATHS:
             path_pass(nodes, self._leaf, self._depth, codes, stream, out)
             return 1.0
-        self.bound()
+        if not self._is_bounded:
+            self.bound()
         return lazy_pass(nodes, self._branches, self._depth, codes, keep, stream, out) / len(nodes)
 
     def bound(self) -> None:
-        """Build the lazy pass's bounds if they are not there. Updates then keep them fresh."""
-        if not self._is_bounded:
-            bounds.build(self._nodes, self._branches, self._beliefs)
-            self._is_bounded = True
+        """Build the lazy pass's bounds. From then on, updates keep them fresh."""
+        bounds.build(self._nodes, self._branches, self._beliefs)
+        self._is_bounded = True
 
     def state(self) -> Arrays:
         """What a tree with the same potentials needs, to make the same choices from a stream."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pgm_bandits.arrays import Arrays, Floats, Ints, Stream
-from pgm_bandits.gaussian import contextual, givens, marginals
+from pgm_bandits.gaussian import contextual, givens, marginals, steps
 from pgm_bandits.gaussian.jit import plain
 from pgm_bandits.gaussian.planner import LAZY, PATHS, Planner
 from pgm_bandits.gaussian.scalar import ScalarTree
@@ -33,6 +33,7 @@ class VectorTree:
         distinct, which = _distinct(factor)
         # It has no variance and no data. It lends its layout, and its gains as slopes and bounds.
         self._gains = ScalarTree(parent, leaf, np.zeros(len(parent)), np.zeros(1), gain)
+        self._gains.bound()
         self._nodes, self._branches, self._place, self._leaf, self._depth = self._gains.layout
         self._planner = Planner(self._gains.layout)
 
@@ -54,13 +55,14 @@ class VectorTree:
         self._slot[:] = -1
         self._slot[0] = 0
         self._used, self._misfit = 0, 0.0
+        self._steps: tuple[Floats, Floats] | None = None  # built for a choice, and then kept fresh
         self._grow(1)
 
     def _grow(self, used: int) -> None:
         if used > len(self._pool):
             pool = np.empty((min(2 * used, len(self._nodes)), *self._pool.shape[1:]))
             pool[: self._used] = self._pool[: self._used]
-            self._pool = pool
+            self._pool, self._steps = pool, None
         self._pool[self._used : used] = np.eye(*self._pool.shape[1:])
         self._used = used
 
@@ -77,7 +79,7 @@ class VectorTree:
         leaves = self._leaf[action : action + 1]
         if self._slot.item(leaves.item()) < 0:
             self._grow(givens.claim(self._nodes, self._slot, leaves, self._used))
-        self._misfit += givens.absorb(self._tree, leaves, features, np.array([target], np.float64))
+        self._absorb(leaves, features, np.array([target], np.float64))
 
     def add_rows(self, actions: Ints, features: Floats, targets: Floats) -> None:
         """Multiply in ``n`` rows. ``features`` is ``(n, d)``."""
@@ -88,12 +90,28 @@ class VectorTree:
             leaves, features, targets = leaves[informs], features[informs], targets[informs]
         self._grow(givens.claim(self._nodes, self._slot, leaves, self._used))
         if len(leaves) * self._depth <= len(self._branches) + self._used:
-            self._misfit += givens.absorb(self._tree, leaves, features, targets)
+            self._absorb(leaves, features, targets)
         else:
+            self._steps = None
             waiting = np.zeros((self._used, self._d, self._d + 1))
             self._misfit += givens.absorb_batch(
                 self._tree, leaves, features, targets, len(self._branches), waiting
             )
+
+    def _absorb(self, leaves: Ints, features: Floats, targets: Floats) -> None:
+        tree = self._tree
+        self._misfit += givens.absorb(tree, leaves, features, targets)
+        if self._steps is not None:
+            steps.refresh(tree, *self._steps, leaves, True)
+
+    def _ready_steps(self) -> tuple[Floats, Floats]:
+        if self._steps is None:
+            room, d = len(self._pool), self._d
+            tables = np.empty((room, d, d + 1)), np.empty((room, d, d))
+            observed = plain(np.flatnonzero(self._slot >= 0), np.int32)
+            steps.refresh(self._tree, *tables, observed, False)
+            self._steps = tables
+        return self._steps
 
     def _one(self, x: Floats) -> Floats:
         return plain(x).reshape(1, self._d)
@@ -176,14 +194,15 @@ class VectorTree:
         def requests(chunk: slice) -> tuple[Floats, Floats]:
             return xs[chunk], plain(offsets[chunk]).reshape(len(xs[chunk]), width)
 
-        node_cost = 1 + self._d**2 * self._used / (2 * len(self._nodes))
+        self._ready_steps()  # before the threads start
+        node_cost = 1 + self._d**2 * self._used / (10 * len(self._nodes))
         return self._planner.best_many(
             self._run, requests, n, stream, available, exclude, shared, node_cost
         )
 
     def _run(
         self,
-        method: str,
+        method: int,
         codes: Ints,
         keep: bool,
         stream: Stream,
@@ -191,14 +210,14 @@ class VectorTree:
         request: tuple[Floats, Floats],
     ) -> float:
         xs, offsets = request
-        if method is LAZY:
-            self._gains.bound()
+        tree = self._nodes, self._kind, self._factors, self._slot, *self._ready_steps()
+        if method == LAZY:
             return contextual.lazy_pass(
-                self._tree, self._branches, self._depth, self._kind_level,
+                tree, self._branches, self._depth, self._kind_level,
                 xs, codes, keep, stream, out,
             ) / len(self._nodes)  # fmt: skip
         contextual.plain_pass(
-            self._tree, self._leaf, self._depth, method is PATHS,
+            tree, self._leaf, self._depth, method == PATHS,
             xs, offsets, codes, keep, stream, out,
         )  # fmt: skip
         return 1.0

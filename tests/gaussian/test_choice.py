@@ -1,6 +1,7 @@
 """Every pass has the policy's distribution, and the planner picks among them repeatably."""
 
 from collections import defaultdict
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -30,7 +31,7 @@ def forced(tree, method, n, k=1, codes=NO_CODES, keep=False, x=None, offset=ZERO
     """``(n, k)`` choices by one pass, whatever the planner would prefer."""
     out = np.empty((n, k), np.int64)
     request = None if x is None else (np.tile(x, (n, 1)), np.tile(offset, (n, 1)))
-    tree._run(method, codes, keep, new_stream([FULL, LAZY, PATHS].index(method)), out, request)
+    tree._run(method, codes, keep, new_stream(method), out, request)
     return out
 
 
@@ -103,7 +104,7 @@ def test_vector_passes_match_sorted_joint_draws(signs):
     assert_same_ranking(*(forced(tree, method, 100_000, 2, x=x) for method in (LAZY, FULL)))
 
 
-@pytest.mark.parametrize("method", [FULL, LAZY, PATHS])
+@pytest.mark.parametrize("method", [FULL, LAZY, PATHS], ids=["full", "lazy", "paths"])
 @pytest.mark.parametrize("d", [0, 2])
 def test_ties_are_broken_uniformly(method, d):
     """Only the root varies, so all actions tie, however unevenly the tree and its data spread."""
@@ -182,6 +183,21 @@ def test_a_vector_tree_rebuilt_in_another_order_makes_the_same_choices():
     rebuilt.restore(played.state())
     copy = stream.copy()
     assert [played.best(x, ZERO, stream) for x in xs] == [rebuilt.best(x, ZERO, copy) for x in xs]
+
+
+def test_a_vector_trees_choices_follow_its_updates_and_a_copy_goes_its_own_way():
+    rng = np.random.default_rng(9)
+    played, arguments, data = uneven_vector(rng, 400, 3, 30)
+    rows = list(zip(*data, strict=True))
+    for step in range(60):
+        played, x = deepcopy(played), rng.normal(size=3)
+        actions = played.top(rng.choice([1, 1, 3, 100]), x, ZERO, new_stream(step))
+        batch = actions, rng.normal(size=(len(actions), 3)), rng.normal(size=len(actions))
+        played.add_rows(*batch) if len(actions) > 1 else played.add_row(*(c[0] for c in batch))
+        rows += zip(*batch, strict=True)
+        rebuilt = VectorTree(*arguments)
+        rebuilt.add_rows(*map(np.array, zip(*rows, strict=True)))
+        np.testing.assert_array_equal(*(forced(t, FULL, 20, 5, x=x) for t in (played, rebuilt)))
 
 
 def test_a_batch_is_independent_draws_whatever_the_number_of_cores(monkeypatch):
