@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
+import numpy as np
+
 from pgm_bandits.compiler import ops
-from pgm_bandits.compiler.graph import Node, Source, ancestry, sites_of
+from pgm_bandits.compiler.graph import Node, Source, ancestry, constant, sites_of
 
 # A product of distinct symbols. OPAQUE stands for any other function of them.
 Monomial: TypeAlias = frozenset[int]
@@ -85,6 +87,18 @@ def _product(left: set[Monomial], right: set[Monomial]) -> set[Monomial]:
         for a in left
         for b in right
     }
+
+
+def without_zeros(output: Node) -> Node:
+    """The graph with each node that is proved zero made so, or ``0 * log(x)`` could be NaN."""
+    nodes = ancestry([output])
+    new: dict[Node, Node] = {}
+    for node, terms in zip(nodes, monomials(nodes, {}), strict=True):
+        if terms or node.op == "constant":
+            new[node] = node.with_inputs(new[operand] for operand in node.inputs)
+        else:
+            new[node] = constant(np.zeros((1,) * len(node.shape), node.dtype), node.shape)
+    return new[output]
 
 
 def is_affine(outputs: Sequence[Node], source: Source) -> bool:

@@ -14,7 +14,7 @@ from pgm_bandits.compiler.crosscheck import cross_check
 from pgm_bandits.compiler.features import Features, find_features
 from pgm_bandits.compiler.generic import generic_point, generic_step
 from pgm_bandits.compiler.graph import DATA, Node, NotATree, Obstacle, named, with_fixed
-from pgm_bandits.compiler.linearity import nonlinear_sites
+from pgm_bandits.compiler.linearity import nonlinear_sites, without_zeros
 from pgm_bandits.compiler.loadings import loadings
 from pgm_bandits.compiler.placement import place_columns
 from pgm_bandits.compiler.probes import latent_probe
@@ -52,7 +52,7 @@ def prove_tree(problem: Problem, checked: Checked, predictor: Node, noise: Node 
     unknown = {name: shape for name, shape in trace.inputs.items() if name in reasons}
 
     budget.check_arrays([predictor], n_actions)
-    (offset,) = with_fixed([predictor], dict.fromkeys(linear, 0.0))
+    offset = without_zeros(*with_fixed([predictor], dict.fromkeys(linear, 0.0)))
     if (name := design.sites_in_offset(offset, unknown, n_actions, p)) is not None:
         raise Obstacle(
             f"Site {name!r} {reasons[name]}, and is more than a scale: it moves the mean."

@@ -317,6 +317,13 @@ def test_a_large_intercept_costs_the_slope_no_digits():
     np.testing.assert_allclose(exact(model, 1).tree.design.offset_map, [[1e9, 0.1]], rtol=1e-14)
 
 
+def test_features_need_not_be_defined_for_every_context():
+    tree = exact(row_model(lambda a, x: leaves()[a] + normal("b") * jnp.log(x[:, 0] - 5)), 1).tree
+    context = np.array([[5 + np.e]])
+    np.testing.assert_allclose(tree.design.features(context), [[1, 1]])
+    np.testing.assert_allclose(tree.design.offsets(context[0]), [0.3])
+
+
 def test_sites_are_the_models_own():
     def model(action, reward):
         observe(numpyro.deterministic("mean", by_hand()[action]), reward)
