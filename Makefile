@@ -7,10 +7,10 @@ DATA_OPTION := $(if $(DATA),--data $(DATA))
 .PHONY: demo test lint validate notebooks benchmark
 
 demo: $(VENV)/has-core
-	$(BIN)/pgm-bandits demo
+	$(BIN)/pgm-bandits demo $(OPTIONS)
 
 test: $(VENV)/has-test
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup $(TESTS)
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup $(OPTIONS)
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .
@@ -20,6 +20,9 @@ lint: $(VENV)/has-dev
 
 validate: $(VENV)/has-test
 	$(BIN)/python -m validation $(DATA_OPTION) $(OPTIONS)
+
+notebooks: $(VENV)/has-dev
+	$(BIN)/python notebooks/run.py $(OPTIONS)
 
 benchmark: $(VENV)/has-benchmarks
 	$(BIN)/python -m benchmarks $(DATA_OPTION) $(OPTIONS)

@@ -5,6 +5,7 @@ from .baselines import FlatTS as FlatTS
 from .bounds import regret_bound as regret_bound
 from .dispatch import compile as compile
 from .errors import ApproximationWarning as ApproximationWarning
+from .errors import FitError as FitError
 from .errors import ModelError as ModelError
 from .errors import NotExactError as NotExactError
 from .errors import StateFileError as StateFileError
