@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Collection, Sequence
+from copy import deepcopy
 from numbers import Real
 from typing import Any, Self
 
@@ -294,6 +295,16 @@ class HierTS:
         agent = cls.__new__(cls)
         agent._start(learner, stream if seed is None else new_stream(seed), metadata)
         return agent
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """An independent agent that would make the same choices."""
+        twin = type(self).__new__(type(self))
+        with self._lock:
+            twin._start(self._learner.copy(), self._stream.copy(), deepcopy(self.metadata, memo))
+        return twin
+
+    def __getstate__(self) -> None:
+        raise TypeError("an agent cannot be pickled; use save() and load(), or copy.deepcopy")
 
     def __repr__(self) -> str:
         name, method = type(self).__name__, self._compiled.engine.name

@@ -28,6 +28,14 @@ class Learner:
         self._next_prior_check = evidence.size + 1
         self._said: set[str] = set()
 
+    def copy(self) -> "Learner":
+        state = {name: array.copy() for name, array in self.current().state().items()}
+        evidence = self.evidence.copy()
+        player = self.compiled.engine.resume(evidence, state)
+        twin = Learner(self.compiled, evidence, player, self.refit_every)
+        twin.is_stale = self.is_stale
+        return twin
+
     def add_one(self, row: Row) -> None:
         was_stale, self.is_stale = self.is_stale, True
         self.evidence.add_one(row)

@@ -1,5 +1,6 @@
 """Refits, change and threads."""
 
+import copy
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +9,7 @@ import pytest
 
 import pgm_bandits as pb
 from pgm_bandits.engines.ep.solver import Solver
-from tests.examples import T, log_for, normal_on, prior
+from tests.examples import T, log_for, normal_on, play, prior
 
 
 def test_the_cadence_is_explicit_and_reported():
@@ -41,6 +42,15 @@ def test_a_surprise_brings_the_refit_forward():
     assert "rows_not_yet_refitted=1" in agent.explain()
     agent.update("a2", 40.0)
     assert "rows_not_yet_refitted=0" in agent.explain()
+
+
+@pytest.mark.parametrize("case", ["exact", "ep-learned"])
+def test_a_deep_copy_plays_on_alone(case):
+    agent = pb.HierTS(prior(case), seed=0)
+    play(agent, case, 10)
+    assert play(copy.deepcopy(agent), case, 20) == play(agent, case, 20)
+    with pytest.raises(TypeError, match="use save"):
+        copy.copy(agent)
 
 
 def test_decay_is_a_weight():

@@ -79,6 +79,14 @@ def test_a_missing_or_wrong_model_is_named(case, path):
         pb.HierTS.load(path, model=CASES["exact-context"][0])
 
 
+def test_the_same_tree_with_another_reward_is_the_wrong_model(path):
+    pb.HierTS(
+        pb.compile(pb.presets.clicks(T, base_rate=0.5, scales=1), actions=T, context_dim=1)
+    ).save(path)
+    with pytest.raises(pb.StateFileError, match="not the model"):
+        pb.HierTS.load(path, model=pb.presets.counts(T, scales=1))
+
+
 def test_no_truncation_or_flipped_byte_goes_unnoticed(path):
     whole = path.read_bytes()
     for size in range(0, len(whole), 97):

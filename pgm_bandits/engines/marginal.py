@@ -1,7 +1,7 @@
 """The "marginal" engine: NUTS on the unknown scales, with the Gaussian tree integrated out."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ from pgm_bandits.gaussian import differentiable
 from pgm_bandits.structure import by_action
 
 _CHAINS, _DRAWS = 4, 4_000  # of a finished fit, the draws in all
-_RUNNING_DRAWS = 128
+_RUNNING_DRAWS, _FEWEST_EFFECTIVE = 128, 8
 _STARTS = 64
 
 
@@ -30,16 +30,20 @@ class MarginalEngine(ExactEngine):
         if not evidence.counts().any():
             return replace(self.prior_mixture(), log_evidence=None)
         seed = self.fit_seed(evidence, previous)
-        is_warm = previous is not None
-        result = self._sampler.run(
+        run = partial(
+            self._sampler.run,
             self._statistics(evidence),
-            self.scales.draw(seed, _STARTS) if previous is None else previous.u,
             seed=seed,
-            chains=1 if is_warm else _CHAINS,
-            draws=_RUNNING_DRAWS if is_warm else -(-(self.draws or _DRAWS) // _CHAINS),
-            warm=is_warm,
             description="Fitting the scales",
         )
+        if previous is None:
+            length = -(-(self.draws or _DRAWS) // _CHAINS)
+            result = run(self.scales.draw(seed, _STARTS), chains=_CHAINS, draws=length)
+        else:
+            result = run(previous.u, chains=1, draws=_RUNNING_DRAWS, warm=True)
+            if result.diagnostics.problems or result.diagnostics.figures["ess"] < _FEWEST_EFFECTIVE:
+                # The posterior has moved too far for the earlier draws to guide the sampler.
+                result = run(result.draws[0], chains=1, draws=_RUNNING_DRAWS, brief=True)
         u = result.draws.reshape(-1, result.draws.shape[-1])
         return Mixture(u, np.full(len(u), 1 / len(u)), result.diagnostics, stats=result.stats)
 

@@ -132,7 +132,7 @@ def refresh(
 def newton_step(is_poisson: bool, counts: Floats, eta: Floats, sites: Floats) -> None:
     """Set every site to the likelihood's quadratic expansion about the centred ``eta``.
 
-    ``counts`` is ``(n, 3)``: events, trials, offset. ``sites`` is ``(n, 3)``: precision, target, skew.
+    A row of ``counts`` is events, trials, offset; one of ``sites`` is precision, target, skew.
     """
     for i in range(len(eta)):
         _, slope, curvature = _likelihood(

@@ -14,7 +14,7 @@ from pgm_bandits.engines.tree.fit import TreeFit
 from pgm_bandits.engines.tree.mixture import Mixture, MixturePlayer
 from pgm_bandits.evidence import Evidence
 from pgm_bandits.gaussian.scalar import ScalarTree
-from pgm_bandits.structure import GaussianTree, Scales, by_action
+from pgm_bandits.structure import Family, GaussianTree, Scales, by_action
 
 FIXED = np.empty(0)  # the value of the unknown scales when there are none
 
@@ -22,6 +22,7 @@ _RUNNING_TREES = (4, 16)  # the fewest and the most
 _RUNNING_ENTRIES = 2**22  # between those, as many trees as fit in this
 _PRIOR_DRAWS = 1_000
 _FINGERPRINT_BINS = 32
+_FAMILY_CODES = {Family.NORMAL: 0, Family.BINOMIAL: 1, Family.POISSON: 2}
 
 
 class TreeEngine(Engine):
@@ -147,8 +148,9 @@ class TreeEngine(Engine):
             tree.design.offset(action, contexts),
             noise,
         ]
+        by_actions.append(np.sign(gain * gain[np.abs(gain).argmax()]))
         bins = [np.bincount(action % _FINGERPRINT_BINS, values) for values in by_actions]
-        return np.concatenate([[log_prior], *bins])
+        return np.concatenate([[_FAMILY_CODES[self.structure.reward.family], log_prior], *bins])
 
 
 def _probe(n: int) -> Floats:
