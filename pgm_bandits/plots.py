@@ -50,7 +50,7 @@ def plot_regret(result: Simulation | Mapping[str, Floats], *, ax: Axes | None = 
             colour = lines[-1].get_color()
             ax.fill_between(shown + 1, mean - half, mean + half, color=colour, alpha=0.2, lw=0)
     # Names go in afterwards, since matplotlib drops "_name" and reads "$" as mathematics.
-    legend = ax.legend(lines, ["."] * len(lines), frameon=False, loc="upper left")
+    legend = ax.legend(lines, ["."] * len(lines), frameon=False, loc="best")
     for text, name in zip(legend.get_texts(), regrets, strict=True):
         text.set(text=str(name), parse_math=False)
     ax.set(xlabel="round", ylabel="cumulative regret", xmargin=0.0)

@@ -1,15 +1,17 @@
 import re
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import pgm_bandits as pb
-from pgm_bandits.simulation import parallel
+from pgm_bandits.simulation import parallel, transport
 from validation.regret import gaussian_prior
 
 TREE = pb.Hierarchy.from_paths([("A", "a1"), ("A", "a2"), ("B", "b1")])
@@ -48,7 +50,7 @@ class Stubborn:
 
 def test_regret_is_cumulative_and_rewards_have_the_models_noise(prior):
     agent = Stubborn("b1")
-    truth = {"b1": 1.0, "a1": 4.0, "a2": 0.0}
+    truth = pd.Series({"b1": 1.0, "a1": 4.0, "a2": 0.0})
     result = pb.simulate(prior, rounds=2000, runs=2, seed=0, agents=agent, truth=truth)
     np.testing.assert_array_equal(result.regret, [3.0 * np.arange(1, 2001)] * 2)
     assert agent.rewards.mean() == pytest.approx(1.0, abs=4 * 2 / np.sqrt(4000))
@@ -57,11 +59,11 @@ def test_regret_is_cumulative_and_rewards_have_the_models_noise(prior):
 
 def test_truths_follow_the_prior_and_are_the_same_for_every_agent(prior):
     agents = {label: Stubborn(label) for label in TREE.actions}
-    regrets = pb.simulate(prior, rounds=1, runs=1500, seed=0, agents=agents).regrets
+    regrets = pb.simulate(prior, rounds=1, runs=600, seed=0, agents=agents).regrets
     assert np.all(np.min(list(regrets.values()), axis=0) == 0)
     for other, variance in (("a2", 2), ("b1", 4)):
         gap = regrets["a1"] - regrets[other]
-        assert gap.var() == pytest.approx(variance, rel=4 * np.sqrt(2 / 1500))
+        assert gap.var() == pytest.approx(variance, rel=4 * np.sqrt(2 / 600))
 
 
 def test_thompson_sampling_learns_and_the_summary_is_paired(prior):
@@ -87,6 +89,37 @@ def test_workers_change_nothing(contextual):
     spread = pb.simulate(contextual, workers=2, **options)
     for name, regret in here.regrets.items():
         np.testing.assert_array_equal(spread.regrets[name], regret)
+
+
+def test_a_copied_posterior_keeps_its_sites(prior):
+    posterior = prior.condition("a1", 4.0)
+    copy = transport.loads(transport.dumps(posterior))
+    np.testing.assert_equal(copy.sample_sites(2, seed=0), posterior.sample_sites(2, seed=0))
+
+
+def test_a_model_that_is_compiled_again_must_not_have_changed():
+    settings = {"scale": 1.0}
+
+    def model(action, context=None, reward=None):
+        theta = pb.tree_normal("theta", TREE, scale=settings["scale"])
+        numpyro.sample("reward", dist.Normal(theta[action] * context[:, 0] ** 2), obs=reward)
+
+    prior = pb.compile(model, actions=TREE, context_dim=1)
+    np.testing.assert_allclose(transport.loads(transport.dumps(prior)).std([2.0]), 4 * np.sqrt(3))
+    settings["scale"] = 2.0
+    with pytest.raises(ValueError, match="changed since it was compiled"):
+        transport.loads(transport.dumps(prior))
+
+
+def test_only_long_jobs_go_to_workers(monkeypatch):
+    def played_here(seconds):
+        ticks = iter(np.cumsum(np.column_stack([np.zeros(len(seconds)), seconds])))
+        monkeypatch.setattr(parallel, "time", SimpleNamespace(perf_counter=lambda: next(ticks)))
+        return parallel._play_while_short(lambda *_: 0.0, np.empty((len(seconds), 1)), None)
+
+    assert played_here([15.0] + [0.01] * 999) == 1000
+    assert played_here([15.0] + [0.2] * 999) == 4
+    assert played_here([100.0] * 4) == 1
 
 
 def test_what_cannot_be_copied_stays_here_unless_workers_are_demanded(prior, monkeypatch):

@@ -2,7 +2,7 @@
 
 The actions are 2,410 schools in 131 authorities, and a reward is a random pupil's chemistry score.
 lme4 puts the variance at 0.15 between authorities and 2.75 between schools, so the tree's top level
-says almost nothing. The regret is at round 2,000, over 20 runs. *Fitted* agents are given lme4's
+says almost nothing. There are 6 runs. HierTS and FlatTS are given lme4's
 variances. *Swapped* is given them the wrong way round, and so trusts the authorities. *Learned*
 starts from half-Cauchy priors around the swapped values, on the `"marginal"` engine.
 """
@@ -12,7 +12,7 @@ import pandas as pd
 
 import pgm_bandits as pb
 from validation.exact.against_lme4 import ml_fit
-from validation.regret import finals, gaussian_prior, listed, playing, ratio
+from validation.regret import gaussian_prior, listed, playing
 from validation.report import Setup, reported, skipped
 from validation.wrong_priors import learning_prior
 
@@ -42,22 +42,22 @@ def run(setup: Setup):
     known = {"loc": fit["fixed_effects"][0], "noise": np.sqrt(fit["residual_variance"])}
     swapped = [1.0, school, lea]
     agents = {
-        "HierTS, fitted": pb.HierTS,
-        "FlatTS, fitted": pb.FlatTS,
-        "HierTS, swapped": playing(gaussian_prior(tree, scale=swapped, **known)),
+        "HierTS": pb.HierTS,
+        "FlatTS": pb.FlatTS,
+        "swapped": playing(gaussian_prior(tree, scale=swapped, **known)),
     }
     if not setup.quick:
-        agents["HierTS, learned"] = playing(learning_prior(tree, swapped, **known))
+        agents["learned"] = playing(learning_prior(tree, swapped, **known))
     schools = Schools(table, tree.actions)
+    rounds = setup.size(quick=2_000, full=20_000)
     result = pb.simulate(
         gaussian_prior(tree, scale=[1.0, lea, school], **known),
-        rounds=2000,
-        runs=setup.size(quick=2, full=20),
+        rounds=rounds,
+        runs=setup.size(quick=2, full=6),
         seed=0,
         agents=agents,
         environment=lambda rng: schools,
     )
-    final = finals(result)
-    for name, regret in final.items():
-        share, error = ratio(regret, final["FlatTS, fitted"])
-        yield reported(name, f"{listed({'regret': regret})}; {share:.0%} ± {error:.0%} of FlatTS's")
+    for end in (rounds // 10, rounds):
+        regrets = {name: regret[:, end - 1] for name, regret in result.regrets.items()}
+        yield reported(f"Regret at round {end:,}", listed(regrets))

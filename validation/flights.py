@@ -14,25 +14,21 @@ import matplotlib.pyplot as plt
 import pgm_bandits as pb
 from pgm_bandits.cli.flights import Flights
 from validation.paper.problems import ROUNDS, prior_of
-from validation.regret import AGENTS, finals, lead, listed
-from validation.report import Setup, judged
+from validation.regret import AGENTS, finals, first_is_lowest
+from validation.report import Setup
 
 
 def run(setup: Setup):
-    flights, runs = Flights.load(), setup.size(quick=20, full=200)
+    flights, runs = Flights.load(), setup.size(quick=10, full=200)
     prior = pb.compile(flights.model, actions=flights.tree)
     real = pb.simulate(
         prior, rounds=1000, runs=runs, seed=0, agents=AGENTS, environment=flights.environment
     )
-    ours, *others = finals(real).values()
-    yield judged(
-        f"Regret at round 1,000, {len(prior.actions)} options",
-        listed(finals(real)),
-        "HierTS lowest, by 3 standard errors",
-        min(lead(ours, other) for other in others) > 3,
-    )
+    yield first_is_lowest(f"Regret at round 1,000, {len(prior.actions)} options", finals(real), 3)
 
-    synthetic = pb.simulate(prior_of(2, 2, 7), rounds=ROUNDS, runs=runs, seed=27, agents=AGENTS)
+    synthetic = pb.simulate(
+        prior_of(2, 2, 7), rounds=ROUNDS, runs=setup.size(quick=2, full=200), seed=27, agents=AGENTS
+    )
     figure, (left, right) = plt.subplots(1, 2, figsize=(9, 3.3), layout="constrained")
     pb.plot_regret(synthetic, ax=left).set_title("The paper's Problem 2, 128 actions")
     title = f"The most punctual of {len(prior.actions)} New York flights"

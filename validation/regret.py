@@ -5,6 +5,7 @@ import numpyro
 import numpyro.distributions as dist
 
 import pgm_bandits as pb
+from validation.report import Row, judged
 
 AGENTS = {"HierTS": pb.HierTS, "FlatTS": pb.FlatTS, "TS": pb.TS}
 
@@ -54,3 +55,11 @@ def lead(ours: np.ndarray, theirs: np.ndarray) -> float:
     """By how many paired standard errors ``ours`` is the lower regret."""
     mean, error = mean_and_error(theirs - ours)
     return mean / error
+
+
+def first_is_lowest(name: str, final: dict[str, np.ndarray], margin: int) -> Row:
+    """Whether the first agent leads every other by ``margin`` standard errors, on shared runs."""
+    (first, ours), *others = final.items()
+    least = min(lead(ours[: len(other)], other) for _, other in others)
+    target = f"{first} lowest" + (f", by {margin} standard errors" if margin else "")
+    return judged(name, listed(final), target, least > margin)

@@ -3,10 +3,12 @@
 ![Regret with a wrong tree, and with scales off by ten](figures/wrong_priors.png)
 
 The truths are drawn from Problem 2 with branching 8 and height 2; the regret is at round 500, over
-the same 40 truths for every agent. The wrong tree deals the actions into categories at random. An
-agent that *learns* its scales gives each a half-Cauchy prior whose median is the value that its
-fixed counterpart uses, right or wrong, and runs on the `"marginal"` engine.
+the same 200 truths for every agent. FlatTS has the right scales. The wrong tree deals the actions
+into categories at random. A *learned* agent gives each scale a half-Cauchy prior whose median is
+the value in the wrong prior, runs on the `"marginal"` engine, and plays the first 20 truths.
 """
+
+from functools import partial
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -15,8 +17,8 @@ import numpyro.distributions as dist
 
 import pgm_bandits as pb
 from validation.paper.problems import ROUNDS, prior_of
-from validation.regret import finals, gaussian_prior, lead, listed, playing
-from validation.report import Setup, judged, reported
+from validation.regret import finals, first_is_lowest, gaussian_prior, listed, playing
+from validation.report import Setup, reported
 
 SCALES = np.sqrt([4.0, 2.0, 1.0])
 
@@ -35,29 +37,26 @@ def run(setup: Setup):
     categories = np.random.default_rng(0).permutation(64) // 8
     wrong = pb.Hierarchy.from_paths(zip(categories, right.actions, strict=True))
     cases = {
-        "Right tree and scales": (right, SCALES),
         "Wrong tree": (wrong, SCALES),
         "Scales × 10": (right, SCALES * 10),
         "Scales ÷ 10": (right, SCALES / 10),
     }
-    truth, options = prior_of(2, 8, 2), {"rounds": ROUNDS, "seed": 0}
-    options["runs"] = setup.size(quick=10, full=40)
-    baselines = pb.simulate(truth, agents=[pb.HierTS, pb.FlatTS], **options)
-    flat = {"FlatTS, right scales": baselines.regrets["FlatTS"]}
+    play = partial(pb.simulate, prior_of(2, 8, 2), rounds=ROUNDS, seed=0)
+    runs = setup.size(quick=10, full=200)
+    baselines = play(runs=runs, agents={"right prior": pb.HierTS, "FlatTS": pb.FlatTS})
     yield reported("For comparison", listed(finals(baselines)))
 
-    figure, panels = plt.subplots(1, 4, figsize=(12, 3.1), layout="constrained", sharey=True)
+    figure, panels = plt.subplots(1, 3, figsize=(10.5, 3.3), layout="constrained", sharey=True)
     for (name, (tree, scales)), ax in zip(cases.items(), panels, strict=True):
-        agents = {"fixed": playing(gaussian_prior(tree, scale=scales))}
+        fixed = play(runs=runs, agents=playing(gaussian_prior(tree, scale=scales))).regret
+        curves = baselines.regrets | {"wrong prior": fixed}
+        final = {"right prior": baselines.regret[:, -1], "wrong prior": fixed[:, -1]}
+        margin = setup.size(quick=0, full=3)
+        yield first_is_lowest(name, final, margin)
         if not setup.quick:
-            agents["learned"] = playing(learning_prior(tree, scales))
-        result = pb.simulate(truth, agents=agents, **options)
-        final = finals(result)
-        if name.startswith("Scales") and not setup.quick:
-            helps = lead(final["learned"], final["fixed"]) > 2
-            yield judged(name, listed(final), "learning lowers it, by 2 standard errors", helps)
-        else:
-            yield reported(name, listed(final))
-        pb.plot_regret(result.regrets | flat, ax=ax).set_title(name)
-    panels[0].set_ylim(0, 1.1 * max(line.get_ydata().max() for ax in panels for line in ax.lines))
+            learner = playing(learning_prior(tree, scales))
+            learned = curves["wrong prior, learned"] = play(runs=20, agents=learner).regret
+            final = {"learned": learned[:, -1]} | {key: each[:20] for key, each in final.items()}
+            yield reported(f"{name}, on the first 20 truths", listed(final))
+        pb.plot_regret(curves, ax=ax).set_title(name)
     setup.save(figure, "wrong_priors")

@@ -1,6 +1,6 @@
 """The user's ways to describe a truth and its contexts, brought to one form each."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -93,15 +93,17 @@ class _Fixed:
         self.truth = truth if callable(truth) else self._checked(truth)
 
     def __call__(self, rng: Generator) -> World:
-        return World(self._expected, self._reward)
+        means: Any = self.truth
 
-    def _expected(self, context: Floats) -> Floats:
-        if not callable(self.truth):
-            return self.truth
-        return self._checked(self.truth(context if context.size else None))
+        def expected(context: Floats) -> Floats:
+            nonlocal means  # a round's reward comes after this call, and has the same context
+            if callable(self.truth):
+                means = self._checked(self.truth(context if context.size else None))
+            return means
 
-    def _reward(self, code: int, context: Floats, rng: Generator) -> float:
-        mean = self._expected(context)[code]
+        return World(expected, lambda code, *rest: self._reward(means[code], code, *rest))
+
+    def _reward(self, mean: float, code: int, context: Floats, rng: Generator) -> float:
         if self.family is Family.BINOMIAL:
             return float(rng.random() < mean)
         if self.family is Family.POISSON:
@@ -147,8 +149,9 @@ class _Own:
 
 
 def _by_action(name: str, values: Any, labels: Labels) -> Floats:
-    if isinstance(values, Mapping):
-        values = np.array(list(values.values()))[_positions(labels, list(values))]
+    if hasattr(values, "items"):  # a mapping or a pandas Series
+        by_label = dict(values.items())
+        values = np.array(list(by_label.values()))[_positions(labels, by_label)]
     means = np.array(values, np.float64)
     if means.shape != (len(labels),):
         raise ValueError(

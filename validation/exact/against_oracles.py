@@ -29,6 +29,11 @@ def make_problem(seed: int, d: int, kind: str) -> Problem:
     if kind == "extreme":
         factor = problem.factor * 10 ** rng.uniform(-4, 2, size=(nodes, 1, 1))
         problem = replace(problem, factor=factor, weight=10 ** rng.uniform(0, 8, 12 + 2 * d))
+        # Rewards are drawn again, or they would lie thousands of sds from what this model expects.
+        steps = (factor @ rng.normal(size=(nodes, d, 1)))[..., 0]
+        theta = np.array([problem.mean + steps[problem.path(i)].sum(0) for i in problem.leaves])
+        error = rng.normal(0, problem.noise / np.sqrt(problem.weight))
+        problem = replace(problem, reward=(theta[problem.action] * problem.context).sum(-1) + error)
     return problem
 
 

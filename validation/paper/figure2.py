@@ -13,8 +13,8 @@ import matplotlib.pyplot as plt
 import pgm_bandits as pb
 from validation.paper.problems import ROUNDS, against_reference, prior_of
 from validation.paper.zooming import Zooming, laplacian_distances
-from validation.regret import AGENTS, finals, lead, listed
-from validation.report import Setup, judged
+from validation.regret import AGENTS, finals, first_is_lowest
+from validation.report import Setup
 
 
 def best_zooming(branching: int, runs: int):
@@ -36,13 +36,10 @@ def run(setup: Setup):
     for branching, ax in zip((4, 8, 16), panels, strict=True):
         prior = prior_of(2, branching, 2)
         result = pb.simulate(prior, rounds=ROUNDS, runs=runs, seed=branching, agents=AGENTS)
-        name, zooming = best_zooming(branching, runs // 4)
+        name, zooming = best_zooming(branching, setup.size(quick=3, full=100))
         final = measured[2, branching, 2] = finals(result) | {name: zooming[:, -1]}
-        ours, *others = final.values()
-        least = min(lead(ours[: len(other)], other) for other in others)
         margin = setup.size(quick=0, full=3)
-        target = f"HierTS lowest, by {margin} standard errors"
-        yield judged(f"b = {branching}", listed(final), target, least > margin)
+        yield first_is_lowest(f"b = {branching}", final, margin)
         pb.plot_regret(result.regrets | {name: zooming}, ax=ax).set_title(f"b = {branching}")
     setup.save(figure, "figure2")
     yield against_reference(measured, setup)

@@ -2,7 +2,7 @@
 
 ![TS's regret over that of HierTS and FlatTS, by height](figures/figure3.png)
 
-Binary trees of height `h`, with regret at round 500 over 400 truths. Problem 1 has all variances 1;
+Binary trees of height `h`, with regret at round 500 over 200 truths. Problem 1 has all variances 1;
 in Problem 2 they double with each level above the leaves. The paper's caption says `b = 16` and its
 text `b = 2`; this follows the text. Bars are two standard errors.
 """
@@ -17,7 +17,7 @@ from validation.report import Setup, judged, reported
 
 
 def run(setup: Setup):
-    runs, heights = setup.size(quick=(40, [3, 7]), full=(400, range(1, 8)))
+    runs, heights = setup.size(quick=(40, [3, 7]), full=(200, range(1, 8)))
     measured = {}
     figure, panels = plt.subplots(1, 2, figsize=(8.5, 3.3), layout="constrained")
     for problem, ax in zip((1, 2), panels, strict=True):

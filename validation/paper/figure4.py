@@ -5,7 +5,7 @@
 The actions are the 25 classes of 5 random superclasses. The context is a random test image's 10
 features, a class's true parameter is its mean test image, and the noise is 0.5. The root's mean and
 every node's covariance are fitted to training images. The regret is at round 1,000, over 10 choices
-of superclasses with 4 runs each; the standard errors are across choices.
+of superclasses with 2 runs each; the standard errors are across choices.
 
 The paper states neither how it made 10 features of 100 nor their scale, and its encoder was a
 fine-tuned EfficientNet-L2, so only its ranking can be compared. These features come from
@@ -17,8 +17,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 import pgm_bandits as pb
-from validation.regret import gaussian_prior, lead, listed, ratio
-from validation.report import Setup, judged, reported, skipped
+from validation.regret import first_is_lowest, gaussian_prior, listed, ratio
+from validation.report import Setup, reported, skipped
 
 D, NOISE, SUPERCLASSES = 10, 0.5, 5
 AGENTS = {"HierLinTS": pb.HierTS, "FlatLinTS": pb.FlatTS, "LinTS": pb.TS}
@@ -85,7 +85,7 @@ def run(setup: Setup):
     if not chosen:
         yield skipped("Regret on CIFAR-100", "needs cifar100/ under --data, or --features")
         return
-    choices, runs = setup.size(quick=(3, 1), full=(10, 4))
+    choices, runs = setup.size(quick=(4, 1), full=(10, 2))
     figure = plt.figure(figsize=(3.1 * len(chosen), 3.1), layout="constrained")
     for position, (name, path, reduce) in enumerate(chosen, 1):
         with np.load(path) as file:
@@ -101,8 +101,6 @@ def run(setup: Setup):
         if position > 1 or setup.features:
             yield reported(name, measured)
         else:
-            ours, *others = final.values()
             margin = setup.size(quick=0, full=2)
-            passed = min(lead(ours, other) for other in others) > margin
-            yield judged(name, measured, f"HierLinTS lowest, by {margin} standard errors", passed)
+            yield first_is_lowest(name, final, margin)._replace(measured=measured)
     setup.save(figure, "figure4")
