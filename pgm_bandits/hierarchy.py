@@ -19,8 +19,8 @@ class Hierarchy:
     """An immutable rooted tree whose leaves are the actions.
 
     Build one with `from_paths`, `from_edges`, `from_frame`, `from_networkx` or `balanced`. Nodes
-    are numbered breadth first, so parents come first and siblings are adjacent. A single top node
-    is the root; several go under one implied root. Names are strings or integers.
+    are numbered breadth first, so parents come first and siblings are adjacent. Names are strings
+    or integers.
 
     Examples
     --------
@@ -41,7 +41,7 @@ class Hierarchy:
     def from_paths(
         cls, paths: Iterable[Sequence[Label]], *, join: str | None = None
     ) -> "Hierarchy":
-        """Build a tree from each action's path.
+        """Build a tree from each action's path. The root is implied, even over one top category.
 
         Parameters
         ----------
@@ -59,7 +59,8 @@ class Hierarchy:
         """Build a tree from ``(parent, child)`` pairs of unique names, in any order.
 
         Nodes without children are the actions, in the order of their first mention. A parent of
-        None marks a top node, which is needed only for an action that is in no category.
+        None marks a top node, which is needed only for an action that is in no category. A single
+        top node is the root; several go under an implied one.
         """
         return cls(outline.read_edges(outline.checked_edges(edges)))
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from pgm_bandits.arrays import Ints, Label
 
-TOP = 0  # the node above all others while reading; it stays only if it has several children
+TOP = 0  # the implied root
 
 
 class Outline(NamedTuple):
@@ -56,22 +56,24 @@ def read_paths(paths: Iterable[Sequence[Label]], join: str | None) -> Outline:
                 f"{label!r}. {remedy if join is None else 'Choose another join'}."
             )
         leaves.append(node)
-    return _breadth_first(Outline(parent, names, leaves, tuple(actions)))
+    return _breadth_first(Outline(parent, names, leaves, tuple(actions)), keep_top=True)
 
 
 def read_edges(
     edges: Iterable[tuple[Hashable, Hashable]], order: Iterable[Hashable] | None = None
 ) -> Outline:
-    """Read edges between keys: labels, path tuples, or None or ``()`` for the implied root.
+    """Read edges between keys: labels, path tuples, or None above a top node.
 
     The actions are in the order of first mention, or else that of ``order``, which lists all keys.
     """
     parent = [-1]
     names: list[Label | None] = [None]
-    index: dict[Hashable, int] = {None: TOP, (): TOP}
+    index: dict[Hashable, int] = {None: TOP}
 
     def node_of(key: Any) -> int:
-        if key not in index:
+        if isinstance(key, tuple) and not key:
+            index[key] = TOP
+        elif key not in index:
             index[key] = len(parent)
             parent.append(-1)
             names.append(as_label(key[-1] if isinstance(key, tuple) else key, "The graph"))
@@ -95,7 +97,8 @@ def read_edges(
     for leaf in leaves:
         if actions.setdefault(names[leaf], leaf) != leaf:
             raise ValueError(f"Two actions have the label {names[leaf]!r}. Rename one.")
-    return _breadth_first(Outline(parent, names, leaves, tuple(actions)))
+    keep_top = () in index or parent.count(TOP) > 1
+    return _breadth_first(Outline(parent, names, leaves, tuple(actions)), keep_top=keep_top)
 
 
 def checked_edges(edges: Iterable[Any]) -> Iterator[tuple[Label | None, Label]]:
@@ -182,8 +185,8 @@ def _both(action: tuple[Label, ...], under: tuple[Label, ...]) -> ValueError:
     )
 
 
-def _breadth_first(outline: Outline) -> Outline:
-    """Renumber the nodes, and drop `TOP` if it has only one child."""
+def _breadth_first(outline: Outline, *, keep_top: bool) -> Outline:
+    """Renumber the nodes, with `TOP` as the root or else its only child."""
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import breadth_first_order
 
@@ -196,7 +199,7 @@ def _breadth_first(outline: Outline) -> Outline:
     order = breadth_first_order(graph, TOP, return_predecessors=False)
     if len(order) < size:
         raise _cycle(outline, int(np.setdiff1d(np.arange(size), order)[0]))
-    if np.count_nonzero(parent == TOP) == 1:
+    if not keep_top:
         order = order[1:]
     rank = np.full(size + 1, -1, np.int32)  # the last entry maps "no parent" to itself
     rank[order] = np.arange(len(order))

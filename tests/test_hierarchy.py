@@ -41,12 +41,10 @@ def test_the_nodes_are_the_prefixes_of_the_paths(paths):
     tree = Hierarchy.from_paths(iter(paths))
     nodes = list(tree.nodes)
     prefixes = {path[:end] for path in paths for end in range(len(path) + 1)}
-    if len({path[0] for path in paths}) == 1:
-        prefixes.remove(())
     assert set(nodes) == prefixes and len(nodes) == len(prefixes)
     assert [tree.nodes[leaf] for leaf in tree.leaves] == paths
     assert [nodes[above] for above in tree.parent[1:]] == [node[:-1] for node in nodes[1:]]
-    assert tree.depth.tolist() == [len(node) - len(nodes[0]) for node in nodes]
+    assert tree.depth.tolist() == [len(node) for node in nodes]
     assert np.all(np.diff(tree.parent) >= 0)
 
 
@@ -62,8 +60,10 @@ def test_round_trips(paths, join):
     assert join or back == tree
 
 
-def test_a_single_action_is_its_own_root():
-    for tree in (Hierarchy.from_paths([(0,)]), Hierarchy.balanced(3, 0)):
+def test_paths_always_imply_a_root_and_edges_only_over_a_forest():
+    assert Hierarchy.from_paths([("a", "x")]).nodes == [(), ("a",), ("a", "x")]
+    assert Hierarchy.from_edges([("a", "x")]).nodes == [("a",), ("a", "x")]
+    for tree in (Hierarchy.from_edges([(None, 0)]), Hierarchy.balanced(3, 0)):
         assert (tree.parent.tolist(), tree.leaves.tolist(), tree.nodes) == ([-1], [0], [(0,)])
 
 
@@ -89,8 +89,9 @@ def test_a_large_balanced_tree_is_only_its_arrays():
 
 def test_a_deep_chain_needs_no_recursion():
     by_path = Hierarchy.from_paths([range(10_000)])
-    assert by_path.depth[-1] == 9_999 and by_path.actions == (9_999,)
-    assert Hierarchy.from_edges((i - 1, i) for i in range(9_999, 0, -1)) == by_path
+    assert by_path.depth[-1] == 10_000 and by_path.actions == (9_999,)
+    by_edge = Hierarchy.from_edges((i - 1, i) for i in range(9_999, 0, -1))
+    assert by_edge.nodes[-1] == by_path.nodes[-1] and by_edge.depth[-1] == 9_999
     assert Hierarchy.from_networkx(by_path.to_networkx()) == by_path
 
 

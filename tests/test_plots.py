@@ -58,6 +58,6 @@ def test_folding_keeps_to_its_rows_and_loses_no_action(categories, max_rows, onl
     summary["is_action"] = np.isin(range(size), tree.leaves)
     rows = fold(summary[summary.is_action] if only_actions else summary, None, max_rows)
     assert len(rows) <= max_rows
-    assert size > max_rows or len(rows) == size
+    assert size > max_rows or not any(row.folded for row in rows)
     shown = sum(str(row.name).startswith("item") for row in rows)
     assert shown + sum(row.folded for row in rows) == len(categories) == rows[0].n
