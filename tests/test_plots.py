@@ -37,7 +37,7 @@ def test_the_tree_shows_each_nodes_posterior():
     ax = pb.plot_tree(posterior)
     ax.figure.savefig(io.BytesIO())
     marks, texts = ax.collections[1], [text.get_text() for text in ax.texts]
-    assert texts[2::3] == ["all", "A", *AWKWARD, "B", "b1"]
+    assert texts[3::3] == ["all", "A", *AWKWARD, "B", "b1"]
     np.testing.assert_allclose(marks.get_array(), [1, 2, 3, 2, 1, 1])
     assert marks.get_sizes()[2] > marks.get_sizes()[3] > marks.get_sizes()[5]
     assert len(pb.plot_tree(posterior, under=["B"]).collections[1].get_array()) == 2
