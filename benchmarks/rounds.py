@@ -25,7 +25,7 @@ def _race(setup: Setup, heights: Sequence[int], d: int | None, peers: dict[type,
     for height in heights:
         tree = pb.Hierarchy.balanced(10, height)
         prior, times = compile_prior(tree, d), []
-        for seed in setup.seeds[:2] if d else setup.seeds:
+        for seed in setup.seeds[:1] if d else setup.seeds:
             game = Game(tree, seed, d)
             agent = game.warm_up(pb.HierTS(prior, seed=seed), setup.history)
             times.append(time_rounds(setup, game, agent))
