@@ -21,7 +21,7 @@ from pgm_bandits.errors import ModelError
 
 # Row counts for the long trace. They are primes, so no other axis is likely to pass for the rows.
 _MANY = (1_048_583, 1_048_589, 1_048_601)
-_MANY_FOR_LOOPS = (37, 41, 43)
+_SOME = (37, 41, 43)
 _ROW_COUNT = "depends on the number of rows, as through len(action)"
 
 
@@ -48,9 +48,7 @@ def check_contract(problem: Problem) -> Checked:
     checker.check_with_concrete_data()
     checker.check_without_reward(reward)
 
-    sizes = {size for node in ancestry(few.density) for size in node.shape}
-    counts = _MANY_FOR_LOOPS if loops_over_rows(few.density, FEW) else _MANY
-    many = problem.trace(min(counts, key=sizes.__contains__), mark_rows=True)
+    many = _long_trace(problem, few)
     unproved = None
     try:
         prove_rowwise(many.density)
@@ -60,6 +58,17 @@ def check_contract(problem: Problem) -> Checked:
         checker.check_many_rows(many, alone)
         unproved = str(obstacle)
     return Checked(few, many, reward, checker.likelihood, unproved)
+
+
+def _long_trace(problem: Problem, few: Trace) -> Trace:
+    sizes = {size for node in ancestry(few.density) for size in node.shape}
+    if not loops_over_rows(few.density, FEW):
+        try:
+            return problem.trace(min(_MANY, key=sizes.__contains__), mark_rows=True)
+        except ModelError as error:
+            if not isinstance(error.__cause__, MemoryError):  # as from np.eye(len(action))
+                raise
+    return problem.trace(min(_SOME, key=sizes.__contains__), mark_rows=True)
 
 
 def is_reward(value: Node) -> bool:
@@ -86,7 +95,7 @@ class _Checker:
             (value,) = evaluate([site.value], self.latents | self.probes[0])
             if not agree(value.ravel(), self.probes[0][Data.REWARD]):
                 continue
-            if site.log_prob.size > FEW:
+            if site.log_prob.shape.count(FEW) > 1:
                 raise ModelError(
                     f"Site {site.name!r} scores every reward against every row: for {FEW} rows its "
                     f"density has shape {site.log_prob.shape}. A parameter of shape (n, 1) has met "

@@ -13,7 +13,7 @@ from pgm_bandits.compiler import ops
 from pgm_bandits.compiler.evaluate import batched, bind, evaluate, folded
 from pgm_bandits.compiler.features import FAR, Features
 from pgm_bandits.compiler.generic import generic_point, generic_step
-from pgm_bandits.compiler.graph import Data, Node, Obstacle, Source, named, sites_of
+from pgm_bandits.compiler.graph import Data, Node, Obstacle, named, sites_of
 from pgm_bandits.compiler.linearity import is_affine, monomials
 from pgm_bandits.structure import Design, PlainDesign
 
@@ -157,7 +157,8 @@ def sites_in_offset(
     offset: Node, unknown: Mapping[str, tuple[int, ...]], n_actions: int, p: int
 ) -> str | None:
     """The last of the unknown sites on which the offset depends, by a randomised test."""
-    shapes: dict[Source, tuple[int, ...]] = {Data.CONTEXT: (p,), **unknown}
+    shapes: dict[Any, tuple[int, ...]] = dict(unknown)
+    shapes[Data.CONTEXT] = (p,)
     first, second = (generic_point(shapes, seed) for seed in (0, 1))
 
     def moving(names: Sequence[str]) -> Floats:

@@ -58,7 +58,7 @@ def _digest(node: Node, *parts: Any) -> int:
 
 def _hashed(node: Node, operands: Sequence[Any]) -> np.ndarray:
     """A value in (0.5, 1.5) for each element, from that element's operands (SplitMix64)."""
-    state = np.asarray(_digest(node), np.uint64)
+    state: Any = np.asarray(_digest(node), np.uint64)
     for operand in operands:
         state = state ^ np.asarray(np.asarray(operand, float) + 0.0).view(np.uint64)
         state = (state ^ (state >> 30)) * np.uint64(0xBF58476D1CE4E5B9)

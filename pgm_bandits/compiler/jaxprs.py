@@ -4,21 +4,23 @@ Jaxpr classes differ between versions of JAX, so this goes by names and attribut
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal, Primitive
 
-from pgm_bandits.compiler.graph import Node, RowCount, Source, constant
-from pgm_bandits.compiler.ops import beneath_reshapes
+from pgm_bandits.compiler.graph import Data, Node, RowCount, Source, constant
+from pgm_bandits.compiler.lookups import simplified
 
 Supply: TypeAlias = Callable[[Source, tuple[int, ...], Any], Any]
 
 # Calls are inlined. Custom derivatives and stop_gradient change no value, so they are dropped.
 _CALLS = {"jit", "pjit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2"}
 _IDENTITIES = {"copy", "device_put", "name", "stop_gradient"}
+_LONGEST_LOOP = 64
 SIZE_PARAMS = ("limit_indices", "new_sizes", "reps", "shape", "slice_sizes")
 
 # Declares an input in mid-trace, since a site's shape is known only when the model reaches it.
@@ -86,72 +88,50 @@ def _read(closed: Any, operands: Sequence[Node], rows: int | None, origin: str) 
         elif op in _CALLS:
             body = params["jaxpr"] if "jaxpr" in params else params["call_jaxpr"]
             results = _read(body, inputs, rows, params.get("name", origin))
+        elif op == "call_hi_primitive":  # an operation that JAX defines by simpler ones
+            results = apply(partial(equation.primitive.to_lojax, **params), *inputs)
+        elif op == "scan" and _is_short_feature_loop(params, inputs):
+            results = _unrolled(params, inputs, [shape for shape, _ in types], rows, origin)
         else:
             params |= {key: marked(params[key]) for key in SIZE_PARAMS if key in params}
             primitive, results = equation.primitive, []
             for position, (shape, dtype) in enumerate(types):
                 output = position if primitive.multiple_results else None
                 node = Node(op, shape, dtype, inputs, params, primitive, output, origin)
-                results.append(_simplified(node))
+                results.append(simplified(node))
         nodes.update(zip(equation.outvars, results, strict=True))
     return [look_up(var) for var in jaxpr.outvars]
 
 
-def _simplified(node: Node) -> Node:
-    """Remove the ways in which plain indexing mentions the number of rows."""
-    if node.op == "convert_element_type" and node.dtype == node.inputs[0].dtype:
-        return node.inputs[0]
-    if node.op == "select_n" and _never_holds(node.inputs[0]):
-        return node.inputs[1]
-    return _batched(node) if node.op == "gather" else node
-
-
-def _never_holds(condition: Node) -> bool:
-    """Whether this is JAX's test for a negative index, on an index that is plainly not."""
-    if condition.op == "lt":
-        index, bound = map(beneath_reshapes, condition.inputs)
-        is_natural = index.op == "iota" or (index.op == "constant" and (index.value >= 0).all())
-        is_uncast = condition.inputs[0].dtype == index.dtype
-        return is_natural and is_uncast and bound.op == "constant" and not bound.value.any()
-    return condition.op == "constant" and not condition.value.any()
-
-
-def _batched(gather: Node) -> Node:
-    """Rewrite ``table[arange(n), index]`` so that ``n`` is a batch axis, as under ``vmap``."""
-    (table, indices), dims = gather.inputs, gather.params["dimension_numbers"]
-    if indices.op != "concatenate" or not 1 < len(indices.inputs) == indices.shape[-1]:
-        return gather
-    counter, *others = indices.inputs
-    axis, n = dims.start_index_map[0], indices.shape[0]
-    if (
-        indices.params["dimension"] != len(indices.shape) - 1
-        or dims.operand_batching_dims
-        or axis not in dims.collapsed_slice_dims
-        or table.shape[axis] != n
-        or not _counts_first_axis(counter)
-    ):
-        return gather
-    rest = replace(indices, inputs=tuple(others), shape=(*indices.shape[:-1], len(others)))
-    dims = dims._replace(
-        collapsed_slice_dims=tuple(d for d in dims.collapsed_slice_dims if d != axis),
-        start_index_map=dims.start_index_map[1:],
-        operand_batching_dims=(axis,),
-        start_indices_batching_dims=(0,),
+def _is_short_feature_loop(params: dict[str, Any], inputs: Sequence[Node]) -> bool:
+    """Whether a scan is of the kind inside ``searchsorted``, ``interp`` and ``polyval``."""
+    sources = frozenset().union(*(node.sources for node in inputs))
+    return (
+        bool(sources)
+        and sources <= {Data.ACTION, Data.CONTEXT}
+        and 0 < params["length"] <= _LONGEST_LOOP
     )
-    return replace(gather, inputs=(table, rest), params=gather.params | {"dimension_numbers": dims})
 
 
-def _counts_first_axis(node: Node) -> bool:
-    """Whether ``node[i, ...] == i``."""
-    n = node.shape[0]
-    while node.shape[:1] == (n,) and node.dtype in (np.int32, np.int64):
-        if node.op == "iota":
-            return bool(node.params["dimension"] == 0)
-        if node.op == "constant":
-            counts = node.value.ravel()
-            return len(node.value) == n and np.array_equal(counts, np.arange(n))
-        keeps_axis = node.params.get("broadcast_dimensions", ())[:1] == (0,)
-        if node.op != "convert_element_type" and not keeps_axis:
-            break
-        node = node.inputs[0]
-    return False
+def _unrolled(
+    params: dict[str, Any],
+    inputs: Sequence[Node],
+    shapes: Sequence[tuple[int, ...]],
+    rows: int | None,
+    origin: str,
+) -> list[Node]:
+    """A scan, written out. Operands and results with an extra axis are the scanned ones."""
+    body = params["jaxpr"]
+    jaxpr = getattr(body, "jaxpr", body)
+    n_fixed = sum(len(x.shape) == v.aval.ndim for x, v in zip(inputs, jaxpr.invars, strict=True))
+    n_carried = sum(len(s) == v.aval.ndim for s, v in zip(shapes, jaxpr.outvars, strict=True))
+    constants, carry = inputs[: n_fixed - n_carried], inputs[n_fixed - n_carried : n_fixed]
+    direction, outputs = -1 if params["reverse"] else 1, []
+    for i in range(params["length"])[::direction]:
+        pick = partial(jax.lax.index_in_dim, index=i, keepdims=False)
+        slices = [apply(pick, node) for node in inputs[n_fixed:]]
+        results = _read(body, [*constants, *carry, *slices], rows, origin)
+        carry = results[:n_carried]
+        outputs.append(results[n_carried:])
+    columns = zip(*outputs[::direction], strict=True)
+    return [*carry, *(apply(lambda *parts: jnp.stack(parts), *column) for column in columns)]

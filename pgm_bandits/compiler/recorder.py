@@ -164,8 +164,11 @@ class Recorder(Messenger):
 
 def _observe(site: Site, fn: Any, value: Any, weight: Any) -> None:
     base = distributions.unwrapped(fn, masks=True)
+    scored = fn
+    while type(scored) is dist.Independent and weight is None:  # to_event only sums the rows
+        scored = scored.base_dist
     try:
-        site.log_prob = fn.log_prob(value.astype(int) if site.is_discrete else value)
+        site.log_prob = scored.log_prob(value.astype(int) if site.is_discrete else value)
     except (TypeError, ValueError) as error:
         raise ModelError(
             f"Site {site.name!r} cannot score a value of shape {value.shape} with a distribution "

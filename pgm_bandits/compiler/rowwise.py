@@ -10,9 +10,8 @@ from pgm_bandits.compiler.graph import Node, Obstacle, ancestry, resized
 
 # For these, a row axis that is still there in the result has not been touched.
 _SAFE = ops.ELEMENTWISE | ops.REDUCTIONS | {
-    "broadcast_in_dim", "cholesky", "concatenate", "dot_general", "dynamic_slice",
-    "dynamic_update_slice", "input", "slice", "split", "squeeze", "stack", "tile", "top_k",
-    "transpose", "triangular_solve", "unstack",
+    "bitcast_convert_type", "broadcast_in_dim", "cholesky", "dot_general", "input", "squeeze",
+    "stack", "transpose", "triangular_solve", "unstack",
 }  # fmt: skip
 
 

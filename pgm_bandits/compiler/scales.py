@@ -108,7 +108,8 @@ def _log_prior(problem: Problem, unknown: Shapes, u: Any) -> Any:
 
 
 def _draw(problem: Problem, unknown: Shapes, bits: Any) -> Any:
-    root, parts = jax.random.wrap_key_data(bits, impl="threefry2x32"), {}
+    root = jax.random.wrap_key_data(bits, impl="threefry2x32")
+    parts: dict[str, Any] = {}
 
     def supply(name: str, shape: tuple[int, ...], fn: Any) -> Any:
         if name not in unknown:

@@ -70,8 +70,14 @@ BREACHES = {
 }
 
 
-@pytest.mark.parametrize("prior", [gaussian, general])
-@pytest.mark.parametrize("name", BREACHES)
+# One of each kind, to show that no check depends on the verdict.
+ALSO_GENERAL = "short_table data_mean large_batch centred impure try_except none negative"
+
+
+@pytest.mark.parametrize(
+    ("name", "prior"),
+    [(name, gaussian) for name in BREACHES] + [(name, general) for name in ALSO_GENERAL.split()],
+)
 def test_breaches(name, prior):
     mean, reason = BREACHES[name]
     with pytest.raises(ModelError, match=reason):

@@ -201,7 +201,7 @@ def per_edge(action, context, reward):
 
 
 def column_rows(action, context, reward):
-    fn = dist.Normal(leaves()[action][:, None], 0.5).to_event(1)
+    fn = dist.Normal(leaves()[action][:, None], 0.5).to_event(2)
     numpyro.sample("y", fn, obs=None if reward is None else reward[:, None])
 
 
@@ -238,6 +238,11 @@ def intercept_column(a, x):
     return jnp.einsum("nd,nd->n", design, normal("theta", normal("mu", 1, 1, (3,)), 1, (K, 3))[a])
 
 
+def interpolated(a, x):
+    curve = jnp.interp(x[:, 0], np.array([-1.0, 0, 2]), np.array([1.0, 3, 2]))
+    return leaves()[a] * curve + normal("b") * jnp.polyval(PRICE[:3], x[:, 1])
+
+
 def looked_up(a, x):
     kind = jnp.clip(x.at[:, 0].add(1.0)[:, 0].astype(int), 0, 2)
     return leaves()[a] * at(PRICE, kind) + normal("b") * jnp.sqrt(x[:, 1] + 9)
@@ -257,6 +262,8 @@ MODELS = {
     "vectors": (row_model(lambda a, x: (vectors()[a] * x).sum(-1)), 2, 2, True),
     "scores": (scores(lambda s, a: s[jnp.arange(len(a)), a]), 2, 2, True),
     "along": (scores(lambda s, a: jnp.take_along_axis(s, a[:, None], 1)[:, 0]), 2, 2, True),
+    "transposed": (scores(lambda s, a: s.T[a, jnp.arange(len(a))]), 2, 2, True),
+    "loops_inside": (row_model(interpolated), 2, 2, False),
     "two_trees": (row_model(lambda a, x: leaves()[a] + leaves("b")[a] * x[:, 1]), 2, 2, True),
     "shared_slope": (row_model(lambda a, x: leaves()[a] + x @ normal("b", 1, 2, (3,))), 3, 4, True),
     "intercept_column": (row_model(intercept_column), 2, 3, True),

@@ -109,6 +109,11 @@ def tiny_row_count(action, reward):
     observe(normal("theta", 0, 1 + 1e-15 * len(action), (K,))[action], reward)
 
 
+def row_covariance(action, reward):
+    fn = dist.MultivariateNormal(leaves()[action], scale_tril=np.eye(len(action)))
+    numpyro.sample("reward", fn, obs=reward)
+
+
 def python_loop(action, reward):
     theta = leaves()
     observe(jnp.stack([theta[a] for a in action]), reward)
@@ -185,6 +190,7 @@ GENERAL = {
         lambda action, reward, trials: observe(leaves()[action], reward, trials**-0.5),
         "depend on trials",
     ),
+    "row_covariance": (row_covariance, "treats each row on its own"),
     "tiny_row_count": (tiny_row_count, "change with the number of rows"),
     "python_loop": (python_loop, "treats each row on its own"),
     "reversed_twice": (

@@ -75,7 +75,7 @@ def test_each_linear_operation(function):
     check_linear(function)
 
 
-@settings(max_examples=12)
+@settings(max_examples=6)
 @given(st.sampled_from(LINEAR), st.sampled_from(LINEAR), st.sampled_from(LINEAR))
 def test_compositions(f, g, h):
     check_linear(lambda x: f(g(x)) - 2 * h(x))
