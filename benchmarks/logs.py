@@ -1,7 +1,8 @@
 """Time and memory of reading a log: ``python -m benchmarks.logs``. Linux only.
 
-Each case runs in a process of its own, after a small log has warmed it up. Memory is the peak of
-the resident set above what the process held before the call, so a frame in memory is not counted.
+Each case runs in a process of its own, and a frame's after a small log has warmed it up.
+Memory is the peak of the resident set above what the process held before the call, so a frame in
+memory is not counted.
 """
 
 import argparse
@@ -104,29 +105,37 @@ def header(sizes: list[int]) -> list[str]:
     return ["", *(f"{n:,} rows: {unit}" for n in sizes for unit in ("CPU s", "MB"))]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.logs", description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="a hundredth of the rows")
-    million = 10_000 if parser.parse_args().quick else 1_000_000
-    report = Report()
-    with tempfile.TemporaryDirectory() as scratch:
-        sizes = [million, 10 * million]
-        warm_up, *folders = (write_log(Path(scratch, str(n)), n) for n in [1000, *sizes])
-        rows = ([name, *apart(frame_case, name, warm_up, folders)] for name in CASES)
-        report.table("condition_frame, 1,000 actions", header(sizes), rows)
+def frames(scratch: Path, million: int) -> None:
+    sizes = [million, 10 * million]
+    warm_up, *folders = (write_log(scratch / str(n), n) for n in [1000, *sizes])
+    rows = ([name, *apart(frame_case, name, warm_up, folders)] for name in CASES)
+    Report().table("condition_frame, 1,000 actions", header(sizes), rows)
 
-        log, sizes = pd.read_parquet(folders[0]), [million // 10, million]
-        writers = {
-            "CSV": lambda frame, path: frame.to_csv(path, index=False),
-            "JSON Lines": lambda frame, path: frame.to_json(path, orient="records", lines=True),
-            "Parquet": pd.DataFrame.to_parquet,
-        }
-        paths = {name: [Path(scratch, f"{name}-{n}") for n in sizes] for name in writers}
-        for name, write in writers.items():
-            for n, path in zip(sizes, paths[name], strict=True):
-                write(log[:n], path)
-        rows = ([name, *apart(file_case, paths[name])] for name in writers)
-        report.table("The command line's reader, 6 columns", header(sizes), rows)
+
+def files(scratch: Path, million: int) -> None:
+    log, sizes = pd.read_parquet(write_log(scratch / "source", million)), [million // 10, million]
+    writers = {
+        "CSV": lambda frame, path: frame.to_csv(path, index=False),
+        "JSON Lines": lambda frame, path: frame.to_json(path, orient="records", lines=True),
+        "Parquet": pd.DataFrame.to_parquet,
+    }
+    paths = {name: [scratch / f"{name}-{n}" for n in sizes] for name in writers}
+    for name, write in writers.items():
+        for n, path in zip(sizes, paths[name], strict=True):
+            write(log[:n], path)
+    rows = ([name, *apart(file_case, paths[name])] for name in writers)
+    Report().table("The command line's reader, 6 columns", header(sizes), rows)
+
+
+def main() -> None:
+    sections = {"frames": frames, "files": files}
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.logs", description=__doc__)
+    parser.add_argument("--only", choices=sections)
+    parser.add_argument("--quick", action="store_true", help="a hundredth of the rows")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in [options.only] if options.only else sections:
+            sections[name](Path(scratch), 10_000 if options.quick else 1_000_000)
 
 
 if __name__ == "__main__":

@@ -136,6 +136,8 @@ def _warn_of_lookalikes(table: Table, categories: dict[tuple[str, ...], int]) ->
 def _edges(table: Table, id_name: str, parent_name: str) -> list[tuple[str, str]]:
     ids, parents = _ids(table, id_name), _cells(table, parent_name)
     rows = _rows_by_id(table, ids)
+    # pandas writes whole numbers as 1.0 in a column with blanks, which this one always has.
+    parents = [x if x in rows or x.removesuffix(".0") not in rows else x[:-2] for x in parents]
     if orphans := [row for row, parent in enumerate(parents) if parent and parent not in rows]:
         problem = (
             f"{parent_name} is {parents[orphans[0]]!r}, which is no row's {id_name}. "

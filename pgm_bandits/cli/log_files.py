@@ -159,7 +159,8 @@ class LogReader:
 def _digests(table: Table, read: dict[str, pd.Series]) -> np.ndarray:
     """Running sums of row hashes, which survive saving the file in another format.
 
-    Columns count as they were ``read``. Unused ones count too: a timestamp may be all that tells two days apart.
+    Columns count as they were ``read``. Unused ones count too, since a timestamp may be all that
+    tells two days apart.
     """
     columns = dict(zip(map(column_key, table.names), table.columns, strict=True))
     columns |= {column_key(name): values for name, values in read.items()}

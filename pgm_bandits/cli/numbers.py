@@ -70,7 +70,7 @@ def _decimal_mark(table: Table, readings: dict[str, dict[str, Floats]]) -> str:
 
     proof = {}
     for name, values in readings.items():
-        for mark, other in [".,", ",."]:
+        for mark, other in [(".", ","), (",", ".")]:
             if mark not in proof and (rows := np.flatnonzero(np.isnan(values[other]))).size:
                 proof[mark] = name, int(rows[0])
     if len(proof) == 2:

@@ -25,7 +25,7 @@ CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 DELIMITERS = ",;\t|"
 NO_DELIMITER = "\x1f"  # for a file of one column, whose cells may hold any of the above
 HEADER_WITHIN = 100  # rows
-BATCH = 20_000  # rows held as Python objects at a time
+BATCH = 256  # rows held as Python objects; more would keep the garbage collector busy
 SHOWN = 5  # bad rows quoted in one message
 
 
@@ -234,7 +234,9 @@ def _read_delimited(path: Path, text: str, layouts: Sequence[Sequence[str]]) -> 
         starts.append(np.array(lines))
         for piece, column in zip(pieces, zip(*cells, strict=True), strict=True):
             piece.append(pa.array(column, pa.large_string()))
-    columns = [_as_text(pa.chunked_array(piece, pa.large_string())) for piece in pieces]
+    columns = [
+        _as_text(pa.chunked_array(piece, pa.large_string()).combine_chunks()) for piece in pieces
+    ]
     # Blank rows, and the header again where files were joined, hold no data.
     blank = np.all([column == "" for column in columns], axis=0)
     again = [c.str.lstrip("\ufeff") == name for c, name in zip(columns, names, strict=True)]

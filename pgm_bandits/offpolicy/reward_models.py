@@ -53,7 +53,7 @@ def ridge(log: Log) -> Predict:
         return np.column_stack([np.ones(len(context)), (context - centre) / size])
 
     def solve(x: Floats, y: Floats) -> Floats:
-        return np.linalg.solve(x.T @ x + SHRINKAGE * np.eye(x.shape[1]), x.T @ y)
+        return np.linalg.solve(x.T @ x + SHRINKAGE * np.eye(x.shape[1]), x.T @ y).astype(float)
 
     x = features(log.context)
     shared = solve(x, log.reward - mean)

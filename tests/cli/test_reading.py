@@ -171,6 +171,12 @@ def test_bad_catalogues(content, problem):
         read_catalogue(file_of(content), None)
 
 
+def test_parent_ids_that_pandas_wrote_as_floats():
+    frame = pd.DataFrame({"id": [1, 2, 3], "parent_id": [None, 1, 1]})
+    tree, _ = read_catalogue(file_of(frame.to_csv()), None)
+    assert list(tree.nodes) == [("1",), ("1", "2"), ("1", "3")]
+
+
 def test_doubtful_catalogue_rows_are_pointed_out(capsys):
     with pytest.raises(ValueError, match="line 3: a is empty"):  # as merged cells leave it
         read_catalogue(file_of("a,b\nA,1\n,2\n"), {"levels": ["a", "b"]})
