@@ -11,11 +11,11 @@ def _names(text: str) -> frozenset[str]:
 
 ELEMENTWISE = _names(
     """abs acos acosh add add_any and asin asinh atan atan2 atanh bessel_i0e bessel_i1e cbrt
-    ceil clamp convert_element_type cos cosh digamma div eq eq_to erf erf_inv erfc exp exp2
-    expm1 floor fma ge gt igamma igammac integer_pow is_finite le le_to lgamma log log1p log2
-    logistic lt lt_to max min mul ne neg nextafter not or polygamma polynomial pow
+    ceil clamp convert_element_type cos cosh cospi digamma div eq eq_to erf erf_inv erfc exp
+    exp2 expm1 floor fma ge gt igamma igammac integer_pow is_finite le le_to lgamma log log1p
+    log2 logistic lt lt_to max min mul ne neg nextafter not or polygamma polynomial pow
     regularized_incomplete_beta rem round rsqrt select_n shift_left shift_right_arithmetic
-    shift_right_logical sign sin sinh sqrt square sub tan tanh xor"""
+    shift_right_logical sign sin sinh sinpi sqrt square sub tan tanh xor"""
 )
 # Each element of the result is a copy of one element of an operand.
 MOVEMENT = _names(
