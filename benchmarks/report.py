@@ -25,7 +25,7 @@ class Setup:
         """The mean microseconds of a call, after one to warm up. CPU time, by default."""
         action()
         calls, batch, start = 0, 1, clock()
-        while calls < 3 or clock() - start < (0.05 if self.quick else 0.4):
+        while calls < 3 or clock() - start < (0.05 if self.quick else 0.2):
             for _ in range(batch):
                 action()
             calls, batch = calls + batch, batch * 2

@@ -73,7 +73,7 @@ def scalar(setup: Setup, report: Report) -> None:
 def contextual(setup: Setup, report: Report) -> None:
     name = BayesianBandits.name()
     peers = {BayesianBandits: 4} if name else {}
-    ours, theirs = _race(setup, range(3, 4 if setup.quick else 6), 10, peers)
+    ours, theirs = _race(setup, range(3, 4 if setup.quick else 5), 10, peers)
     sparse = theirs.get(BayesianBandits, {})
     _print(report, "Microseconds a round, context of 10", ours, {name: sparse} if name else {})
     for height in 3, 4:

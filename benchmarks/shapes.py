@@ -15,7 +15,7 @@ import pgm_bandits as pb
 from benchmarks.games import Game, compile_prior
 from benchmarks.report import Report, Setup
 from benchmarks.rounds import time_rounds
-from pgm_bandits.gaussian import planner
+from pgm_bandits.gaussian import planner, scalar
 from pgm_bandits.gaussian.random import normal
 
 TAXONOMY = Path("google_taxonomy", "taxonomy.csv")
@@ -59,6 +59,15 @@ def _trees(setup: Setup) -> Iterator[tuple[str, pb.Hierarchy, str]]:
     yield "a chain with a leaf at each depth", pb.Hierarchy.from_paths(spine), "none"
 
 
+def _both_passes(setup: Setup, agent: pb.HierTS) -> np.ndarray:
+    """`select` as it is, and by a twin that has only the full pass. They take turns."""
+    with mock.patch.object(planner, "_LEAST_ACTIONS", np.inf):
+        twin = pb.HierTS(agent.posterior, seed=0)
+        with mock.patch.object(scalar, "lazy_pass", side_effect=RuntimeError("not the full pass")):
+            twin.select()
+    return np.mean([[setup.time(one.select) for one in (agent, twin)] for _ in range(3)], axis=0)
+
+
 def run(setup: Setup, report: Report) -> None:
     rows, worst = [], 0.0
     for name, tree, data in _trees(setup):
@@ -68,9 +77,8 @@ def run(setup: Setup, report: Report) -> None:
             means = game.truth + game.rng.normal(size=size) / np.sqrt(1000)
             prior = prior.condition(np.arange(size), means, weight=np.full(size, 1000.0))
         agent = game.warm_up(pb.HierTS(prior, seed=0), setup.history)
-        whole, automatic = time_rounds(setup, game, agent), setup.time(agent.select)
-        with mock.patch.object(planner, "_LEAST_ACTIONS", np.inf):
-            full = setup.time(agent.select)
+        whole = time_rounds(setup, game, agent)
+        automatic, full = _both_passes(setup, agent)
         floor = setup.time(lambda tree=tree: _floor(len(tree.parent)))
         rows.append([name, f"{size:,}", whole, automatic, full, floor])
         worst = max(worst, automatic / full)
