@@ -12,7 +12,7 @@ from pgm_bandits.rows import Rows
 from pgm_bandits.structure import Structure
 
 _CANDIDATES = 100  # prior draws among which a cold chain looks for its start
-_PILOT_DRAWS, _PILOT_ESS = 200, 8
+_PILOT_DRAWS = 200
 _ONLINE_CHAINS = 2
 _NEAR = 3.0  # earlier draws that are worth fewer than this say too little about the new posterior
 _DEGREES = (0.25, 0.5, 0.75, 0.9, 1.0)
@@ -40,7 +40,7 @@ class NutsEngine(DrawsEngine):
         if earlier.effective >= _NEAR:
             centring = self._centring(earlier.z)
             draws = self._run(rows, earlier.z, centring, rng, _ONLINE_CHAINS, count, warm=True)
-            if not draws.diagnostics.problems:
+            if _has_mixed(draws):
                 return draws
         start = self._pilot(rows, earlier.z, rng)
         return self._run(rows, start, self._centring(start), rng, _ONLINE_CHAINS, count, brief=True)
@@ -51,7 +51,7 @@ class NutsEngine(DrawsEngine):
         for is_centred in (False, True, False):
             centring = self._centring(start, is_centred)
             pilot = self._run(rows, start, centring, rng, 1, _PILOT_DRAWS, brief=True, max_depth=7)
-            if pilot.diagnostics.figures["ess"] > _PILOT_ESS and not pilot.diagnostics.problems:
+            if _has_mixed(pilot):
                 break
             start = pilot.z
         return pilot.z
@@ -89,3 +89,9 @@ class NutsEngine(DrawsEngine):
                 degree[spread < best] = candidate
                 best = np.fmin(best, spread)
         return Centring(degree, np.where(degree > 0, unit, 1.0))
+
+
+def _has_mixed(draws: Draws) -> bool:
+    """Whether a brief run got about, if only slowly."""
+    found = draws.diagnostics
+    return not found.problems and found.figures["ess"] > min(8, len(draws.z) / 20)

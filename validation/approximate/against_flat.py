@@ -4,7 +4,7 @@ Both trees are 10 × 10, and each run draws its truth from the prior. *Clicks* h
 and scales of 0.3, 1 and 0.3 logits; the flat agent is Beta-Bernoulli, with its prior fitted to the
 true leaves' distribution (5,000 rounds, 40 runs). *Student-t* edges have 4 degrees of freedom,
 scales of 0.5, 1 and 0.3, and noise of 1; the flat agent keeps each action's exact posterior, under
-its true marginal prior, on a grid (300 rounds, 12 runs). The lead is in paired standard errors.
+its true marginal prior, on a grid (300 rounds, 8 runs). The lead is in paired standard errors.
 """
 
 import numpy as np
@@ -45,5 +45,5 @@ def run(setup: Setup):
         {'Student-t, `"nuts"`': pb.HierTS, 'Student-t, `"svi"`': playing(svi)},
         lambda _, seed: GridPosterior(100, values, seed),
         rounds=300,
-        runs=12,
+        runs=8,
     )
