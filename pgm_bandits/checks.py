@@ -193,9 +193,10 @@ def numbers(name: str, values: Any, shape: tuple[int, ...], n: int | None = None
                 raise RowError(row, problem) from None
         raise
     if array.shape != shape:
+        advice = ", so reshape it" * (array.size == math.prod(shape))
         raise ValueError(
             f"{name} has shape {array.shape}, but {n} row{'s need' if n != 1 else ' needs'} "
-            f"{shape or 'a single number'}; nothing is broadcast"
+            f"{shape or 'a single number'}; nothing is broadcast{advice}"
         )
     if array.dtype.kind not in "biuf":
         for position, value in enumerate(np.asarray(values, object).flat):

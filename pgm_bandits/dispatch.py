@@ -158,9 +158,9 @@ def _choose(structure: Structure, method: str) -> tuple[str, str]:
     if method in (best, "nuts", "svi"):
         return method, why if method == best else f"It was asked for. {why}".strip()
     if method == "exact":
-        raise NotExactError(f"The model is {structure.verdict}, so it is not exact. {why}")
+        raise NotExactError(f"This is {structure.verdict}, so it is not exact. {why}")
     raise ValueError(
-        f'method="{method}" does not apply: the model is {structure.verdict}, which takes '
+        f'method="{method}" does not apply: this is {structure.verdict}, which takes '
         f'method="{best}". {why}'.strip()
     )
 

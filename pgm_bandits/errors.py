@@ -18,6 +18,10 @@ class StateFileError(ValueError):
     """A saved agent is truncated, corrupt, too new, or given the wrong model."""
 
 
+class NeedsModel(StateFileError):
+    """A saved agent cannot be rebuilt without its model's code."""
+
+
 class ApproximationWarning(UserWarning):
     """A result is approximate in a way that needs attention. The message gives a remedy."""
 

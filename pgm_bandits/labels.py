@@ -4,7 +4,7 @@ import difflib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any
 
 import numpy as np
@@ -75,6 +75,8 @@ class Labels:
             if labels.dtype.kind == "i" and len(labels) > self._count and self._integer_index:
                 return self._integer_index(labels)
             labels = labels.tolist()
+        if self._index is not None and set(map(type, labels)) <= {str, int}:
+            return np.fromiter(map(self._index.get, labels, repeat(-1)), np.int64, len(labels))
         return np.fromiter(map(self.find, labels), np.int64, len(labels))
 
     @cached_property
@@ -100,7 +102,9 @@ class Labels:
         if near is not None:
             return f"unknown action {label!r}; did you mean {near!r}?"
         examples = ", ".join(map(repr, self.values[:3]))
-        return f"unknown action {label!r}; the {self._count} labels begin {examples}"
+        is_code = isinstance(label, int) and isinstance(self.values[0], str)
+        advice = ", and methods take labels, not codes" * is_code
+        return f"unknown action {label!r}; the {self._count} labels begin {examples}{advice}"
 
     def _nearest(self, text: str) -> Label | None:
         text = text.strip().casefold()

@@ -41,13 +41,30 @@ def reduce_frame(
     columns |= {} if trials is None else {"trials": trials}
     if hasattr(frame, "to_delayed"):  # Dask, whose partitions are pandas frames
         partitions = frame[_checked_names(list(frame.columns), columns)].to_delayed()
-        return _reduce_partitions(structure, compiled.labels, columns, partitions)
+        evidence = _reduce_partitions(structure, compiled.labels, columns, partitions)
+        return _possible(compiled, evidence)
     table = nw.from_native(frame, pass_through=True)
     if not isinstance(table, nw.DataFrame | nw.LazyFrame):
         kind = type(frame).__name__
         raise ValueError(f"expected a pandas, Polars, PyArrow or Dask frame, not a {kind}")
     table = table.select(_checked_names(table.collect_schema().names(), columns))
-    return _Reducer(structure, compiled.labels, columns).reduce(_batches(table))
+    return _possible(
+        compiled, _Reducer(structure, compiled.labels, columns).reduce(_batches(table))
+    )
+
+
+def _possible(compiled: "Compiled", evidence: Evidence) -> Evidence:
+    """Apply the one check that needs the model itself, and so cannot run on the workers."""
+    if compiled.engine.check_rows and (rows := evidence.rows()).size:
+        try:
+            compiled.engine.check_rows(rows)
+        except RowError as error:
+            row = rows.row(error.row)  # its position in the frame is lost
+            label = compiled.labels.values[row.action]
+            raise ValueError(
+                f"a row of {label!r} with reward {row.reward:g}: {error.problem}"
+            ) from None
+    return evidence
 
 
 def _context_columns(structure: Structure, context: Sequence[str] | None) -> dict[str, str]:

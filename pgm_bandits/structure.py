@@ -21,6 +21,8 @@ from numpy.typing import NDArray
 
 from pgm_bandits.arrays import Floats, Ints
 
+_ONE = np.ones(1)
+
 
 class Verdict(StrEnum):
     """The kinds of model that the compiler tells apart."""
@@ -93,6 +95,12 @@ class PlainDesign:
 
     def noise(self, action: Ints, context: Floats) -> Floats:
         return by_action(self.action_noise, action)
+
+    def row(self, action: int, context: Floats) -> tuple[Floats, float, float]:
+        """One row's features, offset and noise, without the overhead of a batch."""
+        x = np.concatenate((_ONE, context))
+        offset = self.offset_map[action % len(self.offset_map)] @ x
+        return self.feature_map @ x, offset, self.action_noise.item(action % len(self.action_noise))
 
 
 def by_action(table: Floats, action: Ints) -> Floats:

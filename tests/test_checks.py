@@ -4,6 +4,8 @@ from decimal import Decimal
 
 import jax.numpy as jnp
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pandas as pd
 import polars as pl
 import pytest
@@ -103,6 +105,19 @@ def test_scalars(four):
     agent = pb.HierTS(prior())
     agent.update(np.str_("a1"), four)
     np.testing.assert_allclose(agent.posterior.mean(), [3, 2, 1])
+
+
+def test_a_reward_that_no_latent_value_allows_is_refused_from_rows_and_frames():
+    def model(action, context=None, reward=None):
+        theta = pb.tree_normal("theta", T)
+        numpyro.sample("reward", dist.LogNormal(theta[action], 1.0), obs=reward)
+
+    agent = pb.HierTS(pb.compile(model, actions=T, method="nuts"))
+    with pytest.raises(ValueError, match="row 1"):
+        agent.update(TWO, [1.0, 0.0])
+    with pytest.raises(ValueError, match="a row of 'a2' with reward 0"):
+        agent.update_frame(pd.DataFrame({"a": TWO, "y": [1.0, 0.0]}), action="a", reward="y")
+    assert "none yet" in agent.explain()
 
 
 @given(

@@ -11,7 +11,7 @@ from pgm_bandits.arrays import unnest
 from pgm_bandits.cli import options
 from pgm_bandits.cli.models import load_model
 from pgm_bandits.cli.output import say
-from pgm_bandits.errors import StateFileError
+from pgm_bandits.errors import NeedsModel
 from pgm_bandits.storage import archive
 
 
@@ -32,16 +32,11 @@ def load(path: Path, model: str | None = None, seed: int | None = None) -> HierT
         return HierTS.load(path, model=function, seed=seed)
     try:
         return HierTS.load(path, seed=seed)
-    except StateFileError as error:
-        if not str(error).endswith("model="):
-            raise
-    name = archive.read_metadata(path).get("cli", {}).get("model")
-    origin = f" It was fitted with {name!r}." if name else ""
-    raise NeedsModel(f"{path} needs its model's code: pass --model FILE.py:FUNCTION.{origin}")
-
-
-class NeedsModel(StateFileError):
-    """The file holds an agent that cannot be rebuilt from arrays alone."""
+    except NeedsModel:
+        name = archive.read_metadata(path).get("cli", {}).get("model")
+        origin = f" It was fitted with {name!r}." if name else ""
+        message = f"{path} needs its model's code: pass --model FILE.py:FUNCTION.{origin}"
+        raise NeedsModel(message) from None
 
 
 def _saved_tree(path: Path) -> hierarchy.Hierarchy | None:

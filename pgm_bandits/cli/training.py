@@ -15,6 +15,7 @@ from pgm_bandits.cli.models import PRESETS, compile_prior
 from pgm_bandits.cli.options import Layout
 from pgm_bandits.cli.output import count, say
 from pgm_bandits.compiled import Compiled
+from pgm_bandits.errors import NeedsModel
 from pgm_bandits.hierarchy import Hierarchy
 
 SHOWN = 5  # items named in one message
@@ -70,7 +71,7 @@ def load_to_move(path: Path, model: str | None) -> HierTS:
     """Without the model where possible, since that may have been edited for the new catalogue."""
     try:
         return state.load(path)
-    except state.NeedsModel:
+    except NeedsModel:
         return state.load(path, model)
 
 

@@ -60,17 +60,14 @@ class ExactVector(VectorComponent):
             self.kernel.add_rows(rows.action, *whiten(self.prior, rows))
 
     def observe_one(self, evidence: Evidence, row: Row) -> None:
-        features, offset = self.terms(row)
-        scale = math.sqrt(row.weight) / self._noise(row)
+        features, offset, noise = self.terms(row)
+        scale = math.sqrt(row.weight) / noise
         self.kernel.add_row(row.action, features * scale, (row.reward - offset) * scale)
 
-    def _noise(self, row: Row) -> float:
-        return float(row_noise(self.prior, np.array([row.action]), row.context[None])[0])
-
     def log_predictive(self, row: Row) -> float:
-        features, offset = self.terms(row)
+        features, offset, noise = self.terms(row)
         mean, variance = self.kernel.leaf_moments(row.action, features)
-        return _log_predictive(row.reward - offset - mean, variance, self._noise(row), row.weight)
+        return _log_predictive(row.reward - offset - mean, variance, noise, row.weight)
 
     def log_evidence(self, evidence: Evidence) -> float:
         rows = evidence.rows()

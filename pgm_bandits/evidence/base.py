@@ -50,7 +50,7 @@ class Evidence(ABC):
         """Fill empty evidence from `state`."""
 
     def copy(self) -> Self:
-        return copy.deepcopy(self)
+        return copy.deepcopy(self) if self.size else type(self)(self.n_actions, self.n_columns)
 
 
 class Table(Evidence):

@@ -5,9 +5,11 @@ from numba import njit
 
 from pgm_bandits.arrays import Floats, Ints
 from pgm_bandits.evidence.base import Table, rows_without_context
+from pgm_bandits.gaussian.jit import prefetch
 from pgm_bandits.rows import Row, Rows
 
 CENTRE, WEIGHT, SUM, SQUARES = range(4)
+_ROWS_AHEAD = 24
 
 
 class Moments(Table):
@@ -74,7 +76,10 @@ def _add(table: Floats, a: int, centre: float, weight: float, total: float, squa
 
 @njit(cache=True, nogil=True)
 def _add_rows(table: Floats, action: Ints, reward: Floats, weight: Floats) -> None:
+    start, last = np.int64(table.ctypes.data), len(action) - 1
     for i in range(len(action)):
+        # A large table misses the cache on nearly every row, so ask for its lines early.
+        prefetch(start + table.strides[0] * action[min(i + _ROWS_AHEAD, last)])
         _add(table, action[i], reward[i], weight[i], 0.0, 0.0)
 
 

@@ -1,5 +1,6 @@
 """The draws of ``to_arviz()``, with labelled coordinates, for ArviZ 0.x and 1.x."""
 
+import math
 from typing import Any
 
 import arviz as az
@@ -7,6 +8,7 @@ import numpy as np
 
 from pgm_bandits.compiled import Compiled
 from pgm_bandits.engines.protocol import Chains, Fit
+from pgm_bandits.structure import GaussianTree
 
 EXPECTED = "expected_reward"
 
@@ -41,7 +43,7 @@ def export(compiled: Compiled, fit: Fit, rng: np.random.Generator) -> Any:
 def _dimensions(compiled: Compiled, chains: Chains) -> dict[str, list[str]]:
     """Name the axes known to run over the actions or the nodes. A matching length is no proof."""
     sites, n_actions = chains.sites, len(compiled.labels)
-    axes = {}
+    axes = dict.fromkeys(_leaf_sites(compiled.structure.tree) & sites.keys(), "action")
     for name, draws in sites.items():
         if draws.shape[2:3] != (n_actions,):
             continue
@@ -55,6 +57,19 @@ def _dimensions(compiled: Compiled, chains: Chains) -> dict[str, list[str]]:
         name: [axis, *(f"{name}_dim_{i}" for i in range(1, sites[name].ndim - 2))]
         for name, axis in axes.items()
     }
+
+
+def _leaf_sites(tree: GaussianTree | None) -> set[str]:
+    """The Gaussian sites whose entry ``a`` belongs to action ``a``'s leaf."""
+    if tree is None:
+        return set()
+    names, start = set(), 0
+    for name, shape in tree.column_sites:
+        node = tree.column_node[start : start + math.prod(shape)].reshape(shape)
+        start += node.size
+        if shape[:1] == tree.leaf.shape and (tree.leaf == node.T).all():
+            names.add(name)
+    return names
 
 
 def _moves_with(site: np.ndarray, expected: np.ndarray) -> bool:

@@ -43,7 +43,7 @@ def explain(compiled: Compiled, evidence: Evidence, diagnostics: Diagnostics, pe
         ("Reward", f"{reward.distribution}, at site {reward.site!r}"),
         ("Evidence", _evidence(counts)),
     ]
-    if method != "exact":
+    if method != "exact" and counts.any():
         figures = {**diagnostics.figures, "rows_not_yet_refitted": pending}
         lines.append(("Fit", ", ".join(f"{k}={_figure(v)}" for k, v in figures.items())))
     lines += [("Warning", problem) for problem in diagnostics.problems]
@@ -98,4 +98,4 @@ def _count(n: float, noun: str) -> str:
 
 
 def _figure(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.4g}"

@@ -9,7 +9,7 @@ import numpy as np
 from pgm_bandits import dispatch, hierarchy
 from pgm_bandits.arrays import Arrays, Stream, nest, unnest
 from pgm_bandits.compiled import Compiled, Options
-from pgm_bandits.errors import StateFileError
+from pgm_bandits.errors import NeedsModel, StateFileError
 from pgm_bandits.evidence import KINDS
 from pgm_bandits.labels import Labels
 from pgm_bandits.learner import Learner
@@ -105,7 +105,7 @@ def _unpack_model(
                 raise ValueError(f"there is no preset {recipe.name!r}")
             model = getattr(presets, recipe.name)(recipe.tree, **recipe.settings)
     if model is None:
-        raise StateFileError(
+        raise NeedsModel(
             f'{path} holds a "{method}" agent that needs its model\'s code: pass it as model='
         )
 

@@ -137,6 +137,17 @@ def test_vector_sites_with_a_singular_covariance():
     np.testing.assert_allclose(theta.std(0), sd, rtol=4.5 / np.sqrt(2 * n))
 
 
+def test_arviz_labels_the_sites_that_run_over_actions():
+    def model(action, context=None, reward=None):
+        unrelated = numpyro.sample("unrelated", dist.Normal().expand([3]))
+        slope = numpyro.sample("slope", dist.Normal(unrelated.sum()).expand([3]))
+        numpyro.sample("reward", dist.Normal(slope[action] * context[:, 0]), obs=reward)
+
+    draws = pb.compile(model, actions=T, context_dim=1).to_arviz().posterior
+    assert tuple(draws["slope"].coords["action"].values) == T.actions
+    assert "action" not in draws["unrelated"].dims
+
+
 def test_ties_are_broken_uniformly():
     agent = pb.HierTS(pb.compile(normal_on(T, scale=[1.0, 0.0, 0.0]), actions=T), seed=0)
     choices = [agent.select() for _ in range(3000)]

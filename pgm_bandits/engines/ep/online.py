@@ -106,7 +106,7 @@ class EpVector(VectorComponent):
         self.pending += 1
         if self._is_outrun:
             return  # the sites must stay in step with the rows
-        features, offset = self.terms(row)
+        features, offset, _ = self.terms(row)
         mean, variance = self.kernel.leaf_moments(row.action, features)
         _, precision, target, _ = _tilt(self._is_poisson, row, offset + mean, variance)
         self._sites.extend((precision, target - offset))
@@ -125,7 +125,7 @@ class EpVector(VectorComponent):
         return self._is_outrun
 
     def log_predictive(self, row: Row) -> float:
-        features, offset = self.terms(row)
+        features, offset, _ = self.terms(row)
         mean, variance = self.kernel.leaf_moments(row.action, features)
         return _tilt(self._is_poisson, row, offset + mean, variance)[0]
 

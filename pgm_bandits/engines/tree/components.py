@@ -16,7 +16,7 @@ from pgm_bandits.gaussian.columns import node_factors
 from pgm_bandits.gaussian.scalar import ScalarTree
 from pgm_bandits.gaussian.vector import VectorTree
 from pgm_bandits.rows import Row
-from pgm_bandits.structure import GaussianTree
+from pgm_bandits.structure import GaussianTree, PlainDesign
 
 _OFFSETS_AT_ONCE = 2**22  # bounds the memory of a batch of requests with per-action offsets
 
@@ -118,10 +118,15 @@ class VectorComponent(Component):
     def features(self, context: Floats) -> Floats:
         return self.design.features(context[None])[0]
 
-    def terms(self, row: Row) -> tuple[Floats, float]:
-        """A row's features and offset."""
-        offset = self.design.offset(np.array([row.action]), row.context[None])
-        return self.features(row.context), float(offset[0])
+    def terms(self, row: Row) -> tuple[Floats, float, float]:
+        """A row's features, offset and noise."""
+        factor = self.prior.noise.item(row.action % len(self.prior.noise))
+        if isinstance(self.design, PlainDesign):
+            features, offset, noise = self.design.row(row.action, row.context)
+            return features, offset, noise * factor
+        batch = np.array([row.action]), row.context[None]
+        offset, noise = self.design.offset(*batch).item(), self.design.noise(*batch).item()
+        return self.features(row.context), offset, noise * factor
 
     def best(self, context: Floats, choice: Choice, stream: Stream) -> int:
         offsets = self.design.offsets(context)

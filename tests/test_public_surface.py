@@ -1,0 +1,79 @@
+"""Every exported name with its signature, and every command with its flags.
+
+Programs depend on each line of ``public_surface.txt``: add to it, but never change or remove one.
+"""
+
+import dataclasses
+import inspect
+import subprocess
+import sys
+from pathlib import Path
+
+import typer
+
+import pgm_bandits as pb
+from pgm_bandits.cli.app import app
+from pgm_bandits.offpolicy.estimators import Estimate, Evaluation
+from pgm_bandits.simulation import Simulation
+
+RESULTS = [Simulation, Evaluation, Estimate]  # not exported, but their attributes are public
+BUILT_BY_US = [pb.Hierarchy, pb.Posterior, *RESULTS]
+
+
+def signature(function):
+    def bare(parameter):
+        default = getattr(parameter.default, "__name__", None)
+        default = parameter.default if default in (None, "_empty") else default
+        return parameter.replace(annotation=parameter.empty, default=default)
+
+    return str(inspect.Signature(map(bare, inspect.signature(function).parameters.values())))
+
+
+def describe(name, value):
+    if inspect.ismodule(value):
+        for member in value.__all__:
+            yield from describe(f"{name}.{member}", getattr(value, member))
+    elif not inspect.isclass(value):
+        yield name + (signature(value) if callable(value) else "")
+    elif issubclass(value, Exception):
+        yield f"{name} < {value.__base__.__name__}"
+    else:
+        yield name if value in BUILT_BY_US else name + signature(value)
+        if dataclasses.is_dataclass(value):
+            yield from (f"{name}.{field.name}" for field in dataclasses.fields(value))
+        for member in sorted(vars(value)):
+            if not member.startswith("_"):
+                yield from describe(f"{name}.{member}", getattr(value, member))
+
+
+def surface():
+    for name in pb.__all__:
+        yield from describe(name, getattr(pb, name))
+    for result in RESULTS:
+        yield from describe(result.__name__, result)
+    program = typer.main.get_command(app)
+    for name, command in {"": program, **program.commands}.items():
+        for parameter in command.params:
+            yield " ".join(f"pgm-bandits {name} {'/'.join(parameter.opts)}".split())
+
+
+def test_the_public_surface_is_pinned():
+    assert (
+        list(surface()) == (Path(__file__).parent / "public_surface.txt").read_text().splitlines()
+    )
+
+
+IMPORT_EVERYTHING = """
+import os, warnings, jax, matplotlib, numpy, numpyro, pandas, arviz
+def state():
+    return dict(jax.config.values), dict(os.environ), numpy.geterr(), repr(matplotlib.rcParams)
+before = state()
+from pgm_bandits import *
+tree = Hierarchy.balanced(2, 2)
+compile(presets.gaussian(tree, scales=1, noise=1), actions=tree).condition(0, 1.0).sample_sites(2)
+assert state() == before and jax.numpy.ones(1).dtype == "float32"
+"""
+
+
+def test_importing_and_compiling_change_no_global_state():
+    subprocess.run([sys.executable, "-c", IMPORT_EVERYTHING], check=True)
