@@ -137,7 +137,7 @@ def with_pooling(compiled: Compiled, pooling: Pooling) -> Compiled:
 
 def _labels(actions: Any) -> Labels:
     if isinstance(actions, Hierarchy):
-        return Labels(actions.actions)
+        return Labels(actions.actions, actions.nodes)
     if isinstance(actions, Integral):
         return Labels(range(checks.count("actions", actions, 1)))
     if isinstance(actions, str | bytes | Set | Mapping) or not isinstance(actions, Iterable):

@@ -13,12 +13,14 @@ from pgm_bandits.arrays import Ints, Label
 from pgm_bandits.errors import RowError
 
 _NEAR_MATCH_CANDIDATES = 5_000  # difflib is slow, and an error should come quickly
+_CATEGORY_CANDIDATES = 50_000
 
 
 class Labels:
     """Distinct strings or integers, in code order. ``range(K)`` takes no memory."""
 
-    def __init__(self, values: Iterable[Any]) -> None:
+    def __init__(self, values: Iterable[Any], paths: Sequence[tuple[Label, ...]] = ()) -> None:
+        self._paths = paths  # of a hierarchy's nodes, to recognise a category in a message
         self.values: Sequence[Label]
         self._index: dict[Label, int] | None
         if isinstance(values, range) and values == range(len(values)):
@@ -98,6 +100,9 @@ class Labels:
         label = label.item() if isinstance(label, np.generic) else label
         if isinstance(label, bool):
             return f"{label} is not an action; give labels, not a boolean mask"
+        names = (path[-1:] for path in islice(self._paths, _CATEGORY_CANDIDATES))
+        if isinstance(label, str) and (label,) in names:
+            return f"unknown action {label!r}: it is a category, so list the actions below it"
         near = self._nearest(str(label))
         if near is not None:
             return f"unknown action {label!r}; did you mean {near!r}?"

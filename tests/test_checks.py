@@ -34,7 +34,7 @@ TWO = ["a1", "a2"]
         ("exact", (set(TWO), [1.0, 2.0]), {}, "in the order of the rewards"),
         ("exact", (["a1", None], [1.0, 2.0]), {}, "row 1: unknown action None"),
         ("exact", (0, 1.0), {}, "unknown action 0; the 3 labels begin 'a1'"),
-        ("exact", ("A", 1.0), {}, "unknown action 'A'"),
+        ("exact", ("A", 1.0), {}, "'A': it is a category"),
         ("exact", (TWO, [1, 2]), {"weight": [1, -1]}, "row 1: weight cannot be negative"),
         ("exact", (TWO, [1, 2]), {"weight": 2}, "nothing is broadcast"),
         ("exact", ("a1", 1), {"trials": 2}, "use weight="),

@@ -131,9 +131,11 @@ def _unpack_names(contents: Contents) -> tuple[hierarchy.Hierarchy | None, Label
         return hierarchy.unpack(header[name], unnest(name, arrays)) if name in header else None
 
     tree, recipe = saved_tree("hierarchy"), None
-    values = tree.actions if tree is not None else header["labels"]
     if "preset" in header:
         preset_tree = saved_tree("preset_tree") or tree
         assert preset_tree is not None
         recipe = Recipe(header["preset"]["name"], preset_tree, header["preset"]["settings"])
-    return tree, Labels(range(values) if isinstance(values, int) else values), recipe
+    if tree is not None:
+        return tree, Labels(tree.actions, tree.nodes), recipe
+    values = header["labels"]
+    return None, Labels(range(values) if isinstance(values, int) else values), recipe
