@@ -5,14 +5,16 @@ import threading
 from collections.abc import Callable, Collection, Sequence
 from copy import deepcopy
 from numbers import Real
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from pgm_bandits import checks, storage
 from pgm_bandits.arrays import Floats, Label, Stream
+from pgm_bandits.compiled import Pooling
 from pgm_bandits.dispatch import with_pooling
 from pgm_bandits.engines.protocol import Choice
+from pgm_bandits.errors import StateFileError
 from pgm_bandits.gaussian.random import new_stream
 from pgm_bandits.learner import Learner
 from pgm_bandits.migration import carry
@@ -38,8 +40,9 @@ class HierTS:
         Seeds the agent's choices.
     refit_every
         For an approximate engine, the most rows that may pass between refits. By default that is
-        50, or a quarter of the rows already fitted if more; ``"ep"`` without context waits longer,
-        since it sweeps as it goes. A running approximation that wears out is refitted sooner.
+        50, or a quarter of the rows already fitted if more; ``"ep"`` with fixed scales and no
+        context waits longer, since it sweeps as it goes. A running fit that wears out is refitted
+        sooner.
 
     Attributes
     ----------
@@ -47,10 +50,13 @@ class HierTS:
         Yours to fill with anything that JSON can hold. It is saved with the agent.
     """
 
+    _pooling: ClassVar[Pooling] = "tree"
+
     def __init__(
         self, posterior: Posterior, *, seed: int | None = None, refit_every: int | None = None
     ) -> None:
-        require_posterior(posterior)
+        _require_posterior(posterior)
+        posterior = _pooled(posterior, self._pooling)
         if refit_every is not None:
             refit_every = checks.count("refit_every", refit_every, 1)
         stream = new_stream(checks.seed_or_none(seed))
@@ -62,7 +68,7 @@ class HierTS:
         self._learner, self._compiled = learner, learner.compiled
         self._stream = stream
         self._snapshot = None
-        self._lock = threading.RLock()
+        self._lock, self._save_lock = threading.RLock(), threading.Lock()
         self.metadata = metadata
 
     @property
@@ -82,8 +88,10 @@ class HierTS:
     def explain(self) -> str:
         """As `Posterior.explain`, for the running fit that `select` draws from."""
         with self._lock:
-            player, evidence = self._learner.current(), self._learner.evidence
-            return text.explain(self._compiled, evidence, player.diagnostics(), player.pending)
+            learner, diagnostics = self._learner, self._learner.diagnostics()
+            return text.explain(
+                self._compiled, learner.evidence, diagnostics, learner.player.pending
+            )
 
     def select(
         self, context: Any = None, *, available: Labels = None, exclude: Labels = None
@@ -112,7 +120,10 @@ class HierTS:
     def select_many(
         self, n: int, context: Any = None, *, available: Labels = None, exclude: Labels = None
     ) -> list[Label]:
-        """Answer ``n`` requests with independent draws, on all cores. ``context`` is ``(n, d)``."""
+        """Answer ``n`` requests with independent draws. ``context`` is ``(n, d)``.
+
+        The engines that work on a tree use all cores.
+        """
         n = _request_count("n", n, 0)
         with self._lock:
             contexts = self._compiled.checks.contexts(context, (n,))
@@ -129,7 +140,7 @@ class HierTS:
         exclude: Labels = None,
         draws: int = 10_000,
     ) -> Floats:
-        """Each action's chance of being selected, ``(K,)``. It does not change later choices.
+        """Each action's chance of being selected, ``(K,)``. It uses a random stream of its own.
 
         That is ``(wins + 1/m) / (draws + 1)`` for the ``m`` selectable actions, so never 0, and 0
         for the others. The standard error of a chance ``p`` is ``sqrt(p (1 - p) / draws)``.
@@ -227,7 +238,10 @@ class HierTS:
             self._learner.merge(evidence)
 
     def decay(self, factor: float) -> None:
-        """Multiply the weight of all the evidence so far by ``factor``. The prior is untouched."""
+        """Multiply the weight of all the evidence so far by ``factor``. The prior is untouched.
+
+        The next use refits the whole tree, so decay nightly or hourly, not at every round.
+        """
         if isinstance(factor, bool) or not isinstance(factor, Real) or not 0 <= float(factor) <= 1:
             raise ValueError(f"factor must be a number from 0 to 1, not {factor!r}")
         with self._lock:
@@ -244,7 +258,7 @@ class HierTS:
         drop
             Discard the evidence of actions that ``prior`` lacks, where by default that is an error.
         """
-        require_posterior(prior)
+        _require_posterior(prior)
         if prior._evidence.counts().any():
             raise ValueError("the new prior already holds evidence; pass what compile() returned")
         with self._lock:
@@ -258,9 +272,10 @@ class HierTS:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the agent to a file. If the write fails or is killed, the old file stays whole."""
-        with self._lock:
-            contents = storage.pack(self._learner, self._stream, self.metadata)
-        storage.write(path, contents)
+        with self._save_lock:  # so that an older state cannot land on top of a newer one
+            with self._lock:
+                contents = storage.pack(self._learner, self._stream, self.metadata)
+            storage.write(path, contents)
 
     @classmethod
     def load(
@@ -292,6 +307,8 @@ class HierTS:
         """
         seed = checks.seed_or_none(seed)
         learner, stream, metadata = storage.unpack(path, model, guide)
+        if cls._pooling not in ("tree", learner.compiled.options.pooling):
+            raise StateFileError(f"{path} holds no {cls.__name__} agent; use HierTS.load")
         agent = cls.__new__(cls)
         agent._start(learner, stream if seed is None else new_stream(seed), metadata)
         return agent
@@ -311,7 +328,18 @@ class HierTS:
         return f"<{name} {method}: {len(self.actions):,} actions>"
 
 
-def require_posterior(value: Any) -> None:
+def _pooled(posterior: Posterior, pooling: Pooling) -> Posterior:
+    """The posterior itself, or a baseline's version of it."""
+    if pooling == "tree":
+        return posterior
+    # Kept, so that the many agents of a simulation share one engine and its compiled functions.
+    if pooling not in posterior._baselines:
+        compiled = with_pooling(posterior._compiled, pooling)
+        posterior._baselines[pooling] = Posterior(compiled, posterior._evidence)
+    return posterior._baselines[pooling]
+
+
+def _require_posterior(value: Any) -> None:
     if not isinstance(value, Posterior):
         raise ValueError(
             f"expected a Posterior, not {type(value).__name__}; "

@@ -44,8 +44,10 @@ class Checks:
         """One plainly good row, in a fraction of a microsecond. None leaves it to `rows`."""
         if type(reward) not in _PLAIN_NUMBERS or self._nonlinear_design or self._extra:
             return None
-        code, value = self._labels.find(action), float(reward)
-        if code < 0 or not self._lower <= value <= self._upper_of_one_trial:
+        code = self._labels.find(action)
+        if code < 0 or (type(reward) is int and abs(reward) > LARGEST):
+            return None
+        if not self._lower <= (value := float(reward)) <= self._upper_of_one_trial:
             return None
         if self._is_integer and not value.is_integer():
             return None
@@ -202,6 +204,8 @@ def numbers(name: str, values: Any, shape: tuple[int, ...], n: int | None = None
         for position, value in enumerate(np.asarray(values, object).flat):
             if not isinstance(value, Real | Decimal | np.bool_):
                 raise RowError(position * n // array.size, f"{name} is {value!r}, not a number")
+            if isinstance(value, int) and abs(value) > LARGEST:
+                raise RowError(position * n // array.size, f"{name} is above {LARGEST:g} in size")
     array = np.require(array, np.float64, "C")
     if np.ma.is_masked(values):
         array = np.where(values.mask, np.nan, array)

@@ -93,16 +93,18 @@ def build(
 ) -> Compiled:
     """`compile`, given checked arguments."""
     from pgm_bandits.compiler import analyse  # imports JAX, which serving can do without
+    from pgm_bandits.float64 import model_lock
 
     recipe = getattr(model, "recipe", None)
     recipe = recipe if isinstance(recipe, Recipe) else None
-    if recipe and len(recipe.tree.leaves) != len(labels):
+    if recipe and not _suits(recipe.tree, labels, hierarchy):
         raise ValueError(
-            f"the preset's tree has {len(recipe.tree.leaves)} actions, but actions= gives "
-            f"{len(labels)}; pass the same Hierarchy to both"
+            "the preset was made for another tree than actions= describes, or for another order "
+            "of the actions; pass the same Hierarchy to both"
         )
-    structure = analyse(model, len(labels), context_dim, hierarchy)
-    compiled = bind(structure, labels, hierarchy, recipe, options._replace(pooling="tree"))
+    with model_lock:
+        structure = analyse(model, len(labels), context_dim, hierarchy)
+        compiled = bind(structure, labels, hierarchy, recipe, options._replace(pooling="tree"))
     return with_pooling(compiled, options.pooling)
 
 
@@ -146,6 +148,17 @@ def _labels(actions: Any) -> Labels:
             f"not {type(actions).__name__}"
         )
     return Labels(actions)
+
+
+def _suits(tree: Hierarchy, labels: Labels, hierarchy: Hierarchy | None) -> bool:
+    """Whether a preset's tree is that of the actions. Codes or wholly new names may label it."""
+    if hierarchy is not None:
+        return hierarchy == tree
+    if len(tree.actions) != len(labels):
+        return False
+    if isinstance(labels.values, range):
+        return True
+    return all(labels.find(name) in (code, -1) for code, name in enumerate(tree.actions))
 
 
 def _choose(structure: Structure, method: str) -> tuple[str, str]:

@@ -10,6 +10,9 @@ import numpy as np
 from jax._src import dtypes, literals
 from jax.interpreters.partial_eval import dce_jaxpr
 
+# NumPyro keeps one stack of handlers for the whole process, so one thread at a time runs a model.
+model_lock = threading.RLock()
+
 _canonicalize = dtypes.canonicalize_value
 _lock = threading.Lock()
 _open_blocks: list[int] = []  # a thread's id for each block that it is in
@@ -50,7 +53,9 @@ def freeze(function: Callable[..., Any], *example: Any) -> Callable[..., Any]:
     work that its outputs need, and can be jitted, mapped and differentiated.
     """
     # A new lambda each time, or JAX would reuse an earlier trace with that trace's constants.
-    traced, shapes = jax.make_jaxpr(lambda *given: function(*given), return_shape=True)(*example)
+    trace = jax.make_jaxpr(lambda *given: function(*given), return_shape=True)
+    with model_lock:
+        traced, shapes = trace(*example)
     jaxpr, constants = traced.jaxpr, list(traced.consts)
     jaxpr, _ = dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars), instantiate=True)
     layout = jax.tree.structure(shapes)

@@ -3,11 +3,13 @@
 import re
 
 from pgm_bandits.compiled import Compiled
-from pgm_bandits.engines.protocol import Player
+from pgm_bandits.engines.protocol import Diagnostics, Player
 from pgm_bandits.errors import warn
 from pgm_bandits.evidence import Evidence
 from pgm_bandits.recipes import misfits
 from pgm_bandits.rows import Row, Rows
+
+_SHORTEST_RETRY = 20  # rows
 
 
 class Learner:
@@ -24,7 +26,8 @@ class Learner:
         self.player = player
         self.refit_every = refit_every
         self.is_stale = False  # the evidence has changed in a way that the player has not seen
-        self._retry_at = 0  # after a failed refit, the number of pending rows to wait for
+        self._failure: str | None = None  # of the last refit
+        self._retry_at = 0  # after a failure, the size of evidence to wait for
         self._next_prior_check = evidence.size + 1
         self._said: set[str] = set()
 
@@ -57,13 +60,13 @@ class Learner:
 
     def merge(self, evidence: Evidence) -> None:
         if evidence.counts().any():
-            self.is_stale, self._next_prior_check = True, 0
+            self.is_stale, self._next_prior_check, self._retry_at = True, 0, 0
             self.evidence.merge(evidence)
             self._maintain()
 
     def decay(self, factor: float) -> None:
         """The refit waits for the next use, so that many decays in a row cost one."""
-        self.is_stale = True
+        self.is_stale, self._retry_at = True, 0
         self.evidence.decay(factor)
 
     def current(self) -> Player:
@@ -81,20 +84,32 @@ class Learner:
 
     def _is_due(self) -> bool:
         player = self.player
-        if player.pending <= self._retry_at:
+        if not player.pending:
             return False
         cadence = self.refit_every or player.cadence(self.evidence.size - player.pending)
         return player.pending >= cadence or player.is_degenerate()
 
+    def diagnostics(self) -> Diagnostics:
+        found = self.current().diagnostics()
+        problems = [self._failure] if self._failure else []
+        if self.is_stale:
+            problems.append("Until a refit succeeds, choices ignore the latest evidence.")
+        return Diagnostics(found.figures, (*found.problems, *problems))
+
     def _refit(self) -> None:
+        if self.evidence.size < self._retry_at:
+            return
         try:
             player = self.player.refit(self.evidence)
         except Exception as error:
             # Raising would tell the caller that the rewards were refused, and invite a resend.
-            self._retry_at = 2 * self.player.pending
-            self._say([f"A refit failed, so the previous fit stays; no reward is lost. {error!r}"])
+            self._retry_at = self.evidence.size + max(_SHORTEST_RETRY, self.player.pending)
+            self._failure = (
+                f"A refit failed, so the previous fit stays; no reward is lost. {error!r}"
+            )
+            self._say([self._failure])
             return
-        self.player, self.is_stale, self._retry_at = player, False, 0
+        self.player, self.is_stale, self._failure = player, False, None
         self._say(list(player.diagnostics().problems))
 
     def _say(self, problems: list[str]) -> None:

@@ -54,7 +54,7 @@ def _rate_misfit(recipe: Recipe, rows: Rows) -> str | None:
     events, trials = float(rows.weight @ rows.reward), float(rows.weight @ rows.trials)
     if recipe.name == "clicks":
         hits, misses = events + 0.5, trials - events + 0.5
-        distance = math.log(hits / misses * (1 - base) / base)
+        distance = math.log(hits / (trials * base + 0.5) * (trials * (1 - base) + 0.5) / misses)
         error = math.sqrt(1 / hits + 1 / misses)
     else:
         distance = math.log((events + 0.5) / (trials * base + 0.5))

@@ -36,6 +36,24 @@ def test_a_failed_or_interrupted_refit_loses_nothing(failure, monkeypatch):
     np.testing.assert_array_equal(agent.posterior.mean(), wanted)
 
 
+def test_a_refit_that_keeps_failing_is_reported_and_not_retried_each_round(monkeypatch):
+    attempts, agent = [], pb.HierTS(prior("ep").condition("a1", 1), seed=0)
+    with monkeypatch.context() as patch, pytest.warns(match="A refit failed"):
+        patch.setattr(Solver, "solve", lambda *arguments: attempts.append(1) or 1 / 0)
+        agent.decay(0.5)
+        play(agent, "ep", 30)
+        assert len(attempts) == 2
+        assert "choices ignore the latest evidence" in agent.explain()
+    play(agent, "ep", 20)
+    assert "Warning" not in agent.explain()
+
+
+def test_threads_compile_at_once():
+    with ThreadPoolExecutor(3) as pool:
+        priors = list(pool.map(lambda s: pb.compile(normal_on(T, scale=s), actions=T), [1, 2, 3]))
+    np.testing.assert_allclose([each.std()[0] ** 2 for each in priors], [3, 12, 27])
+
+
 def test_a_surprise_brings_the_refit_forward():
     agent = pb.HierTS(prior("marginal"), seed=0, refit_every=1000)
     agent.update("a1", 0.1)

@@ -23,6 +23,7 @@ TWO = ["a1", "a2"]
     ("case", "arguments", "options", "message"),
     [
         ("exact", ("a1", np.inf), {}, "row 0: reward must be finite"),
+        ("exact", ("a1", 10**400), {}, "row 0: reward is above"),
         ("exact", ("a1", 1e200), {}, "at most 1e"),
         ("exact", (TWO, [1.0, None]), {}, "row 1: reward is None"),
         ("exact", (TWO, [1.0, "2"]), {}, "row 1: reward is '2'"),

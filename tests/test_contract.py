@@ -201,4 +201,5 @@ def test_play_resumes_unchanged_after_saving(case, tmp_path):
     play(agent, case, 10)
     agent.save(tmp_path / "agent")
     loaded = pb.HierTS.load(tmp_path / "agent", model=CASES[case][0])
+    assert loaded.explain() == agent.explain()
     assert play(loaded, case, 30, seed=1) == play(agent, case, 30, seed=1)

@@ -39,6 +39,20 @@ def test_cents_and_millions_give_the_same_decisions(is_learned):
     assert list(choices(0.01, 3)) == list(choices(1e6, 3))
 
 
+def test_a_preset_made_for_another_tree_is_refused():
+    reordered = pb.Hierarchy.from_paths([("A", "a1"), ("B", "b1"), ("A", "a2")])
+    for actions in (reordered, reordered.actions, 4):
+        with pytest.raises(ValueError, match="pass the same Hierarchy to both"):
+            pb.compile(presets.clicks(T, scales=1), actions=actions)
+
+
+def test_one_impression_without_a_rare_click_is_no_surprise():
+    agent = pb.HierTS(pb.compile(presets.clicks(T, base_rate=0.001, scales=0.3), actions=T))
+    agent.update("a1", 0)
+    with pytest.warns(pb.ApproximationWarning, match="base_rate=0.001"):
+        agent.update(["a1"] * 10, [900] * 10, trials=[1000] * 10)
+
+
 def test_the_default_click_prior_serves_rare_and_common_clicks():
     prior, trials = pb.compile(presets.clicks(TREE), actions=TREE), np.full(9, 20_000)
     for rate in (0.001, 0.75):

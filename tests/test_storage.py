@@ -5,6 +5,8 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
 
 import pgm_bandits as pb
@@ -85,6 +87,24 @@ def test_the_same_tree_with_another_reward_is_the_wrong_model(path):
     ).save(path)
     with pytest.raises(pb.StateFileError, match="not the model"):
         pb.HierTS.load(path, model=pb.presets.counts(T, scales=1))
+
+
+def test_swapped_prior_means_are_the_wrong_model(path):
+    def with_means(means):
+        def model(action, context=None, reward=None):
+            theta = numpyro.sample("theta", dist.Normal(means, 1.0))
+            numpyro.sample("reward", dist.Normal(theta[action], 1.0), obs=reward)
+
+        return model
+
+    pb.HierTS(pb.compile(with_means(np.arange(64.0)), actions=64)).save(path)
+    with pytest.raises(pb.StateFileError, match="not the model"):
+        pb.HierTS.load(path, model=with_means(np.roll(np.arange(64.0), 32)))
+
+
+def test_a_baseline_loads_only_its_own_kind(path):
+    with pytest.raises(pb.StateFileError, match="holds no TS agent"):
+        pb.TS.load(path)
 
 
 def test_no_truncation_or_flipped_byte_goes_unnoticed(path):

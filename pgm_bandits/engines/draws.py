@@ -105,8 +105,7 @@ class DrawsEngine(Engine):
         z, log_weights = state["draws"], state["log_weights"]
         if z.shape != (len(log_weights), self.program.size):
             raise StateFileError("The saved draws are not of this model. Pass the original model.")
-        figures = dict(zip(state["figure_names"].tolist(), state["figures"].tolist(), strict=True))
-        diagnostics = Diagnostics(figures, tuple(state["problems"].tolist()))
+        diagnostics = Diagnostics.from_state(state)
         player = DrawsPlayer(self, Draws(z, diagnostics, {}, state["memory"]), int(state["seed"]))
         player.reweight(log_weights)
         player.pending, player.is_lost = int(state["pending"]), bool(state["is_lost"])
@@ -247,7 +246,6 @@ class DrawsPlayer(Player):
         return Diagnostics({**found.figures, "effective_draws": self._effective}, found.problems)
 
     def state(self) -> Arrays:
-        found = self._draws.diagnostics
         return {
             "draws": self._draws.z,
             "memory": self._draws.memory,
@@ -255,9 +253,7 @@ class DrawsPlayer(Player):
             "seed": np.array(self._seed),
             "pending": np.array(self.pending),
             "is_lost": np.array(self.is_lost),
-            "figure_names": np.array(list(found.figures), str),
-            "figures": np.array(list(found.figures.values()), float),
-            "problems": np.array(found.problems, str),
+            **self._draws.diagnostics.state(),
         }
 
 

@@ -32,6 +32,18 @@ class Diagnostics:
     figures: dict[str, float] = field(default_factory=dict)  # by snake_case name
     problems: tuple[str, ...] = ()  # whole sentences, each with a remedy
 
+    def state(self) -> Arrays:
+        return {
+            "figure_names": np.array(list(self.figures), str),
+            "figures": np.array(list(self.figures.values()), float),
+            "problems": np.array(self.problems, str),
+        }
+
+    @classmethod
+    def from_state(cls, state: Arrays) -> "Diagnostics":
+        figures = zip(state["figure_names"].tolist(), state["figures"].tolist(), strict=True)
+        return cls(dict(figures), tuple(state["problems"].tolist()))
+
 
 class Chains(NamedTuple):
     """Draws for ArviZ. Every array starts with the axes ``(chain, draw)``."""

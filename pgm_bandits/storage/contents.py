@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from pgm_bandits.arrays import Arrays, Stream, nest, unnest
 from pgm_bandits.compiled import Compiled, Options
 from pgm_bandits.errors import NeedsModel, StateFileError
 from pgm_bandits.evidence import KINDS
+from pgm_bandits.gaussian.random import new_stream
 from pgm_bandits.labels import Labels
 from pgm_bandits.learner import Learner
 from pgm_bandits.recipes import Recipe
@@ -45,6 +47,7 @@ def _pack_model(compiled: Compiled) -> Contents:
     options, labels, recipe = compiled.options, compiled.labels.values, compiled.recipe
     header: dict[str, Any] = {
         "method": compiled.engine.name,
+        "why": compiled.why,
         "seed": options.seed,
         "draws": options.draws,
         "has_guide": options.guide is not None,
@@ -76,6 +79,9 @@ def unpack(
     contents = header, arrays = read(path)
     compiled = _unpack_model(path, contents, model, guide)
     with damage_named(path):
+        if (arrays["stream"].shape, arrays["stream"].dtype) != (new_stream(0).shape, np.uint64):
+            raise ValueError("its random stream has the wrong shape")
+        compiled = replace(compiled, why=header["why"])
         evidence = KINDS[header["evidence"]](len(compiled.labels), header["context_dim"] or 0)
         evidence.restore(unnest("evidence", arrays))
         player = compiled.engine.resume(evidence, unnest("player", arrays))

@@ -68,10 +68,13 @@ class Component(Player):
         return self.report
 
     def state(self) -> Arrays:
-        return {"pending": np.array(self.pending), **nest("kernel", self.kernel.state())}
+        report = self.report.state() if self.report.figures else {}
+        return {"pending": np.array(self.pending), **nest("kernel", self.kernel.state()), **report}
 
     def restore(self, state: Arrays) -> None:
         self.pending = int(state["pending"])
+        if "figures" in state:
+            self.report = Diagnostics.from_state(state)
         self.kernel.restore(unnest("kernel", state))
 
 

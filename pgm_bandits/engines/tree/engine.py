@@ -8,21 +8,19 @@ from typing import Any
 import numpy as np
 
 from pgm_bandits.arrays import Arrays, Floats, unnest
-from pgm_bandits.engines.protocol import Engine, Player
+from pgm_bandits.engines.protocol import Diagnostics, Engine, Player
 from pgm_bandits.engines.tree.components import Component, Prior
+from pgm_bandits.engines.tree.fingerprint import fingerprint, probe
 from pgm_bandits.engines.tree.fit import TreeFit
 from pgm_bandits.engines.tree.mixture import Mixture, MixturePlayer
 from pgm_bandits.evidence import Evidence
-from pgm_bandits.gaussian.scalar import ScalarTree
-from pgm_bandits.structure import Family, GaussianTree, Scales, by_action
+from pgm_bandits.structure import GaussianTree, Scales
 
 FIXED = np.empty(0)  # the value of the unknown scales when there are none
 
 _RUNNING_TREES = (4, 16)  # the fewest and the most
 _RUNNING_ENTRIES = 2**22  # between those, as many trees as fit in this
 _PRIOR_DRAWS = 1_000
-_FINGERPRINT_BINS = 32
-_FAMILY_CODES = {Family.NORMAL: 0, Family.BINOMIAL: 1, Family.POISSON: 2}
 
 
 class TreeEngine(Engine):
@@ -117,42 +115,13 @@ class TreeEngine(Engine):
 
         if self.tree.scales is None:
             return resumed(FIXED, state)
-        source, chosen = Mixture(state["u"], state["weight"]), state["chosen"]
+        source = Mixture(state["u"], state["weight"], Diagnostics.from_state(state))
+        chosen = state["chosen"]
         trees = [resumed(source.u[j], unnest(f"tree{i}", state)) for i, j in enumerate(chosen)]
         player = MixturePlayer(source, chosen, state["first_weight"], trees, self._refit)
         player.restore(state)
         return player
 
     def fingerprint(self) -> Floats:
-        """Properties of the prior itself, which no spelling or order of the nodes can change."""
-        tree, action = self.tree, np.arange(len(self.tree.leaf))
-        u = FIXED if tree.scales is None else _probe(len(tree.scales.is_log)) - 0.5
-        prior, log_prior = self.weighed_prior(u)
-        context = _probe(self.structure.context_dim or 0)
-        contexts = np.broadcast_to(context, (len(action), len(context)))
-        features = tree.design.features(context[None])[0]
-
-        # The tree's shape shows in the variances that remain once each action has been seen.
-        variance = np.square(features @ prior.factors()).sum(axis=1)
-        probe = ScalarTree(tree.parent, tree.leaf, variance, np.zeros(1), np.ones(1))
-        before = probe.node_moments()[1][tree.leaf]
-        precision = _probe(len(action)) / np.where(before > 0, before, 1.0)
-        probe.set_leaves(action, precision, np.zeros(len(action)))
-        after = probe.node_moments()[1][tree.leaf]
-
-        gain = by_action(tree.gain, action)
-        noise = tree.design.noise(action, contexts) * prior.noise
-        by_actions = [
-            before * gain**2,
-            after * gain**2,
-            tree.design.offset(action, contexts),
-            noise,
-        ]
-        by_actions.append(np.sign(gain * gain[np.abs(gain).argmax()]))
-        bins = [np.bincount(action % _FINGERPRINT_BINS, values) for values in by_actions]
-        return np.concatenate([[_FAMILY_CODES[self.structure.reward.family], log_prior], *bins])
-
-
-def _probe(n: int) -> Floats:
-    """Fixed, irregular values between 0.1 and 0.9."""
-    return 0.1 + 0.8 * (np.arange(1, n + 1) * 0.6180339887498949 % 1)
+        u = FIXED if self.tree.scales is None else probe(len(self.scales.is_log)) - 0.5
+        return fingerprint(self.structure, *self.weighed_prior(u))

@@ -141,6 +141,7 @@ class MixturePlayer(Player):
             "log_likelihood": self._log_likelihood,
             "pending": np.array(self.pending),
             "skipped_rows": np.array(self._skipped_rows),
+            **self._source.diagnostics.state(),
         }
         for i, component in enumerate(self._components):
             state |= nest(f"tree{i}", component.state())
