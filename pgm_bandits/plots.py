@@ -103,7 +103,8 @@ def plot_tree(
     known = np.isfinite(mean) & np.isfinite(std)
     widest = std[known].max(initial=0.0) or 1.0
     area = 18 + 110 * (1 - std[known] / widest)
-    marks = ax.scatter(*places[known].T, s=area, c=mean[known], edgecolors="0.3", lw=0.5, zorder=2)
+    x, y = places[known].T
+    marks = ax.scatter(x, y, s=area, c=mean[known], edgecolors="0.3", lw=0.5, zorder=2)
     bar = ax.figure.colorbar(marks, ax=ax, fraction=0.03, aspect=30, pad=0.03)
     bar.set_label("posterior mean", fontsize=8)
     bar.ax.tick_params(labelsize=8)
