@@ -5,6 +5,10 @@ lme4 puts the variance at 0.15 between authorities and 2.75 between schools, so 
 says almost nothing. There are 6 runs. HierTS and FlatTS are given lme4's
 variances. *Swapped* is given them the wrong way round, and so trusts the authorities. *Learned*
 starts from half-Cauchy priors around the swapped values, on the `"marginal"` engine.
+
+The tree gains almost nothing over FlatTS, and learning recovers no regret here, because the wrong
+prior is the best of the four. With this many actions for the horizon, Thompson sampling under the
+fitted prior spends most of its rounds exploring, while the swapped prior settles early.
 """
 
 import numpy as np

@@ -41,5 +41,7 @@ def run(setup: Setup):
         margin = setup.size(quick=0, full=3)
         yield first_is_lowest(f"b = {branching}", final, margin)
         pb.plot_regret(result.regrets | {name: zooming}, ax=ax).set_title(f"b = {branching}")
+        ax.get_legend().remove()
+    figure.legend(panels[0].lines, [*AGENTS, "Zooming"], loc="outside right center", frameon=False)
     setup.save(figure, "figure2")
     yield against_reference(measured, setup)
