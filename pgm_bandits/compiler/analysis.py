@@ -7,7 +7,7 @@ from pgm_bandits.compiler import rewards
 from pgm_bandits.compiler.contract import Checked, check_contract
 from pgm_bandits.compiler.graph import DATA, Data, NotATree, Obstacle, ancestry
 from pgm_bandits.compiler.probes import data_probe, every_action
-from pgm_bandits.compiler.ranges import check_indices, check_scales
+from pgm_bandits.compiler.ranges import check_indices, check_means, check_scales
 from pgm_bandits.compiler.recorder import Kind
 from pgm_bandits.compiler.rowwise import loops_over_rows
 from pgm_bandits.compiler.signature import with_keywords
@@ -53,7 +53,9 @@ def _check_ranges(problem: Problem, checked: Checked) -> str | None:
     elif checked.unproved:
         trace = problem.trace(problem.n_actions)
     check_indices(trace, data[Data.ACTION])
-    return check_scales(trace, data, checked.reward)
+    doubt = check_scales(trace, data, checked.reward)
+    check_means(trace, data, checked.reward)
+    return doubt
 
 
 def _check_sites(checked: Checked, doubt: str | None) -> None:

@@ -102,6 +102,11 @@ class _Checker:
                     "one of shape (n,); drop the last axis, as in context[:, 0]."
                 )
             return site.name
+        if len(candidates) == FEW and all(site.value.size == 1 for site in candidates):
+            raise ModelError(
+                "The model has an observed site for each row. Replace the loop by one site, as in "
+                'numpyro.sample("reward", dist.Normal(theta[action], 1.0), obs=reward).'
+            )
         if candidates:
             raise ModelError(
                 f"Site {candidates[0].name!r} observes a function of the reward, not the reward. "

@@ -116,7 +116,10 @@ def _products(features: Features) -> Callable[[Sequence[Any]], Any]:
         places = np.zeros((len(terms), max(map(len, terms))), int)
         for row, term in zip(places, terms, strict=True):
             row[: len(term)] = [starts[use] + position for use, position in term]
-        return flat[places].prod(axis=1)
+        # A switch that is off discards its term, as in where(x > 0, theta * log(x), 0).
+        is_switch = np.repeat([False, *(v.dtype == bool for v in values)], np.diff([0, *starts]))
+        is_off = (is_switch[places] & (flat[places] == 0)).any(axis=1)
+        return jnp.where(is_off, 0.0, flat[places].prod(axis=1))
 
     return combine
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from pgm_bandits.arrays import Floats
@@ -67,7 +68,8 @@ def find_features(predictor: Node, linear: set[str], p: int) -> Features:
     if any(OPAQUE in product for product in products):
         raise NotATree(
             "A Gaussian site is indexed by the context, or multiplied by a function of both the "
-            "context and the action or a latent scale. Features must depend on the context alone."
+            "context and the action or a latent scale. Features must depend on the context alone: "
+            "to choose by the context, multiply by jax.nn.one_hot(kind, n_kinds)."
         )
     widths = [math.prod(resized(use.shape, 1)) for use in uses]
     if sum(math.prod(widths[use] for use in product) for product in products) > _MOST_TERMS:
@@ -118,9 +120,26 @@ def _cut(predictor: Node) -> tuple[Node, list[Node]]:
             return node
         if node.op == "div" and node.dtype.kind == "f" and is_feature(node.inputs[1]):
             node = apply(jax.lax.mul, node.inputs[0], apply(lambda x: 1 / x, node.inputs[1]))
+        if node.op == "select_n" and is_feature(node.inputs[0]) and may_be_undefined(node):
+            # Each branch gets a switch of its own, so that no feature is read where it is unused.
+            switch, otherwise, then = node.inputs
+            switches = stand_in(switch), stand_in(apply(jnp.logical_not, switch))
+            branches = (stand_in(x) if is_feature(x) else x for x in (then, otherwise))
+            return apply(_either, *switches, *branches)  # type: ignore[no-any-return]
         return node.with_inputs(stand_in(x) if is_feature(x) else x for x in node.inputs)
 
+    def may_be_undefined(choice: Node) -> bool:
+        switch, otherwise = choice.inputs[:2]
+        inside = [uses[use] for use in otherwise.sources if isinstance(use, int)]
+        is_plain = is_affine(inside, Data.CONTEXT)
+        return switch.dtype == bool and choice.dtype.kind == "f" and not is_plain
+
     return rewrite([predictor], rule)[0], uses
+
+
+def _either(is_first: Any, is_second: Any, first: Any, second: Any) -> Any:
+    zeros = jnp.zeros_like(first)
+    return jax.lax.select(is_first, first, zeros) + jax.lax.select(is_second, second, zeros)
 
 
 def affine_maps(nodes: Sequence[Node], p: int) -> list[Floats]:

@@ -14,7 +14,20 @@ def simplified(node: Node) -> Node:
         return node.inputs[0]
     if node.op == "select_n" and _never_holds(node.inputs[0]):
         return node.inputs[1]
-    return _batched(node) if node.op == "gather" else node
+    if node.op == "gather":
+        return node.inputs[0] if _takes_all_in_order(node) else _batched(node)
+    return node
+
+
+def _takes_all_in_order(gather: Node) -> bool:
+    """Whether this is ``table[arange(len(table))]``, as with the index that a plate gives."""
+    (table, indices), dims = gather.inputs, gather.params["dimension_numbers"]
+    return (
+        tuple(map(tuple, dims)) == (tuple(range(1, len(table.shape))), (0,), (0,), (), ())
+        and gather.shape == table.shape
+        and indices.shape == (table.shape[0], 1)
+        and _counts_first_axis(indices)
+    )
 
 
 def _never_holds(condition: Node) -> bool:

@@ -100,7 +100,8 @@ def factorise(
             if varies.any():
                 raise NotATree(
                     f"A value of site {site_of(int(varies.argmax()))!r} has different coefficients "
-                    "for the actions that share it, beyond one factor for each action."
+                    "for the actions that share it, as a group-level covariate or a zero-sum "
+                    "effect has. A tree allows only one factor for each action."
                 )
     return gain, loading
 

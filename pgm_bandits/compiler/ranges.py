@@ -1,4 +1,4 @@
-"""Checks that indices are in range and that scales are not negative.
+"""Checks that indices are in range, that scales are not negative and that means are numbers.
 
 JAX clamps, drops or fills a bad index without a word, which misleads every engine alike.
 """
@@ -15,6 +15,7 @@ from pgm_bandits.compiler.arithmetic import windows
 from pgm_bandits.compiler.evaluate import compute, evaluate
 from pgm_bandits.compiler.graph import DATA, Data, Node, ancestry, named, resized, sites_of
 from pgm_bandits.compiler.probes import latent_probe
+from pgm_bandits.compiler.recorder import Kind
 from pgm_bandits.compiler.tracing import Trace
 from pgm_bandits.errors import ModelError
 
@@ -61,6 +62,8 @@ def _is_static(node: Node) -> bool:
 def _indices_of(node: Node) -> Sequence[Node]:
     """The operands that may be bad indices, if they are known without data or latent values."""
     index: Sequence[Node] = ()
+    if node.op == "gather" and _has_chosen_fill(node):
+        return index
     if node.op == "gather" or (node.op.startswith("scatter") and node.dtype.kind == "f"):
         index = node.inputs[1:2]
     elif node.op in ("dynamic_slice", "dynamic_update_slice"):
@@ -72,6 +75,12 @@ def _indices_of(node: Node) -> Sequence[Node]:
         wraps = node.inputs[0].op in ("lt", "constant") and node.inputs[-1].op == "add"
         index = node.inputs[:2] if wraps and node.size > 1 else ()
     return index if all(map(_is_static, index)) else ()
+
+
+def _has_chosen_fill(gather: Node) -> bool:
+    """Whether the model says what lies outside the table. JAX's own fill for floats is NaN."""
+    fill = gather.params["fill_value"]
+    return gather.dtype.kind == "f" and fill is not None and not np.isnan(fill)
 
 
 def _faults(node: Node, index: Sequence[np.ndarray], rows: int) -> np.ndarray:
@@ -176,3 +185,32 @@ def check_scales(trace: Trace, data: Mapping[Any, Any], reward: str) -> str | No
         if (lowest < 0).any():
             obstacle = f"The scale of site {name!r} is negative for some latent values."
     return obstacle
+
+
+def check_means(trace: Trace, data: Mapping[Any, Any], reward: str) -> None:
+    """Raise if a Gaussian value, or some action's mean, is NaN wherever it is tried."""
+    rows, terms = len(data[Data.ACTION]), trace.sites[reward].terms
+    owners = {site.value: site.name for site in trace.samples if site.kind is Kind.GAUSSIAN}
+    for key in terms.keys() & {"loc", "logits", "probs", "rate"}:
+        owners.setdefault(terms[key], reward)
+    if not budget.fits(list(owners), rows):
+        return
+    undefined: dict[Node, Any] = dict.fromkeys(owners, True)
+    for seed, stretch in enumerate((1.0, 1e6, -1e6, 0.0)):
+        latents = latent_probe(trace.inputs, seed) if seed else dict.fromkeys(trace.inputs, 0.0)
+        given = {**data, **latents, Data.CONTEXT: stretch * data[Data.CONTEXT]}
+        pairs = zip(undefined.items(), evaluate(list(undefined), given, rows), strict=True)
+        found = {  # an infinite logit is a probability of 0 or 1
+            node: where & (np.isnan(value) if owners[node] == reward else ~np.isfinite(value))
+            for (node, where), value in pairs
+        }
+        undefined = {node: where for node, where in found.items() if where.any()}
+        if not undefined:
+            return
+    for node, where in undefined.items():
+        # If no action has a mean, these contexts may all lie outside the features' domain.
+        if not (Data.CONTEXT in node.sources and where.all()):
+            raise ModelError(
+                f"Site {owners[node]!r} has a mean that is NaN, or an infinite mean or scale. Look "
+                "for missing entries in the model's constants, and keep vague priors finite."
+            )

@@ -160,7 +160,7 @@ def _unlinked(
 
 def likely_predictor(site: Site, gaussian: set[str]) -> Node | None:
     """For any other reward, the last value per row that is linear in Gaussian sites, if any."""
-    nodes = ancestry(site.parameters)
+    nodes = ancestry(site.parameters[:-1])  # the last is the density
     linear = {node for node in nodes if node.op == "input" and node.value in gaussian}
     for node in nodes:
         if any(node.inputs[position] in linear for position in ops.linear_operands(node)):

@@ -116,6 +116,7 @@ _LEAK = (
     "A traced value escaped from the model, so it is not pure. Keep no array from one call to the "
     "next, and call numpyro.sample outside jax.jit, jax.vmap and jax.lax.scan."
 )
+_BAD_INDEX = ("are valid indices", "non-tuple sequence", "Indexer must have integer")
 
 
 def _validate(recorder: Recorder) -> None:
@@ -149,6 +150,17 @@ def _advice(error: Exception, context_dim: int | None) -> str:
             "The model needs the concrete value of its data or of a latent site, for a Python if, "
             "a list index or a shape. Use jnp.where and jnp arrays, and write sizes as constants. "
             f"({said})"
+        )
+    if any(phrase in said for phrase in _BAD_INDEX):
+        return (
+            "The model indexes with something other than an array of integers. Convert a list or "
+            "a pandas column, as in np.asarray(index), and a float, as in index.astype(int). "
+            f"({said})"
+        )
+    if "process_message" in frames and "Incompatible shapes" in said:
+        return (
+            f"A site does not fit the plate around it. ({said}) Put the reward outside the plates "
+            "of actions and groups: it has one entry per row."
         )
     if context_dim is None and "None" in said:
         return (

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 import pytest
 from numpyro.contrib.control_flow import scan
 
@@ -34,6 +35,7 @@ def concrete_only(reward):
 
 
 COUNTER = itertools.count(1)
+MISSING = np.where(np.arange(K) == 5, np.nan, 1.0)
 
 # Each takes a prior, the action and the reward, and gives the reward's mean.
 BREACHES = {
@@ -66,6 +68,12 @@ BREACHES = {
     "try_except": (lambda prior, a, r: prior(concrete_only(r))[a], "data are concrete"),
     "none": (lambda prior, a, r: prior(0, 1 + (r is None))[a], "changes when reward is None"),
     "negative": (lambda prior, a, r: prior(0, -1.0)[a], "'theta'.* (negative|invalid) scale"),
+    "nan_loc": (lambda prior, a, r: prior(MISSING)[a], "'theta'.* (NaN|invalid loc)"),
+    "nan_offset": (lambda prior, a, r: prior()[a] + jnp.asarray(MISSING)[a], "'reward' .* NaN"),
+    "flat": (lambda prior, a, r: prior(0, np.inf)[a], "'theta' .* infinite mean or scale"),
+    "series": (lambda prior, a, r: prior()[pd.Series(GROUP)][a], r"np.asarray\(index\)"),
+    "list": (lambda prior, a, r: prior()[list(GROUP)][a], r"np.asarray\(index\)"),
+    "float_index": (lambda prior, a, r: prior()[a / 2], r"index.astype\(int\)"),
     "same_name": (lambda prior, a, r: prior()[a] + normal("theta"), "Two sites are named 'theta'"),
 }
 
@@ -121,6 +129,17 @@ def inside_jit(action, reward):
     observe(jax.jit(lambda: gaussian())()[action], reward)
 
 
+def site_per_row(action, reward):
+    theta = gaussian()
+    for i in range(len(action)):
+        numpyro.sample(f"reward{i}", dist.Normal(theta[action[i]]), obs=reward[i])
+
+
+def in_the_actions_plate(action, reward):
+    with numpyro.plate("actions", K):
+        observe(normal("theta")[action], reward)
+
+
 def noisy(noise):
     return lambda action, reward: observe(gaussian()[action], reward, noise(action))
 
@@ -147,6 +166,8 @@ MODELS = {
     "scan_with_a_bad_index": (scan_with_a_bad_index, "out of range"),
     "imputed": (imputed, "'y_unobserved' depends on the data"),
     "inside_jit": (inside_jit, "outside jax.jit"),
+    "site_per_row": (site_per_row, "Replace the loop by one site"),
+    "in_the_actions_plate": (in_the_actions_plate, "Put the reward outside"),
     "typo": (lambda action, reward: gaussian().nothing, "raised AttributeError.*nothing"),
     "needs_context": (lambda action, context, reward: context[:, 0], "pass context_dim"),
     "not_callable": ("model", "must be a NumPyro function"),
@@ -167,6 +188,7 @@ def test_models_that_no_engine_could_serve(name):
         (lambda a, x: gaussian()[a] * x[:, 2], "out of (range|bounds)"),
         (lambda a, x: gaussian()[a] * (x - x.mean(0))[:, 0], "depend on each other"),
         (lambda a, x: gaussian(0, x.std())[a], r"depends on the data \(context"),
+        (lambda a, x: gaussian()[a] + jnp.tanh(jnp.asarray(MISSING)[a] * x[:, 0]), "is NaN"),
         (lambda a, x: x @ gaussian(size=3), r"context of shape \(n, 2\)"),
     ],
 )

@@ -331,6 +331,51 @@ def test_features_need_not_be_defined_for_every_context():
     np.testing.assert_allclose(tree.design.offsets(context[0]), [0.3])
 
 
+def guarded(a, x):
+    return jnp.where(x[:, 0] > 0, leaves()[a] * jnp.log(x[:, 0]), 0.0)
+
+
+def two_sided(a, x):
+    x, (left, right) = x[:, 0], vectors()[a].T
+    return jnp.where(x < 0, left * jnp.sqrt(-x), right * jnp.log(x))
+
+
+@pytest.mark.parametrize("mean", [guarded, two_sided])
+def test_a_feature_may_be_undefined_where_it_is_not_chosen(mean):
+    model, (action, context, reward) = row_model(mean), rows(p=1)
+    tree = exact(model, 1).tree
+    # NumPyro's gradient is NaN here, so the oracle gets the same model with guarded operands.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jnp, "log", lambda x: jax.lax.log(jnp.abs(x) * 1.0))
+        patch.setattr(jnp, "sqrt", lambda x: jax.lax.sqrt(jnp.abs(x) * 1.0))
+        expected = dense_evidence(model, action, 10 * context, reward)
+    assert tree_evidence(tree, action, 10 * context, reward) == pytest.approx(expected, rel=1e-10)
+
+
+def padded_paths(action, context, reward):
+    paths = np.column_stack([GROUP, np.where(np.arange(K) % 2, G + np.arange(K), 99)])
+    effects = normal("z", shape=(G + K,)).at[paths].get(mode="fill", fill_value=0.5)
+    observe(effects.sum(1)[action], reward)
+
+
+def plate_index(action, context, reward):
+    theta = leaves()
+    with numpyro.plate("rows", len(action)) as i:
+        observe(theta[action[i]] * context[i][:, 0], reward[i])
+
+
+def filled_table(action, context, reward):
+    price = at(np.where(PRICE < 0, np.nan, PRICE), action)
+    offset = jnp.where(jnp.isnan(price), 0.0, jnp.sqrt(price + context[:, 0] ** 2))
+    observe(leaves()[action] + offset, reward)
+
+
+@pytest.mark.parametrize(("model", "p"), [(padded_paths, 0), (plate_index, 2), (filled_table, 1)])
+def test_lookups_that_only_look_wrong(model, p):
+    tree, data = exact(model, p or None).tree, rows(p=p)
+    assert tree_evidence(tree, *data) == pytest.approx(dense_evidence(model, *data), rel=1e-10)
+
+
 def test_sites_are_the_models_own():
     def model(action, reward):
         observe(numpyro.deterministic("mean", by_hand()[action]), reward)

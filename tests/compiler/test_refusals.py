@@ -270,3 +270,13 @@ def test_the_cross_check_stops_a_wrong_tree(monkeypatch):
     structure = analyse(plain, K, None)
     assert structure.verdict is Verdict.GENERAL
     assert "does not reproduce the loc" in structure.obstacle
+
+
+def test_a_truncated_reward_is_blamed_and_not_its_noise():
+    def model(action, reward):
+        fn = dist.TruncatedNormal(leaves()[action], numpyro.sample("s", dist.HalfNormal()), low=0)
+        numpyro.sample("reward", fn, obs=reward)
+
+    structure = analyse(model, K, None)
+    assert (structure.verdict, structure.tree) == (Verdict.OTHER_REWARD, None)
+    assert "Truncated" in structure.obstacle
