@@ -13,27 +13,35 @@ from jupyter_client.kernelspec import KernelSpecManager
 from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 from nbformat import NotebookNode
+from nbformat.v4 import new_code_cell, new_notebook
 from PIL import Image
 
+FOLDER = Path(__file__).resolve().parent
 # Appended to each notebook's cell that is tagged "parameters".
 QUICK_SIZES = "ROUNDS, RUNS, DRAWS, HEIGHTS = 50, 3, 400, [2]"
-# At those sizes, XLA would spend longer optimising a sampler than running it.
-QUICK_ENVIRONMENT = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
 
 
-def execute(path: Path, *, quick: bool) -> NotebookNode:
-    """The notebook with new outputs, from a fresh kernel in its own folder."""
-    notebook = nbformat.read(path, as_version=4)
-    for cell in notebook.cells:
-        if quick and "parameters" in cell.metadata.get("tags", ()):
-            cell.source += f"\n{QUICK_SIZES}"
+def execute(notebook: NotebookNode, **variables: str) -> None:
+    """Run a notebook in a fresh kernel, with further environment variables."""
     # With no folders to search, "python3" is this interpreter and not one the user registered.
     specs = KernelSpecManager(kernel_dirs=[])
     kernel = AsyncKernelManager(kernel_spec_manager=specs, transport_encryption="auto")
     client = NotebookClient(notebook, km=kernel, record_timing=False, coalesce_streams=True)
-    environment = os.environ | (QUICK_ENVIRONMENT if quick else {})
+    environment = os.environ | variables
     environment.pop("MPLBACKEND", None)  # figures are kept only by the kernel's own backend
-    return client.execute(cwd=path.parent, env=environment, cleanup_kc=True)
+    client.execute(cwd=FOLDER, env=environment, cleanup_kc=True)
+
+
+def reduced(paths: list[Path]) -> NotebookNode:
+    """The notebooks at reduced size, joined so that the imports are paid for only once."""
+    cells = []
+    for path in paths:
+        cells.append(new_code_cell("%reset -f"))  # none may rely on another's names
+        for cell in nbformat.read(path, as_version=4).cells:
+            if cell.cell_type == "code":
+                sizes = QUICK_SIZES if "parameters" in cell.metadata.get("tags", ()) else ""
+                cells.append(new_code_cell(f"# {path.name}\n{cell.source}\n{sizes}"))
+    return new_notebook(cells=cells)
 
 
 def tidy(notebook: NotebookNode) -> None:
@@ -63,19 +71,23 @@ def main() -> int:
         if not path.is_file():
             parser.error(f"there is no file {path}")
 
-    failures = 0
-    for path in options.notebooks or sorted(Path(__file__).parent.glob("*.ipynb")):
-        try:
-            notebook = execute(path.resolve(), quick=options.quick)
-        except CellExecutionError as error:
-            print(f"{path.name} failed\n{error}", file=sys.stderr)
-            failures += 1
-            continue
-        if not options.quick:
-            tidy(notebook)
-            nbformat.write(notebook, path)
-        print(f"{path.name} ran", flush=True)
-    return 1 if failures else 0
+    paths = options.notebooks or sorted(FOLDER.glob("*.ipynb"))
+    try:
+        if options.quick:
+            # At these sizes, XLA's optimiser has little to gain.
+            execute(reduced(paths), JAX_DISABLE_MOST_OPTIMIZATIONS="1")
+            print(f"{len(paths)} ran at reduced size")
+        else:
+            for path in paths:
+                print(path.name, flush=True)
+                notebook = nbformat.read(path, as_version=4)
+                execute(notebook)
+                tidy(notebook)
+                nbformat.write(notebook, path)
+    except CellExecutionError as error:
+        print(error, file=sys.stderr)
+        return 1
+    return 0
 
 
 if __name__ == "__main__":
