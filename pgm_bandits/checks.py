@@ -203,7 +203,9 @@ def numbers(name: str, values: Any, shape: tuple[int, ...], n: int | None = None
     if array.dtype.kind not in "biuf":
         for position, value in enumerate(np.asarray(values, object).flat):
             if not isinstance(value, Real | Decimal | np.bool_):
-                raise RowError(position * n // array.size, f"{name} is {value!r}, not a number")
+                column = f" column {position % shape[-1]}" if name == "context" else ""
+                problem = f"{name}{column} is {value!r}, not a number"
+                raise RowError(position * n // array.size, problem)
             if isinstance(value, int) and abs(value) > LARGEST:
                 raise RowError(position * n // array.size, f"{name} is above {LARGEST:g} in size")
     array = np.require(array, np.float64, "C")

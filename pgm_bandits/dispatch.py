@@ -102,6 +102,10 @@ def build(
             "the preset was made for another tree than actions= describes, or for another order "
             "of the actions; pass the same Hierarchy to both"
         )
+    if recipe and context_dim is None:
+        standardising = recipe.settings["context_centre"], recipe.settings["context_size"]
+        if standardising != (0, 1):
+            raise ValueError("the preset has context settings, so compile it with context_dim=")
     with model_lock:
         structure = analyse(model, len(labels), context_dim, hierarchy)
         compiled = bind(structure, labels, hierarchy, recipe, options._replace(pooling="tree"))

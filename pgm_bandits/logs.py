@@ -72,7 +72,10 @@ def _context_columns(structure: Structure, context: Sequence[str] | None) -> dic
         raise ValueError(f"context= takes a list of column names, such as [{context!r}]")
     names, width = list(() if context is None else context), structure.context_dim or 0
     if len(names) != width:
-        raise ValueError(f"this model takes {width} context columns, but context= names {names}")
+        raise ValueError(
+            f"this model takes {width} context columns, but context= names {names}; "
+            "the number is set by context_dim= in compile"
+        )
     return {f"context{j}": name for j, name in enumerate(names)}
 
 

@@ -106,7 +106,7 @@ def checked_edges(edges: Iterable[Any]) -> Iterator[tuple[Label | None, Label]]:
         pair = () if isinstance(edge, str) or not isinstance(edge, Iterable) else tuple(edge)
         if len(pair) != 2:
             raise ValueError(f"Edge {row} is {edge!r}; each edge is a (parent, child) pair.")
-        above = None if pair[0] is None else as_label(pair[0], f"Edge {row}")
+        above = None if _is_null(pair[0]) else as_label(pair[0], f"Edge {row}")
         yield above, as_label(pair[1], f"Edge {row}")
 
 
@@ -135,11 +135,17 @@ def as_label(value: Any, where: str) -> Label:
         return str(value)
     if isinstance(value, int | np.integer) and not isinstance(value, bool):
         return int(value)
-    is_missing = value is None or isinstance(value, str) or str(value) in ("nan", "<NA>")
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return int(value)  # pandas holds integers beside blanks as floats
+    is_missing = isinstance(value, str) or _is_null(value)
     raise ValueError(
         f"{where} has {'a missing name' if is_missing else 'the name'} ({value!r}). "
         "Every name is a non-empty string or an integer."
     )
+
+
+def _is_null(value: Any) -> bool:
+    return value is None or (not isinstance(value, str) and str(value) in ("nan", "<NA>"))
 
 
 def path_to(node: int, parent: Sequence[int] | Ints, names: Sequence[Any]) -> tuple[Label, ...]:
@@ -151,14 +157,10 @@ def path_to(node: int, parent: Sequence[int] | Ints, names: Sequence[Any]) -> tu
 
 
 def _cells(column: Any) -> list[Any]:
-    """A column's values, with None for blanks. pandas holds integers beside blanks as floats."""
+    """A column's values, with None for blanks."""
     cells = []
     for value, is_null in zip(column.to_list(), column.is_null().to_list(), strict=True):
-        if is_null or value == "" or value != value:
-            value = None
-        elif isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
-            value = int(value)
-        cells.append(value)
+        cells.append(None if is_null or value == "" or value != value else value)
     return cells
 
 
@@ -181,7 +183,8 @@ def _as_path(given: Any, row: int) -> tuple[Label, ...]:
 def _both(action: tuple[Label, ...], under: tuple[Label, ...]) -> ValueError:
     return ValueError(
         f"{action!r} is both an action and a category, since {under!r} lies under it. "
-        f"Give the action a leaf of its own, such as {(*action, f'{action[-1]} (other)')!r}."
+        "List only the leaves' paths, or "
+        f"give the action a leaf of its own, such as {(*action, f'{action[-1]} (other)')!r}."
     )
 
 

@@ -163,3 +163,10 @@ def test_unpack_refuses_arrays_that_are_not_a_tree():
     fields, arrays = pack(Hierarchy.from_paths(SHOP))
     with pytest.raises(ValueError, match="breadth-first tree"):
         unpack(fields, arrays | {"parent": arrays["parent"] + 1})
+
+
+@pytest.mark.parametrize("dtype", ["float64", "Int64"])
+def test_edges_from_a_table_whose_top_rows_have_no_parent(dtype):
+    table = pd.DataFrame({"id": [1, 2, 3, 4], "parent": pd.Series([None, 1, 1, None], dtype=dtype)})
+    tree = Hierarchy.from_edges(zip(table.parent, table.id, strict=True))
+    assert set(tree.nodes) == {(), (1,), (4,), (1, 2), (1, 3)}

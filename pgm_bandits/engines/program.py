@@ -19,7 +19,7 @@ from pgm_bandits.arrays import Floats
 from pgm_bandits.engines import latents
 from pgm_bandits.engines.latents import Centring, Layout, Trace, chart, is_latent, unwrap
 from pgm_bandits.errors import ModelError
-from pgm_bandits.float64 import float64, freeze
+from pgm_bandits.float64 import float64, freeze, model_lock
 from pgm_bandits.rows import Rows
 from pgm_bandits.structure import Family, Structure
 
@@ -177,7 +177,7 @@ class Program:
     @cached_property
     def can_run_forward(self) -> bool:
         try:
-            with float64():
+            with float64(), model_lock:
                 jax.eval_shape(self.run_forward, np.int64(0))
         except NotImplementedError:  # an improper prior, or a distribution with no sampler
             return False

@@ -46,21 +46,42 @@ def vector(
 ) -> Any:
     """``log E[Π_a exp(weight_a (shift_aᵀφ - ½ φᵀ precision_a φ))]``, for ``φ = θ_a - centre``.
 
-    With ``K = (I + J Σ)⁻¹`` a node sends up ``K J`` and ``K h``, and adds
-    ``½ (hᵀ Σ K h - log det(I + J Σ))``. Nothing inverts ``Σ`` or ``J``: both may be singular.
+    A node holds ``exp(hᵀφ - ½ φᵀ J φ)``, and integrates out its columns one at a time. Nothing is
+    inverted, so ``J`` and the node's covariance may both be singular.
     """
-    covariance = _node_sums(tree, loading[:, :, None] * loading[:, None, :])
-    own = jnp.concatenate([precision, shift[:, :, None]], axis=2) * weight[:, None, None]
+    own = jnp.concatenate([precision, shift[:, None, :]], axis=1) * weight[:, None, None]
     own = _at_leaves(tree, own)
-    total, message = 0.0, 0.0  # [J | h]
+    padded = jnp.concatenate([loading, jnp.zeros_like(loading[:1])])
+    total, message = 0.0, jnp.zeros(())  # J, with h as one more row
     for level, group, n_groups in _levels(tree):
-        here = own[level] + message
-        widening = jnp.eye(len(centre)) + here[:, :, :-1] @ covariance[level]
-        sent = jnp.linalg.solve(widening, here)
-        explained = jnp.einsum("mi,mij,mj->", here[:, :, -1], covariance[level], sent[:, :, -1])
-        total += (explained - jnp.linalg.slogdet(widening)[1].sum()) / 2
-        message = root = _group_sums(sent, group, n_groups)
-    return total - centre @ (root[0, :, :-1] @ centre / 2 + root[0, :, -1])
+        columns = padded[_columns_by_node(tree, level)]
+        sent, gains = jax.lax.scan(_integrate_column, own[level] + message, columns)
+        total += gains.sum()
+        message = _group_sums(sent, group, n_groups)
+    return total - centre @ (message[0, :-1] @ centre / 2 + message[0, -1])
+
+
+def _integrate_column(message: Any, v: Any) -> tuple[Any, Any]:
+    """Integrate ``φ + v ε`` over a standard normal ``ε``, for ``(m, d + 1, d)`` and ``(m, d)``.
+
+    With ``s = 1 + vᵀJv``: ``J -= Jv vᵀJ / s`` and ``h -= Jv vᵀh / s``, and the log evidence gains
+    ``½ ((vᵀh)² / s - log s)``.
+    """
+    along = (message * v[:, None, :]).sum(axis=2)  # Jv, then vᵀh
+    widening = 1 + (along[:, :-1] * v).sum(axis=1)
+    message -= along[:, :, None] * (along[:, :-1] / widening[:, None])[:, None, :]
+    return message, jnp.sum(along[:, -1] ** 2 / widening - jnp.log(widening)) / 2
+
+
+def _columns_by_node(tree: GaussianTree, level: slice) -> Ints:
+    """``(most, nodes)``: each node's columns, padded with the index one past the last column."""
+    inside = np.flatnonzero((tree.column_node >= level.start) & (tree.column_node < level.stop))
+    inside = inside[np.argsort(tree.column_node[inside], kind="stable")]
+    node = tree.column_node[inside] - level.start
+    rank = np.arange(len(node)) - np.searchsorted(node, node)
+    table = np.full((rank.max(initial=0) + 1, level.stop - level.start), len(tree.column_node))
+    table[rank, node] = inside
+    return table
 
 
 def _levels(tree: GaussianTree) -> Iterator[tuple[slice, Ints, int]]:

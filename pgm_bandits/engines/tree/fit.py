@@ -1,7 +1,7 @@
 """A finished mixture of trees, read as a posterior."""
 
 from collections.abc import Callable, Iterator
-from functools import cache, lru_cache
+from functools import lru_cache
 
 import numpy as np
 
@@ -17,11 +17,13 @@ from pgm_bandits.structure import Structure, by_action
 from pgm_bandits.topology import average_below
 
 # Budgets, in numbers of node entries.
-_KEPT = 2**21  # components are kept while they all fit in this, and else built as needed
+_KEPT = 2**22  # as many built components are kept as fit in this
 _AVERAGED = 2**25  # moments are averaged over as many components as fit in this
 _DRAWN_AT_ONCE = 2**22
 _EXPORTED = 2**24  # draws for ArviZ are thinned to fit in this
 
+# Each new context costs a pass over every tree, and a few hundred already pin the results down.
+_MOST_CONTEXTUAL_TREES = 256
 _CHAINS, _DRAWS = 4, 1_000  # for ArviZ, where the draws are independent
 
 
@@ -45,9 +47,12 @@ class TreeFit(Fit):
         self._mixture = mixture
         self._player = player
         self._entries = len(tree.parent) * tree.loading.shape[1]
-        size = len(mixture.weight)
-        fits = size == 1 or size * self._entries * tree.loading.shape[1] <= _KEPT
-        self._component = cache(component) if fits else component
+        kept = max(1, _KEPT // (self._entries * tree.loading.shape[1]))
+        self._component = lru_cache(kept)(component)
+        most = max(32, _AVERAGED // self._entries)
+        self._thinned = mixture.thin(
+            min(most, _MOST_CONTEXTUAL_TREES) if self._has_context else most
+        )
         self.diagnostics = mixture.diagnostics
         self._last_moments: tuple[bytes, Floats, Floats] | None = None
 
@@ -80,7 +85,7 @@ class TreeFit(Fit):
         """The mixture's mean and sd at ``nodes``, by the law of total variance."""
         features = self._tree.design.features(context[None])[0]
         mean, variance, mass = np.zeros(len(nodes)), np.zeros(len(nodes)), 0.0
-        chosen, weights = self._mixture.thin(max(32, _AVERAGED // self._entries))
+        chosen, weights = self._thinned
         for i, weight in zip(chosen.tolist(), weights, strict=True):
             m, v, skew = self._value_moments(i, self._component(i), features, nodes, gain)
             m, v = self._link.moments(offset + m, v, skew)
@@ -130,7 +135,8 @@ class TreeFit(Fit):
 
     def sample(self, n: int, context: Floats, rng: np.random.Generator) -> Floats:
         expected = np.empty((n, len(self._tree.leaf)))
-        for positions, i, component, theta in self._draws(self._pick(n, rng), rng):
+        chosen, weights = self._thinned
+        for positions, i, component, theta in self._draws(rng.choice(chosen, n, p=weights), rng):
             expected[positions] = self._expected(i, component, theta[:, self._tree.leaf], context)
         return expected
 
