@@ -59,8 +59,8 @@ class Hierarchy:
         """Build a tree from ``(parent, child)`` pairs of unique names, in any order.
 
         Nodes without children are the actions, in the order of their first mention. A parent of
-        None or NaN marks a top node, which is needed only for an action that is in no category. A single
-        top node is the root; several go under an implied one.
+        None or NaN marks a top node, which is needed only for an action that is in no category.
+        A single top node is the root; several go under an implied one.
         """
         return cls(outline.read_edges(outline.checked_edges(edges)))
 

@@ -31,6 +31,13 @@ class LowRankGuide:
         self._size = program.size
         inner = program.size - program.structure.n_actions
         self._rank = min(program.size, int(np.clip(inner, _MIN_RANK, _MAX_RANK)))
+        self.problems: list[str] = []
+        if inner > self._rank:
+            self.problems.append(
+                f"The model has {inner} latent values beyond one per action, and the default guide "
+                f"keeps the correlations of {self._rank}, so its sds may be far off. Compare with "
+                'method="nuts", or write the model so that a tree engine applies.'
+            )
         self._pairs = max(16, self._rank // 3)  # of opposite draws; fewer let noise build up in W
         self.n_parameters = self._size * (2 + self._rank)
 

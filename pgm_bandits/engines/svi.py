@@ -57,6 +57,8 @@ class SviEngine(DrawsEngine):
         def more(n: int, rng: np.random.Generator) -> Floats:
             return self.batches.map(self._draw, rng.integers(2**63, size=max(n, 2)), parameters)[:n]
 
+        if isinstance(self._guide, LowRankGuide):
+            problems += self._guide.problems
         z = more(count, rng)
         if (z == z[0]).all() and count > 1:
             problems.append(

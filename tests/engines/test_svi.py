@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.special import betaln
 
 import pgm_bandits as pb
-from pgm_bandits.engines import svi
+from pgm_bandits.engines import low_rank, svi
 from pgm_bandits.engines.svi import SviEngine
 from pgm_bandits.errors import FitError, ModelError
 from pgm_bandits.structure import Family
@@ -21,6 +21,7 @@ from tests.engines.handmade import (
     structure_of,
     tree_posterior,
 )
+from tests.examples import T, normal
 
 TREE = pb.Hierarchy.balanced(10, 2)
 LEAVES = np.arange(100)
@@ -125,3 +126,9 @@ def test_a_guide_outside_the_support_is_an_error():
 
     with pytest.raises(FitError, match="not finite"):
         SviEngine(COINS, seed=0, guide=guide).fit(FLIPS)
+
+
+def test_a_model_wider_than_the_default_guide_is_flagged(monkeypatch):
+    monkeypatch.setattr(low_rank, "_MAX_RANK", 2)
+    with pytest.warns(pb.ApproximationWarning, match="keeps the correlations of 2"):
+        pb.compile(normal, actions=T, method="svi", draws=16).condition("a1", 1.0)
