@@ -94,7 +94,8 @@ CASES = {
 def prior(case="exact"):
     model, context_dim, engine = CASES[case]
     method = engine if engine in ("nuts", "svi") else "auto"
-    return pb.compile(model, actions=T, context_dim=context_dim, method=method)
+    draws = 1200 if engine == "marginal" else None  # of one scale; the tree is integrated out
+    return pb.compile(model, actions=T, context_dim=context_dim, method=method, draws=draws)
 
 
 def log_for(case):

@@ -17,8 +17,8 @@ pytestmark = [
     pytest.mark.filterwarnings("error::pgm_bandits.ApproximationWarning"),
 ]
 
-# Monte Carlo fits have at least 1,000 effective draws, or well-spread ones, so a mean's standard
-# error is at most 0.03 sd. The reference's is about 0.005 sd.
+# A mean's standard error is about 0.03 sd under NUTS, and half that where only the scales are
+# drawn. The reference's is about 0.005 sd.
 TOLERANCE = {"exact": 0.02, "marginal": 0.06, "ep": 0.06, "nuts": 0.12, "svi": 0.15}
 
 
