@@ -271,7 +271,10 @@ class HierTS:
             self._compiled, self._snapshot = compiled, None if posterior.is_exact else posterior
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the agent to a file. If the write fails or is killed, the old file stays whole."""
+        """Write the agent to a file. If the write fails or is killed, the old file stays whole.
+
+        The file holds no code, so some agents need their model again: see `load`.
+        """
         with self._save_lock:  # so that an older state cannot land on top of a newer one
             with self._lock:
                 contents = storage.pack(self._learner, self._stream, self.metadata)

@@ -80,7 +80,8 @@ class _Branches:
             self.root = self.children[self.root][0]
 
     def find(self, path: Sequence[Label]) -> int:
-        if isinstance(path, str | int) or tuple(path) not in self.index:
+        path = (path,) if isinstance(path, str | int) else path  # a top category's name
+        if tuple(path) not in self.index:
             example = self.paths[min(1, len(self.paths) - 1)]
             raise ValueError(f"under= takes the path of a node, such as {example!r}, not {path!r}")
         return self.index[tuple(path)]

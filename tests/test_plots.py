@@ -41,8 +41,9 @@ def test_the_tree_shows_each_nodes_posterior():
     np.testing.assert_allclose(marks.get_array(), [1, 2, 3, 2, 1, 1])
     assert marks.get_sizes()[2] > marks.get_sizes()[3] > marks.get_sizes()[5]
     assert len(pb.plot_tree(posterior, under=["B"]).collections[1].get_array()) == 2
+    assert len(pb.plot_tree(posterior, under="B").collections[1].get_array()) == 2
     with pytest.raises(ValueError, match="path of a node"):
-        pb.plot_tree(posterior, under="B")
+        pb.plot_tree(posterior, under="b1")
 
 
 @given(

@@ -217,3 +217,14 @@ def test_a_click_model_gets_clicks():
 def test_errors_name_their_cause(prior, options, message):
     with pytest.raises(ValueError, match=re.escape(message)):
         pb.simulate(prior, **{"rounds": 2, "runs": 2} | options)
+
+
+@pytest.mark.filterwarnings("error::pgm_bandits.ApproximationWarning")
+def test_default_contexts_raise_no_warning_about_a_presets_units():
+    def regret(**units):
+        model = pb.presets.gaussian(TREE, scales=1, noise=1, **units)
+        start = pb.compile(model, actions=TREE, context_dim=2)
+        return pb.simulate(start, rounds=20, runs=2, seed=0).regret
+
+    in_years = regret(context_centre=[3.5, 1990], context_size=[0.5, 10])
+    assert in_years.shape == (2, 20) and in_years.max() < 100

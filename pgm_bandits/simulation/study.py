@@ -66,7 +66,7 @@ def simulate(
         and then ``reward(action, context, rng)``. It may change over time.
     contexts
         A function ``rng -> context``, or a table ``(n, context_dim)`` to draw rows from. The
-        default is uniform on the unit sphere.
+        default is uniform on the unit sphere, moved and scaled by a preset's context settings.
     delay
         The number of further decisions made before a reward arrives, or a function ``rng -> int``.
     workers

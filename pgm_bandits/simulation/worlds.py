@@ -49,7 +49,9 @@ def context_sampler(prior: Posterior, contexts: Any) -> Contexts | None:
     if callable(contexts):
         return contexts
     if contexts is None:
-        return lambda rng: (x := rng.standard_normal(width)) / np.linalg.norm(x)
+        settings = prior._compiled.recipe.settings if prior._compiled.recipe else {}
+        centre, size = settings.get("context_centre", 0.0), settings.get("context_size", 1.0)
+        return lambda rng: centre + size * ((x := rng.standard_normal(width)) / np.linalg.norm(x))
     table = np.array(contexts, np.float64, order="C")
     if table.shape[1:] != (width,) or not len(table) or not np.isfinite(table).all():
         raise ValueError(
