@@ -7,12 +7,12 @@ from typing import Any
 
 from pgm_bandits import hierarchy
 from pgm_bandits.agent import HierTS
-from pgm_bandits.arrays import unnest
 from pgm_bandits.cli import options
 from pgm_bandits.cli.models import load_model
 from pgm_bandits.cli.output import say
 from pgm_bandits.errors import NeedsModel
 from pgm_bandits.storage import archive
+from pgm_bandits.storage.contents import saved_tree
 
 
 def memory(agent: HierTS) -> dict[str, Any]:
@@ -40,11 +40,9 @@ def load(path: Path, model: str | None = None, seed: int | None = None) -> HierT
 
 
 def _saved_tree(path: Path) -> hierarchy.Hierarchy | None:
-    header, arrays = archive.read(path)
-    if "hierarchy" not in header:
-        return None
+    contents = archive.read(path)
     with archive.damage_named(path):
-        return hierarchy.unpack(header["hierarchy"], unnest("hierarchy", arrays))
+        return saved_tree(contents)
 
 
 @contextmanager

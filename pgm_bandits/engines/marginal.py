@@ -1,6 +1,5 @@
 """The "marginal" engine: NUTS on the unknown scales, with the Gaussian tree integrated out."""
 
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -28,7 +27,7 @@ class MarginalEngine(ExactEngine):
 
     def mixture(self, evidence: Evidence, previous: Mixture | None) -> Mixture:
         if not evidence.counts().any():
-            return replace(self.prior_mixture(), log_evidence=None)
+            return self.prior_mixture()
         seed = self.fit_seed(evidence, previous)
         run = partial(
             self._sampler.run,

@@ -130,15 +130,15 @@ def _unpack_model(
     return compiled
 
 
-def _unpack_names(contents: Contents) -> tuple[hierarchy.Hierarchy | None, Labels, Recipe | None]:
+def saved_tree(contents: Contents, name: str = "hierarchy") -> hierarchy.Hierarchy | None:
     header, arrays = contents
+    return hierarchy.unpack(header[name], unnest(name, arrays)) if name in header else None
 
-    def saved_tree(name: str) -> hierarchy.Hierarchy | None:
-        return hierarchy.unpack(header[name], unnest(name, arrays)) if name in header else None
 
-    tree, recipe = saved_tree("hierarchy"), None
+def _unpack_names(contents: Contents) -> tuple[hierarchy.Hierarchy | None, Labels, Recipe | None]:
+    header, tree, recipe = contents.header, saved_tree(contents), None
     if "preset" in header:
-        preset_tree = saved_tree("preset_tree") or tree
+        preset_tree = saved_tree(contents, "preset_tree") or tree
         assert preset_tree is not None
         recipe = Recipe(header["preset"]["name"], preset_tree, header["preset"]["settings"])
     if tree is not None:
