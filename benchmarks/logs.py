@@ -90,7 +90,7 @@ def frame_case(name: str, warm_up: Path, folders: list[Path]) -> list[float]:
 
 
 def file_case(paths: list[Path]) -> list[float]:
-    from pgm_bandits.cli.log_files import Columns, LogReader
+    from pgm_bandits.cli.files.log_files import Columns, LogReader
 
     reader = LogReader(ITEMS, Columns("item", "revenue"))
     return [figure for path in paths for figure in measure(lambda path=path: reader.read(path))]

@@ -15,8 +15,9 @@ import pgm_bandits as pb
 from benchmarks.games import Game, compile_prior
 from benchmarks.report import Report, Setup
 from benchmarks.rounds import time_rounds
-from pgm_bandits.gaussian import planner, scalar
+from pgm_bandits.gaussian import planner
 from pgm_bandits.gaussian.random import normal
+from pgm_bandits.gaussian.scalar import tree as scalar
 
 TAXONOMY = Path("google_taxonomy", "taxonomy.csv")
 

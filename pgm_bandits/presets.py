@@ -17,9 +17,9 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
-from pgm_bandits.hierarchy import Hierarchy
-from pgm_bandits.primitives import tree_normal
-from pgm_bandits.recipes import GAUSSIAN_ROOT_SCALE, RATE_ROOT_SCALE, Recipe
+from pgm_bandits.modelling.hierarchy import Hierarchy
+from pgm_bandits.modelling.primitives import tree_normal
+from pgm_bandits.modelling.recipes import GAUSSIAN_ROOT_SCALE, RATE_ROOT_SCALE, Recipe
 
 __all__ = ["clicks", "counts", "gaussian"]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
-TABLE = Path(__file__).parents[1] / "pgm_bandits" / "cli" / "data" / "flights.csv"
+TABLE = Path(__file__).parents[1] / "pgm_bandits" / "studies" / "data" / "flights.csv"
 PARTS_OF_DAY = {"morning": 10, "midday": 14, "afternoon": 18, "evening": 24}  # the closing hour
 LEVELS = ["part_of_day", "carrier", "origin", "dest"]
 

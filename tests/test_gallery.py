@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from pgm_bandits.structure import Verdict
+from pgm_bandits.modelling.structure import Verdict
 
 MODELS = sorted((Path(__file__).parents[1] / "models").glob("*.py"))
 

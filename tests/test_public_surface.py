@@ -13,11 +13,8 @@ import typer
 
 import pgm_bandits as pb
 from pgm_bandits.cli.app import app
-from pgm_bandits.offpolicy.estimators import Estimate, Evaluation
-from pgm_bandits.simulation import Simulation
 
-RESULTS = [Simulation, Evaluation, Estimate]  # not exported, but their attributes are public
-BUILT_BY_US = [pb.Hierarchy, pb.Posterior, *RESULTS]
+BUILT_BY_US = [pb.Hierarchy, pb.Posterior, pb.Simulation, pb.Evaluation, pb.Estimate]
 
 
 def signature(function):
@@ -49,8 +46,6 @@ def describe(name, value):
 def surface():
     for name in pb.__all__:
         yield from describe(name, getattr(pb, name))
-    for result in RESULTS:
-        yield from describe(result.__name__, result)
     program = typer.main.get_command(app)
     for name, command in {"": program, **program.commands}.items():
         for parameter in command.params:
@@ -58,9 +53,8 @@ def surface():
 
 
 def test_the_public_surface_is_pinned():
-    assert (
-        list(surface()) == (Path(__file__).parent / "public_surface.txt").read_text().splitlines()
-    )
+    pinned = (Path(__file__).parent / "public_surface.txt").read_text().splitlines()
+    assert sorted(surface()) == sorted(pinned)
 
 
 IMPORT_EVERYTHING = """

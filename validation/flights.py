@@ -12,7 +12,7 @@ panel is the paper's Problem 2 on a binary tree of height 7, over 200 truths.
 import matplotlib.pyplot as plt
 
 import pgm_bandits as pb
-from pgm_bandits.cli.flights import Flights
+from pgm_bandits.studies.flights import Flights
 from validation.paper.problems import ROUNDS, prior_of
 from validation.regret import AGENTS, finals, first_is_lowest
 from validation.report import Setup

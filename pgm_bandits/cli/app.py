@@ -7,12 +7,16 @@ from typing import Annotated, Any
 
 import typer
 
-from pgm_bandits.cli.demo import demo
-from pgm_bandits.cli.learn import fit, update
-from pgm_bandits.cli.output import say
-from pgm_bandits.cli.serve import select, summary
-from pgm_bandits.cli.study import evaluate, explain, simulate
-from pgm_bandits.errors import ApproximationWarning, FitError
+from pgm_bandits.base.errors import ApproximationWarning, FitError
+from pgm_bandits.cli.commands.demo import demo
+from pgm_bandits.cli.commands.evaluate import evaluate
+from pgm_bandits.cli.commands.explain import explain
+from pgm_bandits.cli.commands.fit import fit
+from pgm_bandits.cli.commands.select import select
+from pgm_bandits.cli.commands.simulate import simulate
+from pgm_bandits.cli.commands.summary import summary
+from pgm_bandits.cli.commands.update import update
+from pgm_bandits.cli.files.output import say
 
 app = typer.Typer(
     no_args_is_help=True,

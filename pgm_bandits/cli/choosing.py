@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from pgm_bandits.arrays import Floats
+from pgm_bandits.base.arrays import Floats
 
 POISSON_LIKE = (0.5, 2.0)  # variance over mean, within items
 
 
-class Sample(NamedTuple):
+class UncheckedRows(NamedTuple):
     """A log's rows, unchecked: the model that is picked here checks them afterwards."""
 
     action: np.ndarray
@@ -21,7 +21,7 @@ class Sample(NamedTuple):
     trials: Floats | None
 
 
-def choose_preset(rows: Sample) -> tuple[str, str]:
+def choose_preset(rows: UncheckedRows) -> tuple[str, str]:
     """The preset's name, and the reason for it."""
     reward, trials = rows.reward, rows.trials
     if trials is not None:
@@ -37,7 +37,7 @@ def choose_preset(rows: Sample) -> tuple[str, str]:
     return "gaussian", "the rewards are whole numbers, but do not scatter as Poisson counts do"
 
 
-def _dispersion(rows: Sample) -> float:
+def _dispersion(rows: UncheckedRows) -> float:
     item = pd.factorize(rows.action)[0]
     size = np.bincount(item)
     mean = np.bincount(item, rows.reward) / size
@@ -45,7 +45,7 @@ def _dispersion(rows: Sample) -> float:
     return np.sum((rows.reward - mean[item]) ** 2) / expected if expected else 1.0
 
 
-def choose_settings(preset: str, rows: Sample) -> dict[str, Any]:
+def choose_settings(preset: str, rows: UncheckedRows) -> dict[str, Any]:
     """Where the data lie, so that the prior suits their units."""
     weight = np.ones(len(rows.reward)) if rows.weight is None else rows.weight.clip(0)
     if not weight.any():

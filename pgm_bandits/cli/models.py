@@ -12,9 +12,9 @@ from typing import Any
 
 import typer
 
-from pgm_bandits import dispatch
-from pgm_bandits.hierarchy import Hierarchy
-from pgm_bandits.posterior import Posterior
+from pgm_bandits.modelling.hierarchy import Hierarchy
+from pgm_bandits.posterior import dispatch
+from pgm_bandits.posterior.posterior import Posterior, inference_of
 
 PRESETS = ("gaussian", "clicks", "counts")
 
@@ -92,7 +92,7 @@ def load_model(reference: str, actions: Any) -> tuple[Callable[..., Any], Any, i
         with _running(path):
             model = model()
     if isinstance(model, Posterior):
-        compiled = model._compiled
+        compiled = inference_of(model).compiled
         model, context_dim = compiled.structure.model, model.context_dim
         own_actions = compiled.hierarchy or compiled.labels.values
     return model, _agreed(reference, own_actions, actions), context_dim

@@ -7,9 +7,10 @@ from typing import Annotated, TypeAlias
 import typer
 from typer import Argument, Option
 
-from pgm_bandits.cli.output import Format
+from pgm_bandits.cli.files.output import Format
+from pgm_bandits.engines.table import METHODS
 
-Layout: TypeAlias = dict[str, list[str]]  # "levels", "path" or "parent", and perhaps "id"
+CatalogueColumns: TypeAlias = dict[str, list[str]]  # "levels", "path" or "parent", and perhaps "id"
 
 
 class Decimal(StrEnum):
@@ -23,13 +24,8 @@ class Seen(StrEnum):
     APPLY = "apply"
 
 
-class Method(StrEnum):
-    AUTO = "auto"
-    EXACT = "exact"
-    MARGINAL = "marginal"
-    EP = "ep"
-    NUTS = "nuts"
-    SVI = "svi"
+Method = StrEnum("Method", {name.upper(): name for name in METHODS})  # type: ignore[misc]
+AUTO = Method("auto")
 
 
 def _text(help: str, metavar: str = "COLUMN", *names: str) -> typer.models.OptionInfo:
@@ -114,7 +110,7 @@ def settings(options: list[str] | None) -> dict[str, float | list[float]]:
 
 def layout(
     levels: str | None, path: str | None, parent: str | None, id_column: str | None
-) -> Layout | None:
+) -> CatalogueColumns | None:
     """The catalogue's columns by their role, or None if the user named none."""
     if sum(option is not None for option in (levels, path, parent)) > 1:
         raise typer.BadParameter("give only one of --levels, --path and --parent")

@@ -5,14 +5,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from pgm_bandits import hierarchy
-from pgm_bandits.agent import HierTS
+from pgm_bandits.agent.hierts import HierTS, learner_of
+from pgm_bandits.agent.storage import archive
+from pgm_bandits.agent.storage.contents import saved_tree
+from pgm_bandits.base.errors import NeedsModel
 from pgm_bandits.cli import options
+from pgm_bandits.cli.files.output import say
 from pgm_bandits.cli.models import load_model
-from pgm_bandits.cli.output import say
-from pgm_bandits.errors import NeedsModel
-from pgm_bandits.storage import archive
-from pgm_bandits.storage.contents import saved_tree
+from pgm_bandits.modelling import hierarchy
 
 
 def memory(agent: HierTS) -> dict[str, Any]:
@@ -67,7 +67,7 @@ def locked(path: Path) -> Iterator[None]:
 
 def context_values(agent: HierTS, text: str | None) -> list[float] | None:
     """The numbers in ``--context``, in the model's order."""
-    width = agent._compiled.structure.context_dim or 0
+    width = learner_of(agent).compiled.structure.context_dim or 0
     names = memory(agent).get("columns", {}).get("context", [])
     cells = options.names(text)
     if names and any("=" in cell for cell in cells):

@@ -6,17 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from pgm_bandits.agent import HierTS
+from pgm_bandits.agent.hierts import HierTS, learner_of
+from pgm_bandits.base.errors import NeedsModel
 from pgm_bandits.cli import state
-from pgm_bandits.cli.catalogue import read_catalogue
-from pgm_bandits.cli.choosing import Sample, choose_preset, choose_settings
-from pgm_bandits.cli.log_files import LogFile
+from pgm_bandits.cli.choosing import UncheckedRows, choose_preset, choose_settings
+from pgm_bandits.cli.files.catalogue import read_catalogue
+from pgm_bandits.cli.files.log_files import LogFile
+from pgm_bandits.cli.files.output import count, say
 from pgm_bandits.cli.models import PRESETS, compile_prior
-from pgm_bandits.cli.options import Layout
-from pgm_bandits.cli.output import count, say
-from pgm_bandits.compiled import Compiled
-from pgm_bandits.errors import NeedsModel
-from pgm_bandits.hierarchy import Hierarchy
+from pgm_bandits.cli.options import CatalogueColumns
+from pgm_bandits.modelling.hierarchy import Hierarchy
+from pgm_bandits.posterior.compiled import Compiled
+from pgm_bandits.posterior.dispatch import ASKED
 
 SHOWN = 5  # items named in one message
 
@@ -56,7 +57,7 @@ def choose_model(
         if model is None:
             raise ValueError("the log has no rows to choose a model from. Name one with --model.")
         return model, given
-    rows, reason = Sample(**_joined(files)), ""
+    rows, reason = UncheckedRows(**_joined(files)), ""
     if model is None:
         model, why = choose_preset(rows)
         reason = f", since {why}"
@@ -75,7 +76,9 @@ def load_to_move(path: Path, model: str | None) -> HierTS:
         return state.load(path, model)
 
 
-def new_tree(agent: HierTS, path: Path, layout: Layout | None, encoding: str | None) -> Hierarchy:
+def new_tree(
+    agent: HierTS, path: Path, layout: CatalogueColumns | None, encoding: str | None
+) -> Hierarchy:
     memory, integers = state.memory(agent), all(isinstance(x, int) for x in agent.actions)
     layout = layout or memory.get("catalogue")
     tree, memory["catalogue"] = read_catalogue(path, layout, encoding, integers=integers)
@@ -88,7 +91,7 @@ def move(
     agent: HierTS, tree: Hierarchy | None, model: str | None, given: dict[str, Any], *, drop: bool
 ) -> None:
     """Compile the agent's model again, for a new tree or new settings, and migrate to it."""
-    old, memory = agent._compiled, state.memory(agent)
+    old, memory = learner_of(agent).compiled, state.memory(agent)
     if tree is not None and not drop:
         _refuse_to_lose(agent, tree)
     if old.recipe is not None and model in (None, old.recipe.name):
@@ -101,7 +104,7 @@ def move(
         tree or old.hierarchy,
         given,
         context_dim=old.structure.context_dim,
-        method=memory.get("method", "svi" if old.engine.name == "svi" else "auto"),
+        method=memory.get("method", old.engine.name if old.why.startswith(ASKED) else "auto"),
         seed=old.options.seed,
         draws=old.options.draws,
     )
@@ -110,7 +113,7 @@ def move(
 
 
 def _refuse_to_lose(agent: HierTS, tree: Hierarchy) -> None:
-    kept, counts = set(tree.actions), agent._learner.evidence.counts()
+    kept, counts = set(tree.actions), learner_of(agent).evidence.counts()
     if lost := [x for x, n in zip(agent.actions, counts, strict=True) if n and x not in kept]:
         names = ", ".join(map(repr, lost[:SHOWN])) + ", ..." * (len(lost) > SHOWN)
         raise ValueError(

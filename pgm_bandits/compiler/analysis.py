@@ -3,19 +3,19 @@
 from collections.abc import Callable
 from typing import Any
 
-from pgm_bandits.compiler import rewards
-from pgm_bandits.compiler.contract import Checked, check_contract
-from pgm_bandits.compiler.graph import DATA, Data, NotATree, Obstacle, ancestry
-from pgm_bandits.compiler.probes import data_probe, every_action
-from pgm_bandits.compiler.ranges import check_indices, check_means, check_scales
-from pgm_bandits.compiler.recorder import Kind
-from pgm_bandits.compiler.rowwise import loops_over_rows
-from pgm_bandits.compiler.signature import with_keywords
-from pgm_bandits.compiler.tracing import Problem
-from pgm_bandits.compiler.tree import build_tree, prove_tree
-from pgm_bandits.float64 import float64
-from pgm_bandits.hierarchy import Hierarchy
-from pgm_bandits.structure import Family, GaussianTree, Reward, Structure, Verdict
+from pgm_bandits.base.float64 import float64
+from pgm_bandits.compiler.contract import rewards
+from pgm_bandits.compiler.contract.checker import Checked, check_contract
+from pgm_bandits.compiler.contract.probes import data_probe, every_action
+from pgm_bandits.compiler.contract.ranges import check_indices, check_means, check_scales
+from pgm_bandits.compiler.contract.recorder import Kind
+from pgm_bandits.compiler.contract.rowwise import loops_over_rows
+from pgm_bandits.compiler.contract.signature import with_keywords
+from pgm_bandits.compiler.contract.tracing import Problem
+from pgm_bandits.compiler.graph.nodes import DATA, Data, NotATree, Obstacle, ancestry
+from pgm_bandits.compiler.tree.proof import build_tree, prove_tree
+from pgm_bandits.modelling.hierarchy import Hierarchy
+from pgm_bandits.modelling.structure import Family, GaussianTree, Reward, Structure, Verdict
 
 
 def analyse(

@@ -5,13 +5,19 @@ from typing import cast
 
 import numpy as np
 
-from pgm_bandits.arrays import Arrays, Floats, Ints
-from pgm_bandits.engines.tree.components import Component, Prior, ScalarComponent, VectorComponent
-from pgm_bandits.engines.tree.engine import FIXED, TreeEngine
-from pgm_bandits.engines.tree.mixture import Mixture
-from pgm_bandits.evidence import Evidence, Moments
-from pgm_bandits.rows import Row, Rows
-from pgm_bandits.structure import by_action
+from pgm_bandits.base.arrays import Arrays, Floats, Ints
+from pgm_bandits.engines.mixtures.components import (
+    Component,
+    Prior,
+    ScalarComponent,
+    VectorComponent,
+)
+from pgm_bandits.engines.mixtures.engine import FIXED, TreeEngine
+from pgm_bandits.engines.mixtures.mixture import Mixture
+from pgm_bandits.evidence.moments import Moments
+from pgm_bandits.evidence.protocol import Evidence
+from pgm_bandits.evidence.rows import Row, Rows
+from pgm_bandits.modelling.structure import by_action
 
 
 class ExactScalar(ScalarComponent):
@@ -108,6 +114,7 @@ def _log_predictive(miss: float, variance: float, noise: float, weight: float) -
 
 class ExactEngine(TreeEngine):
     name = "exact"
+    is_exact = True
 
     def component(self, evidence: Evidence, prior: Prior, sites: Arrays | None) -> Component:
         if isinstance(evidence, Moments):

@@ -6,14 +6,15 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from pgm_bandits.arrays import Floats
-from pgm_bandits.engines.chains import Nuts
+from pgm_bandits.base.arrays import Floats
 from pgm_bandits.engines.exact import ExactEngine, action_noise, whiten
-from pgm_bandits.engines.tree.components import Prior
-from pgm_bandits.engines.tree.mixture import Mixture
-from pgm_bandits.evidence import Evidence, Moments
+from pgm_bandits.engines.mixtures.components import Prior
+from pgm_bandits.engines.mixtures.mixture import Mixture
+from pgm_bandits.engines.sampling.chains import Nuts
+from pgm_bandits.evidence.moments import Moments
+from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.gaussian import differentiable
-from pgm_bandits.structure import by_action
+from pgm_bandits.modelling.structure import by_action
 
 _CHAINS, _DRAWS = 4, 4_000  # of a finished fit, the draws in all
 _RUNNING_DRAWS, _FEWEST_EFFECTIVE = 128, 8
@@ -24,6 +25,7 @@ class MarginalEngine(ExactEngine):
     """Given the scales, each tree is exact, so only the mixture differs from "exact"."""
 
     name = "marginal"
+    is_exact = False
 
     def mixture(self, evidence: Evidence, previous: Mixture | None) -> Mixture:
         if not evidence.counts().any():

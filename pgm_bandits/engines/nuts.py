@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from pgm_bandits.arrays import Floats
-from pgm_bandits.engines.chains import Nuts
-from pgm_bandits.engines.draws import CHAINS, Draws, DrawsEngine, Earlier
-from pgm_bandits.engines.latents import Centring
-from pgm_bandits.rows import Rows
-from pgm_bandits.structure import Structure
+from pgm_bandits.base.arrays import Floats
+from pgm_bandits.engines.sampling.chains import Nuts
+from pgm_bandits.engines.sampling.draws import CHAINS, Draws, DrawsEngine, Earlier
+from pgm_bandits.engines.sampling.latents import Centring
+from pgm_bandits.evidence.rows import Rows
+from pgm_bandits.modelling.structure import Structure
 
 _CANDIDATES = 100  # prior draws among which a cold chain looks for its start
 _PILOT_DRAWS = 200

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgm_bandits.arrays import Arrays, Floats, Ints, Stream
-from pgm_bandits.evidence import Evidence
-from pgm_bandits.rows import Row, Rows
-from pgm_bandits.structure import Structure
+from pgm_bandits.base.arrays import Arrays, Floats, Ints, Stream
+from pgm_bandits.evidence.protocol import Evidence
+from pgm_bandits.evidence.rows import Row, Rows
+from pgm_bandits.modelling.structure import Structure
 
 
 class Choice(NamedTuple):
@@ -143,7 +143,9 @@ class Fit(ABC):
 class Engine(ABC):
     """One method of inference, bound to one compiled model. It keeps the compiled functions."""
 
-    name: str
+    name: str  # its key in the table
+    is_exact = False
+    runs_model = False  # in JAX, where the others work on the structure that the compiler found
     # Set by an engine that runs the model itself: raises RowError for a row that is impossible
     # whatever the latent values, which would otherwise fail every later fit.
     check_rows: Callable[[Rows], None] | None = None

@@ -6,17 +6,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from pgm_bandits.arrays import Floats
-from pgm_bandits.engines.batches import over_draws
-from pgm_bandits.engines.draws import Draws, DrawsEngine, Earlier
-from pgm_bandits.engines.guides import Guide, NumPyroGuide
-from pgm_bandits.engines.low_rank import LowRankGuide
+from pgm_bandits.base.arrays import Floats
+from pgm_bandits.base.errors import FitError
+from pgm_bandits.base.float64 import float64
+from pgm_bandits.base.progress import progress
 from pgm_bandits.engines.protocol import Diagnostics
-from pgm_bandits.errors import FitError
-from pgm_bandits.float64 import float64
-from pgm_bandits.progress import progress
-from pgm_bandits.rows import Rows
-from pgm_bandits.structure import Structure
+from pgm_bandits.engines.sampling.batches import over_draws
+from pgm_bandits.engines.sampling.draws import Draws, DrawsEngine, Earlier
+from pgm_bandits.engines.sampling.guides import Guide, NumPyroGuide
+from pgm_bandits.engines.sampling.low_rank import LowRankGuide
+from pgm_bandits.evidence.rows import Rows
+from pgm_bandits.modelling.structure import Structure
 
 _PACES = (1.0, 0.3, 0.1, 0.03)  # each is kept until the ELBO stops rising
 _ONLINE_PACES = (1.0, 0.2)

@@ -5,14 +5,14 @@ from abc import abstractmethod
 
 import numpy as np
 
-from pgm_bandits.arrays import Floats, Ints
-from pgm_bandits.evidence.base import Table, rows_without_context
-from pgm_bandits.rows import Row, Rows
+from pgm_bandits.base.arrays import Floats, Ints
+from pgm_bandits.evidence.protocol import Statistics, rows_without_context
+from pgm_bandits.evidence.rows import Row, Rows
 
 TRIALS, EVENTS, CONSTANT = range(3)
 
 
-class Counts(Table):
+class Counts(Statistics):
     """Per action, the weighted sums of trials, of events, and of the likelihood's constant."""
 
     def __init__(self, n_actions: int, n_columns: int) -> None:

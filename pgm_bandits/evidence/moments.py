@@ -1,18 +1,17 @@
 """Sufficient statistics of Gaussian rewards without context."""
 
 import numpy as np
-from numba import njit
 
-from pgm_bandits.arrays import Floats, Ints
-from pgm_bandits.evidence.base import Table, rows_without_context
-from pgm_bandits.gaussian.jit import prefetch
-from pgm_bandits.rows import Row, Rows
+from pgm_bandits.base.arrays import Floats, Ints
+from pgm_bandits.base.jit import kernel, prefetch
+from pgm_bandits.evidence.protocol import Statistics, rows_without_context
+from pgm_bandits.evidence.rows import Row, Rows
 
 CENTRE, WEIGHT, SUM, SQUARES = range(4)
 _ROWS_AHEAD = 24
 
 
-class Moments(Table):
+class Moments(Statistics):
     """Per action: a centre ``c``, and the sums of ``w``, ``w (y - c)`` and ``w (y - c)²``.
 
     The centre is one of the action's own rewards, so an offset of 1e9 costs no precision.
@@ -60,7 +59,7 @@ class Moments(Table):
         return rows_without_context(np.tile(observed, 2), rewards, np.tile(weight / 2, 2))
 
 
-@njit(cache=True, inline="always")
+@kernel(inline="always")
 def _add(table: Floats, a: int, centre: float, weight: float, total: float, squares: float) -> None:
     """Pool one block into action ``a``'s. The heavier of the two keeps its centre."""
     if weight > table[a, WEIGHT]:
@@ -74,7 +73,7 @@ def _add(table: Floats, a: int, centre: float, weight: float, total: float, squa
     table[a, SQUARES] += squares + shift * (2.0 * total + weight * shift)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _add_rows(table: Floats, action: Ints, reward: Floats, weight: Floats) -> None:
     start, last = np.int64(table.ctypes.data), len(action) - 1
     for i in range(len(action)):
@@ -83,7 +82,7 @@ def _add_rows(table: Floats, action: Ints, reward: Floats, weight: Floats) -> No
         _add(table, action[i], reward[i], weight[i], 0.0, 0.0)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _add_blocks(table: Floats, action: Ints, blocks: Floats) -> None:
     for i in range(len(action)):
         _add(table, action[i], blocks[i, 0], blocks[i, 1], blocks[i, 2], blocks[i, 3])

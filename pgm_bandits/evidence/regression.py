@@ -3,14 +3,14 @@
 import math
 
 import numpy as np
-from numba import njit
 
-from pgm_bandits.arrays import Floats, Ints
-from pgm_bandits.evidence.base import Table
-from pgm_bandits.rows import Row, Rows
+from pgm_bandits.base.arrays import Floats, Ints
+from pgm_bandits.base.jit import kernel
+from pgm_bandits.evidence.protocol import Statistics
+from pgm_bandits.evidence.rows import Row, Rows
 
 
-class Regression(Table):
+class Regression(Statistics):
     """Per action: a centre ``c``, and an upper triangle ``R`` with ``RᵀR = Σ w v vᵀ``.
 
     Here ``v = [1, x, y] - c``, and ``c`` is the action's first row, with a 0 for the 1. A block
@@ -57,7 +57,7 @@ class Regression(Table):
         return Rows(action, points[:, -1], points[:, :-1], weight, np.ones(len(action)))
 
 
-@njit(cache=True)
+@kernel
 def _rotate_in(block: Floats, v: Floats) -> None:
     """``RᵀR += v vᵀ`` by Givens rotations. Overwrites ``v``."""
     for i in range(len(v)):
@@ -69,7 +69,7 @@ def _rotate_in(block: Floats, v: Floats) -> None:
                 block[i, j], v[j] = cos * block[i, j] + sin * v[j], cos * v[j] - sin * block[i, j]
 
 
-@njit(cache=True)
+@kernel
 def _add_row(block: Floats, context: Floats, reward: float, weight: float) -> None:
     v = np.empty(len(context) + 2)
     v[0], v[-1] = 1.0, reward
@@ -83,13 +83,13 @@ def _add_row(block: Floats, context: Floats, reward: float, weight: float) -> No
     _rotate_in(block, v)
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _add_rows(table: Floats, action: Ints, context: Floats, reward: Floats, weight: Floats) -> None:
     for i in range(len(action)):
         _add_row(table[action[i]], context[i], reward[i], weight[i])
 
 
-@njit(cache=True, nogil=True)
+@kernel
 def _add_blocks(table: Floats, action: Ints, blocks: Floats) -> None:
     width = table.shape[2]
     v = np.empty(width)

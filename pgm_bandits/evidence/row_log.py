@@ -4,9 +4,9 @@ from typing import Self
 
 import numpy as np
 
-from pgm_bandits.arrays import Arrays, Floats, Ints
-from pgm_bandits.evidence.base import Evidence
-from pgm_bandits.rows import Rows
+from pgm_bandits.base.arrays import Arrays, Floats, Ints
+from pgm_bandits.evidence.protocol import Evidence
+from pgm_bandits.evidence.rows import Rows
 
 
 class RowLog(Evidence):

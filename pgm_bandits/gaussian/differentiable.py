@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pgm_bandits.arrays import Ints
-from pgm_bandits.hierarchy import level_starts
-from pgm_bandits.structure import GaussianTree
+from pgm_bandits.base.arrays import Ints
+from pgm_bandits.modelling.hierarchy import level_starts
+from pgm_bandits.modelling.structure import GaussianTree
 
 
 def scalar(tree: GaussianTree, loading: Any, weight: Any, precision: Any, target: Any) -> Any:

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgm_bandits.arrays import Ints
-from pgm_bandits.gaussian.jit import Records, kernel, plain
+from pgm_bandits.base.arrays import Ints
+from pgm_bandits.base.jit import Records, kernel, plain
 
 FAN_OUT = 16
 

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from pgm_bandits.arrays import Arrays, Ints, Stream
-from pgm_bandits.gaussian.jit import plain
+from pgm_bandits.base.arrays import Arrays, Ints, Stream
+from pgm_bandits.base.jit import plain
 from pgm_bandits.gaussian.layout import Layout
 from pgm_bandits.gaussian.random import new_stream, next_seed
 

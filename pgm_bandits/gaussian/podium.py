@@ -5,8 +5,8 @@
 
 import numpy as np
 
-from pgm_bandits.arrays import Ints
-from pgm_bandits.gaussian.jit import Records, inline, inner, signed
+from pgm_bandits.base.arrays import Ints
+from pgm_bandits.base.jit import Records, inline, inner, signed
 from pgm_bandits.gaussian.random import LOTS, unit
 
 # Equal values are ordered by an independent uniform lot, which breaks ties uniformly.

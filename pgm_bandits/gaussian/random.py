@@ -10,8 +10,8 @@ import math
 
 import numpy as np
 
-from pgm_bandits.arrays import Floats, Stream
-from pgm_bandits.gaussian.jit import inline, inner, kernel
+from pgm_bandits.base.arrays import Floats, Stream
+from pgm_bandits.base.jit import inline, inner, kernel
 
 _LAYERS = 1024
 _UNIT = 2.0**-53

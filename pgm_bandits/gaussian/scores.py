@@ -8,8 +8,8 @@ from statistics import NormalDist
 
 import numpy as np
 
-from pgm_bandits.arrays import Floats
-from pgm_bandits.gaussian.jit import inline, inner, unsigned
+from pgm_bandits.base.arrays import Floats
+from pgm_bandits.base.jit import inline, inner, unsigned
 
 _TINY = 1e-300  # the least tail probability; its score is 37.05
 

@@ -2,7 +2,7 @@ from typing import NamedTuple
 
 import pytest
 
-from pgm_bandits.cli import main
+from pgm_bandits.cli.app import main
 
 
 class Done(NamedTuple):

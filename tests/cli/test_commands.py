@@ -10,7 +10,7 @@ import pytest
 from filelock import FileLock
 
 import pgm_bandits as pb
-from pgm_bandits.cli.choosing import Sample, choose_preset, choose_settings
+from pgm_bandits.cli.choosing import UncheckedRows, choose_preset, choose_settings
 from tests.cli.files import CATALOGUE, ITEMS, LOG, PATHS, save, write
 from tests.examples import prior
 
@@ -89,17 +89,19 @@ def test_fit_needs_only_column_names(run):
     ],
 )
 def test_the_choice_of_preset(reward, trials, preset):
-    rows = Sample(
+    rows = UncheckedRows(
         np.zeros(len(reward)), np.array(reward, float), None, None, trials and np.array(trials)
     )
     assert choose_preset(rows)[0] == preset
 
 
 def test_settings_follow_the_log():
-    rows = Sample(np.zeros(2), np.array([1e9, 1e9 + 4]), np.array([[1.0, 7], [3, 7]]), None, None)
+    rows = UncheckedRows(
+        np.zeros(2), np.array([1e9, 1e9 + 4]), np.array([[1.0, 7], [3, 7]]), None, None
+    )
     expected = {"centre": 1e9 + 2, "size": 2, "context_centre": [2, 7], "context_size": [1, 7]}
     assert choose_settings("gaussian", rows) == expected
-    no_clicks = Sample(np.zeros(2), np.zeros(2), None, None, np.array([40.0, 59]))
+    no_clicks = UncheckedRows(np.zeros(2), np.zeros(2), None, None, np.array([40.0, 59]))
     assert choose_settings("clicks", no_clicks) == {"base_rate": 0.005}
 
 

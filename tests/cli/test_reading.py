@@ -7,10 +7,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import pgm_bandits as pb
-from pgm_bandits.cli.catalogue import read_catalogue
-from pgm_bandits.cli.log_files import Columns, LogReader
-from pgm_bandits.cli.numbers import read_numbers
-from pgm_bandits.cli.tables import read_table
+from pgm_bandits.cli.files.catalogue import read_catalogue
+from pgm_bandits.cli.files.log_files import Columns, LogReader
+from pgm_bandits.cli.files.numbers import read_numbers
+from pgm_bandits.cli.files.tables import read_table
 from tests.cli.files import CATALOGUE, ITEMS, LOG, PATHS, WAYS, save, text, write
 
 LEVELS = {"levels": CATALOGUE[0]}

@@ -10,8 +10,8 @@ from numpyro import handlers
 from numpyro.infer.util import log_density
 from scipy import stats
 
-from pgm_bandits.float64 import float64
-from pgm_bandits.structure import by_action
+from pgm_bandits.base.float64 import float64
+from pgm_bandits.modelling.structure import by_action
 
 # Twelve actions under five groups under two departments.
 GROUP = np.array([0, 0, 0, 1, 1, 2, 2, 2, 3, 3, 4, 4])

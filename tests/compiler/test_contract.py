@@ -11,9 +11,10 @@ import pandas as pd
 import pytest
 from numpyro.contrib.control_flow import scan
 
-from pgm_bandits.compiler import analyse, distributions
-from pgm_bandits.errors import ModelError
-from pgm_bandits.structure import Verdict
+from pgm_bandits.base.errors import ModelError
+from pgm_bandits.compiler.analysis import analyse
+from pgm_bandits.compiler.contract import distributions
+from pgm_bandits.modelling.structure import Verdict
 from tests.compiler.oracle import GROUP, G, K, normal, observe
 
 

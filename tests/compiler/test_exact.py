@@ -12,8 +12,8 @@ from numpyro import handlers
 from numpyro.distributions.transforms import AffineTransform
 from numpyro.infer.reparam import LocScaleReparam, TransformReparam
 
-from pgm_bandits.compiler import analyse
-from pgm_bandits.structure import PlainDesign, Verdict
+from pgm_bandits.compiler.analysis import analyse
+from pgm_bandits.modelling.structure import PlainDesign, Verdict
 from tests.compiler.oracle import (
     DEPARTMENT,
     GROUP,
@@ -385,7 +385,7 @@ def test_sites_are_the_models_own():
     tree = exact(model).tree
     assert tree.column_sites == (("mu", ()), ("department", (D,)), ("g", (G,)), ("z", (K,)))
     eps = np.random.default_rng(0).normal(size=(3, 20))
-    sites = tree.sites(eps, np.zeros((3, 0)))
+    sites = tree.site_values(eps, np.zeros((3, 0)))
     assert list(sites) == ["mu", "department", "g", "groups", "unused", "z"]
     groups = 0.3 + 1.5 * eps[:, :1] + 0.8 * eps[:, 1:3][:, DEPARTMENT] - 0.6 * eps[:, 3:8]
     np.testing.assert_allclose(sites["unused"], np.tanh(groups), rtol=1e-12)
@@ -404,13 +404,13 @@ def test_the_model_runs_in_single_precision_before_and_after():
     key, jitted = jax.random.key(0), jax.jit(draw)
     before = jitted(key)
     tree = exact(model).tree
-    tree.sites(np.zeros((1, G + K)), np.zeros((1, 0)))
+    tree.site_values(np.zeros((1, G + K)), np.zeros((1, 0)))
     after = jax.jit(lambda key: draw(key))(key)
     assert before.dtype == after.dtype == np.float32
     np.testing.assert_array_equal(before, after)
     assert (tree.loading[G:] == 0.1).all()
     scale[:], group[:] = 5, 0  # constants were copied
-    theta = tree.sites(np.arange(G + K)[None] * 1.0, np.zeros((1, 0)))["theta"][0]
+    theta = tree.site_values(np.arange(G + K)[None] * 1.0, np.zeros((1, 0)))["theta"][0]
     np.testing.assert_allclose(theta, GROUP + 0.1 * np.arange(G, G + K), rtol=1e-14)
 
 

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import pgm_bandits as pb
-from pgm_bandits.compiler import analyse
-from pgm_bandits.compiler.graph import NotATree
-from pgm_bandits.compiler.nesting import canonical_tree, factorise, find_supports
-from pgm_bandits.compiler.placement import place_columns
+from pgm_bandits.compiler.analysis import analyse
+from pgm_bandits.compiler.graph.nodes import NotATree
+from pgm_bandits.compiler.tree.nesting import canonical_tree, factorise, find_supports
+from pgm_bandits.compiler.tree.placement import place_columns
 from tests.compiler.oracle import moments, normal, observe
 
 

@@ -13,8 +13,9 @@ from numpyro.contrib.control_flow import scan
 from numpyro.distributions.transforms import AffineTransform
 from numpyro.infer.reparam import LocScaleReparam
 
-from pgm_bandits.compiler import analyse, tree
-from pgm_bandits.structure import Family, Verdict
+from pgm_bandits.compiler.analysis import analyse
+from pgm_bandits.compiler.tree import proof as tree
+from pgm_bandits.modelling.structure import Family, Verdict
 from tests.compiler.oracle import GROUP, G, K, leaves, normal, observe
 
 TABLE = np.linspace(1, 2, K)

@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 from jax import lax
 from scipy import sparse
 
-from pgm_bandits.compiler.arithmetic import RULES
-from pgm_bandits.compiler.evaluate import evaluate
-from pgm_bandits.compiler.features import find_features
-from pgm_bandits.compiler.graph import Data, ancestry
-from pgm_bandits.compiler.jaxprs import capture
-from pgm_bandits.compiler.linearity import nonlinear_sites
-from pgm_bandits.compiler.loadings import loadings
-from pgm_bandits.float64 import float64
+from pgm_bandits.base.float64 import float64
+from pgm_bandits.compiler.graph.arithmetic import RULES
+from pgm_bandits.compiler.graph.evaluate import evaluate
+from pgm_bandits.compiler.graph.jaxprs import capture
+from pgm_bandits.compiler.graph.nodes import Data, ancestry
+from pgm_bandits.compiler.linear.features import find_features
+from pgm_bandits.compiler.linear.linearity import nonlinear_sites
+from pgm_bandits.compiler.linear.loadings import loadings
 
 SHAPE = (4, 6)
 RNG = np.random.default_rng(0)

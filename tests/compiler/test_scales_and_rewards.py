@@ -13,9 +13,9 @@ from numpyro import handlers
 from numpyro.infer.reparam import LocScaleReparam
 from scipy import stats
 
-from pgm_bandits.compiler import analyse
-from pgm_bandits.float64 import float64
-from pgm_bandits.structure import Family, Verdict
+from pgm_bandits.base.float64 import float64
+from pgm_bandits.compiler.analysis import analyse
+from pgm_bandits.modelling.structure import Family, Verdict
 from tests.compiler.oracle import (
     GROUP,
     G,
@@ -115,7 +115,7 @@ def test_loadings_are_differentiable_and_draws_follow_the_prior():
     values = tree.scales.values(u)
     assert stats.kstest(values["scales"].ravel(), stats.halfcauchy(scale=2).cdf).pvalue > 1e-3
     assert stats.kstest(values["noise"], stats.halfnorm.cdf).pvalue > 1e-3
-    sites = tree.sites(np.ones((2, 20)), u[:2])
+    sites = tree.site_values(np.ones((2, 20)), u[:2])
     np.testing.assert_allclose(sites["theta"][:, 0], 0.3 + values["scales"][:2].sum(axis=1))
 
 

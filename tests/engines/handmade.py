@@ -6,9 +6,9 @@ from contextlib import contextmanager
 import jax
 import numpy as np
 
-from pgm_bandits.evidence import new_evidence
-from pgm_bandits.rows import Rows
-from pgm_bandits.structure import Family, Reward, Structure, Verdict
+from pgm_bandits.evidence.kinds import new_evidence
+from pgm_bandits.evidence.rows import Rows
+from pgm_bandits.modelling.structure import Family, Reward, Structure, Verdict
 
 NO_CONTEXT = np.empty(0)
 

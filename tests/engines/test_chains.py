@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pgm_bandits.engines.chains import Nuts
-from pgm_bandits.engines.convergence import diagnose
-from pgm_bandits.engines.metric import diagonal_metric, fit_metric
-from pgm_bandits.errors import FitError
+from pgm_bandits.base.errors import FitError
+from pgm_bandits.engines.sampling.chains import Nuts
+from pgm_bandits.engines.sampling.convergence import diagnose
+from pgm_bandits.engines.sampling.metric import diagonal_metric, fit_metric
 from tests.engines.handmade import compilations
 
 START = np.random.default_rng(0).normal(size=(50, 3))

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from scipy import integrate, special, stats
 
 import pgm_bandits as pb
-from pgm_bandits.engines.ep import solver
-from pgm_bandits.engines.ep.importance import importance_sample
-from pgm_bandits.engines.ep.sites import tilt
-from pgm_bandits.engines.tree.links import Logit
+from pgm_bandits.engines.mixtures.links import LogitLink
+from pgm_bandits.engines.propagation import solver
+from pgm_bandits.engines.propagation.importance import importance_sample
+from pgm_bandits.engines.propagation.potentials import tilt
 from tests.examples import T, prior
 
 
@@ -48,7 +48,7 @@ def test_click_rate_moments_match_quadrature(mean, sd):
     rate, density = special.expit(mean + sd * z), stats.norm.pdf(z)
     first = integrate.simpson(rate * density, x=z)
     second = integrate.simpson((rate - first) ** 2 * density, x=z)
-    found = Logit().moments(np.array([mean]), np.array([sd**2]), np.zeros(1))
+    found = LogitLink().moments(np.array([mean]), np.array([sd**2]), np.zeros(1))
     np.testing.assert_allclose(np.ravel(found), [first, second], rtol=1e-5)
 
 
@@ -118,7 +118,7 @@ def test_the_running_sweep_stays_close_to_the_finished_fit():
         agent.update(action, rng.random() < truth[action])
     assert "rows_not_yet_refitted=3,000" in agent.explain()
     running = agent._learner.player.node_moments(np.ones(1))
-    mean, variance = agent.posterior._fit.player().node_moments(np.ones(1))
+    mean, variance = agent.posterior._inference.fit.player().node_moments(np.ones(1))
     assert (np.abs(running[0] - mean) / np.sqrt(variance)).max() < 0.02
     np.testing.assert_allclose(running[1], variance, rtol=0.05)
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import pgm_bandits as pb
-from pgm_bandits.float64 import float64
+from pgm_bandits.base.float64 import float64
 
 RAGGED = pb.Hierarchy.from_paths([("A", "x", 0), ("A", "x", 1), ("A", 2), ("B", 3), (4,)])
 GAIN = np.array([1.0, -2.0, 0.0, 0.5, 1.0])

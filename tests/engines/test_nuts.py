@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from pgm_bandits.engines.draws import _padded_size, _top
 from pgm_bandits.engines.nuts import NutsEngine
 from pgm_bandits.engines.protocol import Choice
+from pgm_bandits.engines.sampling.draws import _padded_size, _top
 from pgm_bandits.gaussian.random import new_stream
-from pgm_bandits.structure import Family
+from pgm_bandits.modelling.structure import Family
 from tests.engines.handmade import NO_CONTEXT, compilations, evidence_of, rows_of, structure_of
 
 K = 8

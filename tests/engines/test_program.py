@@ -10,13 +10,13 @@ from numpyro.infer.reparam import LocScaleReparam
 from numpyro.infer.util import log_density
 from scipy import stats
 
-from pgm_bandits.engines.batches import Batches
-from pgm_bandits.engines.latents import Centring
+from pgm_bandits.base.errors import ModelError, RowError
+from pgm_bandits.base.float64 import float64
 from pgm_bandits.engines.nuts import NutsEngine
-from pgm_bandits.engines.program import Program, pad
-from pgm_bandits.errors import ModelError, RowError
-from pgm_bandits.float64 import float64
-from pgm_bandits.structure import Family
+from pgm_bandits.engines.sampling.batches import Batches
+from pgm_bandits.engines.sampling.latents import Centring
+from pgm_bandits.engines.sampling.program import Program, pad
+from pgm_bandits.modelling.structure import Family
 from tests.engines.handmade import NO_CONTEXT, rows_of, structure_of
 
 sample = numpyro.sample

@@ -9,10 +9,11 @@ from scipy import stats
 from scipy.special import betaln
 
 import pgm_bandits as pb
-from pgm_bandits.engines import low_rank, svi
+from pgm_bandits.base.errors import FitError, ModelError
+from pgm_bandits.engines import svi
+from pgm_bandits.engines.sampling import low_rank
 from pgm_bandits.engines.svi import SviEngine
-from pgm_bandits.errors import FitError, ModelError
-from pgm_bandits.structure import Family
+from pgm_bandits.modelling.structure import Family
 from tests.engines.handmade import (
     NO_CONTEXT,
     compilations,

@@ -10,8 +10,8 @@ from scipy import stats
 from pgm_bandits.gaussian import planner
 from pgm_bandits.gaussian.planner import FULL, LAZY, PATHS
 from pgm_bandits.gaussian.random import new_stream
-from pgm_bandits.gaussian.scalar import ScalarTree
-from pgm_bandits.gaussian.vector import VectorTree
+from pgm_bandits.gaussian.scalar.tree import ScalarTree
+from pgm_bandits.gaussian.vector.tree import VectorTree
 from tests.gaussian.trees import (
     ONE,
     ZERO,

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pgm_bandits.gaussian.columns import node_factors
 from pgm_bandits.gaussian.random import new_stream
-from pgm_bandits.gaussian.scalar import ScalarTree
-from pgm_bandits.gaussian.vector import VectorTree
+from pgm_bandits.gaussian.scalar.tree import ScalarTree
+from pgm_bandits.gaussian.vector.columns import node_factors
+from pgm_bandits.gaussian.vector.tree import VectorTree
 from tests.gaussian.trees import ONE, ZERO, balanced, ragged, random_gains
 from validation.oracles import Problem, appendix_a, dense, random_problem
 

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import stats
 
-from pgm_bandits.gaussian.scalar import ScalarTree
-from pgm_bandits.gaussian.vector import VectorTree
+from pgm_bandits.gaussian.scalar.tree import ScalarTree
+from pgm_bandits.gaussian.vector.tree import VectorTree
 
 ZERO, ONE = np.zeros(1), np.ones(1)
 

@@ -1,0 +1,1 @@
+"""`HierTS`: the one mutable object, with its refits, migration and saved files."""

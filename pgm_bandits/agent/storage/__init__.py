@@ -1,0 +1,1 @@
+"""Saved agents. ``docs/format.md`` describes the file."""

@@ -1,0 +1,91 @@
+"""The container: a zip archive of one JSON header and NumPy arrays, replaced atomically."""
+
+import io
+import json
+import os
+import shutil
+import uuid
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pgm_bandits.base.arrays import Arrays
+from pgm_bandits.base.errors import StateFileError
+
+FORMAT, VERSION = "pgm-bandits", 1
+_HEADER = "header.json"
+
+FilePath = str | os.PathLike[str]
+
+
+class Contents(NamedTuple):
+    header: dict[str, Any]
+    arrays: Arrays
+
+
+def write(path: FilePath, contents: Contents) -> None:
+    """Write beside the target and rename over it, so that a reader never sees half a file."""
+    target = Path(path).resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"cannot save {path}: the folder {target.parent} does not exist")
+    header = {"format": FORMAT, "version": VERSION, "arrays": [*contents.arrays], **contents.header}
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if target.is_file():
+                shutil.copymode(target, draft)
+            with zipfile.ZipFile(file, "w") as archive:
+                archive.writestr(_HEADER, json.dumps(header))
+                for name, array in contents.arrays.items():
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                        np.save(entry, array, allow_pickle=False)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read(path: FilePath) -> Contents:
+    with _opened(path) as (archive, header):
+        # Reading each entry whole is what makes zipfile verify its checksum.
+        entries = ((name, io.BytesIO(archive.read(f"{name}.npy"))) for name in header["arrays"])
+        return Contents(header, {name: np.load(data, allow_pickle=False) for name, data in entries})
+
+
+def read_metadata(path: FilePath) -> dict[str, Any]:
+    """A saved agent's ``metadata``, without loading the agent."""
+    with _opened(path) as (_, header):
+        return dict(header["metadata"])
+
+
+@contextmanager
+def _opened(path: FilePath) -> Iterator[tuple[zipfile.ZipFile, dict[str, Any]]]:
+    with Path(path).open("rb") as file, damage_named(path), zipfile.ZipFile(file) as archive:
+        header = json.loads(archive.read(_HEADER))
+        if header["format"] != FORMAT:
+            raise ValueError(f"its format is {header['format']!r}")
+        if header["version"] > VERSION:
+            raise StateFileError(
+                f"{path} has format version {header['version']}, and this release reads up to "
+                f"{VERSION}; upgrade pgm-bandits to open this newer file"
+            )
+        yield archive, header
+
+
+@contextmanager
+def damage_named(path: FilePath) -> Iterator[None]:
+    """A damaged file can fail in many ways, and the user can do the same about all of them."""
+    try:
+        yield
+    except (StateFileError, MemoryError):
+        raise
+    except Exception as error:
+        raise StateFileError(
+            f"{path} is truncated, corrupt, or not a saved agent ({error}); "
+            "restore it from a backup, or fit again from the log"
+        ) from error

@@ -1,0 +1,174 @@
+"""Running a model under JAX's tracer, and explaining the ways in which that fails."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+import numpyro
+
+from pgm_bandits.base.errors import ModelError
+from pgm_bandits.compiler.contract import distributions
+from pgm_bandits.compiler.contract.recorder import Kind, Recorder, Site
+from pgm_bandits.compiler.graph.jaxprs import Supply, capture
+from pgm_bandits.compiler.graph.nodes import Data, Node
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A model's sites as graph nodes, in the order of their declaration."""
+
+    sites: dict[str, Site]
+    obstacles: list[str]  # what the handler saw that no proof covers
+    rows: int
+
+    @property
+    def inputs(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each latent site's input."""
+        return {name: site.input_shape for name, site in self.sites.items() if site.has_input}
+
+    @property
+    def samples(self) -> list[Site]:
+        return [site for site in self.sites.values() if site.kind is not Kind.DETERMINISTIC]
+
+    @property
+    def density(self) -> list[Node]:
+        """Every node that the joint density reads."""
+        return jax.tree.leaves(self.samples)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A model that takes all four keywords, with the sizes that it is compiled for."""
+
+    model: Callable[..., Any]
+    n_actions: int
+    context_dim: int | None
+
+    def data(self, rows: int, supply: Supply) -> dict[Data, Any]:
+        data = {Data.ACTION: supply(Data.ACTION, (rows,), np.int64), Data.CONTEXT: None}
+        data |= {key: supply(key, (rows,), np.float64) for key in (Data.REWARD, Data.TRIALS)}
+        if self.context_dim is not None:
+            data[Data.CONTEXT] = supply(Data.CONTEXT, (rows, self.context_dim), np.float64)
+        return data
+
+    def run(self, recorder: Recorder, data: Mapping[Data, Any]) -> None:
+        # Zero scales are allowed here, and the contract's checks stand in for validation.
+        with self._explaining(recorder), numpyro.validation_enabled(False), recorder:
+            self.model(**{key.value: data.get(key) for key in Data})
+
+    def trace(
+        self,
+        rows: int,
+        *,
+        mark_rows: bool = False,
+        concrete: Mapping[Any, Any] | None = None,
+        withhold: str | None = None,
+    ) -> Trace:
+        """Trace the model on ``rows`` abstract rows.
+
+        With ``concrete`` the data are those arrays, on which Python may branch. With ``withhold``
+        the model gets ``reward=None``, and the site of that name is observed behind its back.
+        """
+        obstacles: list[str] = []
+
+        def sites(supply: Supply) -> list[Site]:
+            data = self.data(rows, supply)
+            recorder = Recorder(
+                lambda name, shape, _: supply(name, shape, np.float64),
+                {withhold: data.pop(Data.REWARD)} if withhold else None,
+            )
+            with nullcontext() if concrete is None else jax.ensure_compile_time_eval():
+                if concrete is not None:
+                    data = {k: jax.device_put(concrete[k]) for k in data if data[k] is not None}
+                self.run(recorder, data)
+                if concrete is not None:
+                    _validate(recorder)
+            obstacles.extend(recorder.obstacles)
+            return list(recorder.sites.values())
+
+        try:
+            found = capture(sites, rows if mark_rows else None)
+        except jax.errors.UnexpectedTracerError as error:
+            raise ModelError(_LEAK) from error
+        except ModelError as error:
+            error.__notes__ = []  # JAX's note on its own traceback would bury the advice
+            raise
+        return Trace({site.name: site for site in found}, obstacles, rows)
+
+    @contextmanager
+    def _explaining(self, recorder: Recorder) -> Iterator[None]:
+        try:
+            yield
+        except ModelError:
+            raise
+        except jax.errors.UnexpectedTracerError as error:
+            raise ModelError(_LEAK) from error
+        except Exception as error:
+            if recorder.is_busy:
+                raise
+            raise ModelError(_advice(error, self.context_dim)) from error
+
+
+_LEAK = (
+    "A traced value escaped from the model, so it is not pure. Keep no array from one call to the "
+    "next, and call numpyro.sample outside jax.jit, jax.vmap and jax.lax.scan."
+)
+_BAD_INDEX = ("are valid indices", "non-tuple sequence", "Indexer must have integer")
+
+
+def _validate(recorder: Recorder) -> None:
+    for name, site in recorder.sites.items():
+        if site.kind is Kind.FREE:
+            try:
+                distributions.unwrapped(recorder.distributions[name]).validate_args(strict=False)
+            except ValueError as error:
+                raise ModelError(f"At site {name!r}, the {error}") from error
+
+
+def _advice(error: Exception, context_dim: int | None) -> str:
+    """The cause and the fix for an error that the model itself raised."""
+    said = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
+    frames, trace = [], error.__traceback__
+    while trace is not None:
+        frames.append(trace.tb_frame.f_code.co_name)
+        trace = trace.tb_next
+    if "unique" in frames or "unique()" in str(error) or "unhashable type" in said:
+        return (
+            "The model counts or lists the distinct values in its data, as len(np.unique(action)) "
+            "does. A batch may hold any few actions, so write the number of actions as a constant."
+        )
+    if isinstance(error, jax.errors.TracerArrayConversionError):
+        return (
+            "The model hands a traced value to NumPy, as when a NumPy table is indexed by action. "
+            "Wrap the table, as in jnp.asarray(table)[action], and call jnp functions, not np."
+        )
+    if isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError):
+        return (
+            "The model needs the concrete value of its data or of a latent site, for a Python if, "
+            "a list index or a shape. Use jnp.where and jnp arrays, and write sizes as constants. "
+            f"({said})"
+        )
+    if any(phrase in said for phrase in _BAD_INDEX):
+        return (
+            "The model indexes with something other than an array of integers. Convert a list or "
+            "a pandas column, as in np.asarray(index), and a float, as in index.astype(int). "
+            f"({said})"
+        )
+    if "process_message" in frames and "Incompatible shapes" in said:
+        return (
+            f"A site does not fit the plate around it. ({said}) Put the reward outside the plates "
+            "of actions and groups: it has one entry per row."
+        )
+    if context_dim is None and "None" in said:
+        return (
+            f"The model raised {said}. It was called with context=None. If it needs a context, "
+            "pass context_dim, the number of context columns, to compile."
+        )
+    context = "None" if context_dim is None else f"of shape (n, {context_dim})"
+    return (
+        f"The model raised {said}. It is called with integer action codes and rewards of shape "
+        f"(n,), for any n, and context {context}."
+    )

@@ -1,0 +1,1 @@
+"""Expectation propagation: Gaussian potentials that stand in for clicks and counts."""

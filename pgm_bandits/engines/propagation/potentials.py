@@ -1,0 +1,162 @@
+"""One site: the Gaussian that stands in for a binomial or Poisson likelihood.
+
+A site is ``exp(-½ precision (target - η)²)``. The *cavity* is the posterior of ``η`` without the
+site, and the *tilted* distribution is the cavity times the true likelihood. EP picks the site that
+gives the posterior the tilted mean and variance.
+"""
+
+import math
+
+import numpy as np
+
+from pgm_bandits.base.arrays import Floats
+from pgm_bandits.base.jit import kernel
+
+_NEGLIGIBLE = -20.0  # of the log density below its peak
+_MOST_POINTS = 20_000
+
+
+@kernel
+def _likelihood(
+    is_poisson: bool, events: float, trials: float, eta: float
+) -> tuple[float, float, float]:
+    """The log likelihood without its constant, its slope, and minus its curvature."""
+    if is_poisson:
+        rate = trials * math.exp(min(eta, 400.0))
+        return events * eta - rate, events - rate, rate
+    # Work with the rarer outcome, whose probability keeps its digits.
+    odds = math.exp(-abs(eta))
+    chance = odds / (1.0 + odds)
+    rare, sign = (events, 1.0) if eta < 0.0 else (trials - events, -1.0)
+    value = -rare * abs(eta) - trials * math.log1p(odds)
+    return value, sign * (rare - trials * chance), trials * chance * (1.0 - chance)
+
+
+@kernel
+def _site(slope: float, precision: float, eta: float) -> tuple[float, float]:
+    """The site with this slope at ``eta``. The floor keeps its target within range."""
+    precision = max(precision, 1e-9 * abs(slope), 1e-300)
+    return precision, eta + slope / precision
+
+
+@kernel
+def _mode(is_poisson: bool, events: float, trials: float, mean: float, variance: float) -> float:
+    """The tilted mode, by Newton's method inside a shrinking bracket."""
+    low, high, eta, longest = -np.inf, np.inf, mean, 2.0
+    for _ in range(200):
+        _, slope, curvature = _likelihood(is_poisson, events, trials, eta)
+        slope, curvature = slope - (eta - mean) / variance, curvature + 1.0 / variance
+        step = slope / curvature
+        if step * slope < 1e-4 and abs(step) < 0.1:
+            return eta + step
+        low, high = (eta, high) if slope > 0.0 else (low, eta)
+        if abs(step) > 0.9:  # outside Newton's range: gallop until bracketed, then bisect
+            step, longest = math.copysign(longest, step), 2.0 * longest
+        eta = eta + step if low < eta + step < high else (low + high) / 2.0
+    return eta
+
+
+@kernel
+def tilt(
+    is_poisson: bool, events: float, trials: float, mean: float, variance: float
+) -> tuple[float, float, float, float]:
+    """From the cavity: the log normaliser, the site's precision and target, and the tilted skew.
+
+    The trapezoid rule walks out from the tilted mode until the density is negligible, so it
+    follows the long tail of an action with no clicks. By Stein's identity the matching site is the
+    regression of the log likelihood's slope on η, which needs no subtraction of precisions.
+    """
+    if variance < 1e-20:
+        value, slope, curvature = _likelihood(is_poisson, events, trials, mean)
+        precision, target = _site(slope, curvature, mean)
+        return value, precision, target, 0.0
+    mode = _mode(is_poisson, events, trials, mean, variance)
+    value, slope_at_mode, curvature = _likelihood(is_poisson, events, trials, mode)
+    peak = value - (mode - mean) ** 2 / (2.0 * variance)
+    width = 1.0 / math.sqrt(curvature + 1.0 / variance)
+    step = max(0.8 * width / math.sqrt(1.0 + 2.5 * width * width), width / 200.0)
+    mass, first, second, third, slopes, product = 1.0, 0.0, 0.0, 0.0, 0.0, 0.0
+    for direction in (-step, step):
+        for i in range(1, _MOST_POINTS):
+            t = i * direction
+            value, slope, _ = _likelihood(is_poisson, events, trials, mode + t)
+            log_density = value - (mode + t - mean) ** 2 / (2.0 * variance) - peak
+            if not log_density > _NEGLIGIBLE:
+                break
+            density = math.exp(log_density)
+            mass += density
+            first += density * t
+            second += density * t * t
+            third += density * t * t * t
+            slopes += density * (slope - slope_at_mode)
+            product += density * (slope - slope_at_mode) * t
+    first, slopes = first / mass, slopes / mass
+    spread, skew = second / mass - first * first, 0.0
+    if spread > 0.0:
+        curvature = (first * slopes - product / mass) / spread
+        skew = (third / mass - 3.0 * first * spread - first**3) / spread**1.5
+    precision, target = _site(slope_at_mode + slopes, curvature, mode + first)
+    log_mass = peak + math.log(mass * step / math.sqrt(2.0 * math.pi * variance))
+    return log_mass, precision, target, skew
+
+
+@kernel
+def refresh(
+    is_poisson: bool,
+    events: float,
+    trials: float,
+    offset: float,
+    mean: float,
+    variance: float,
+    precision: float,
+    target: float,
+) -> tuple[float, float, float, float]:
+    """A site's new precision and target, its correction to the log evidence, and η's skew.
+
+    ``mean`` and ``variance`` are the posterior's with the old site in it. They and the targets are
+    centred on ``offset``.
+    """
+    kept = max(1.0 - precision * variance, 1e-13)
+    cavity_mean, cavity_variance = (
+        mean + (mean - target) * precision * variance / kept,
+        variance / kept,
+    )
+    log_mass, new_precision, new_target, skew = tilt(
+        is_poisson, events, trials, offset + cavity_mean, cavity_variance
+    )
+    log_site_mass = (math.log(kept) - precision * (target - mean) ** 2 / kept) / 2.0
+    return new_precision, new_target - offset, log_mass - log_site_mass, skew
+
+
+@kernel
+def newton_step(is_poisson: bool, counts: Floats, eta: Floats, sites: Floats) -> None:
+    """Set every site to the likelihood's quadratic expansion about the centred ``eta``.
+
+    A row of ``counts`` is events, trials, offset; one of ``sites`` is precision, target, skew.
+    """
+    for i in range(len(eta)):
+        _, slope, curvature = _likelihood(
+            is_poisson, counts[i, 0], counts[i, 1], counts[i, 2] + eta[i]
+        )
+        sites[i, 0], sites[i, 1] = _site(slope, curvature, eta[i])
+
+
+@kernel
+def sweep(
+    is_poisson: bool, counts: Floats, mean: Floats, variance: Floats, sites: Floats, damping: float
+) -> float:
+    """Move every site part of the way to its refreshed value, all from the same posterior.
+
+    Returns the old sites' total correction to the log evidence.
+    """
+    total = 0.0
+    for i in range(len(mean)):
+        old_precision, old_target = sites[i, 0], sites[i, 1]
+        precision, target, correction, sites[i, 2] = refresh(
+            is_poisson, counts[i, 0], counts[i, 1], counts[i, 2],
+            mean[i], variance[i], old_precision, old_target,
+        )  # fmt: skip
+        sites[i, 0] = damping * precision + (1.0 - damping) * old_precision
+        sites[i, 1] = old_target + (target - old_target) * damping * precision / sites[i, 0]
+        total += correction
+    return total

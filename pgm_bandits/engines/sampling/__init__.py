@@ -1,0 +1,1 @@
+"""What the engines that run the model itself share: "nuts" and "svi". All of it needs JAX."""

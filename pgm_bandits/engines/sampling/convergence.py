@@ -1,0 +1,60 @@
+"""Whether Markov chains can be trusted, and what to do when they cannot."""
+
+import numpy as np
+from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
+from scipy.special import ndtri
+
+from pgm_bandits.base.arrays import Arrays, Floats
+from pgm_bandits.engines.protocol import Diagnostics
+
+_COLUMNS_AT_ONCE = 512
+
+
+def diagnose(draws: Floats, stats: Arrays, *, brief: bool = False) -> Diagnostics:
+    """Judge ``(chains, draws, D)`` draws. ``brief`` chains are short on purpose."""
+    moves = (np.diff(draws, axis=1) != 0).any(axis=2).mean(axis=1)
+    frozen = int((moves < 0.1).sum())
+    divergences, total = int(stats["diverging"].sum()), stats["diverging"].size
+    r_hat, ess = _worst_mixing(draws)
+    problems = []
+    if frozen:
+        problems.append(
+            f"{frozen} of {len(draws)} chains hardly moved. Look in the model for a hard "
+            "boundary, a jump, or a scale near zero, and smooth or bound it."
+        )
+    # A stray divergence among thousands of draws moves no decision; it is still in the figures.
+    if divergences > total * (0.05 if brief else 0.002):
+        problems.append(
+            f"{divergences} of {total} NUTS transitions diverged, so the draws may be biased. "
+            "Give the scales priors with lighter tails, or with less mass near zero."
+        )
+    if r_hat > (1.5 if brief else 1.05):
+        problems.append(
+            f"The chains disagree (R-hat is {r_hat:.2f}). Pass a larger draws= to compile, or "
+            "tighten the priors if the posterior has several modes."
+        )
+    elif ess < 100 and not brief:
+        problems.append(
+            f"The {total} draws are worth only {ess:.0f} independent ones. "
+            "Pass a larger draws= to compile."
+        )
+    figures = {"r_hat": r_hat, "ess": ess, "divergences": divergences, "frozen_chains": frozen}
+    return Diagnostics({"draws": total, **figures}, tuple(problems))
+
+
+def _worst_mixing(draws: Floats) -> tuple[float, float]:
+    """The largest split R-hat and the smallest effective size, both of rank-normalised draws."""
+    chains, length, size = draws.shape
+    scores = ndtri((np.arange(chains * length) + 0.5) / (chains * length))
+    r_hat, ess = 1.0, np.inf
+    for first in range(0, size, _COLUMNS_AT_ONCE):
+        values = draws[..., first : first + _COLUMNS_AT_ONCE].reshape(chains * length, -1)
+        normal = np.empty_like(values)
+        # A stable sort ranks the repeats of a stuck chain as a trend, which both figures catch.
+        np.put_along_axis(normal, values.argsort(axis=0, kind="stable"), scores[:, None], axis=0)
+        by_chain = normal.reshape(chains, length, -1)
+        r_hat = max(r_hat, float(split_gelman_rubin(by_chain).max()))
+        # Antithetic chains can drive the estimated autocorrelation time to zero or below.
+        time = chains * length / effective_sample_size(by_chain)
+        ess = min(ess, chains * length / max(float(time.max()), 1 / np.log10(chains * length)))
+    return r_hat, float(ess)

@@ -1,0 +1,47 @@
+"""Checked observations, as the engines see them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pgm_bandits.base.arrays import Floats, Ints
+
+
+class Row(NamedTuple):
+    """One observation."""
+
+    action: int
+    reward: float
+    context: Floats  # (p,), empty without context
+    weight: float
+    trials: float
+
+    def as_rows(self) -> "Rows":
+        return Rows(*(np.array([value]) for value in self))
+
+
+class Rows(NamedTuple):
+    """``n`` observations. The arrays may be read-only views, so never write to them."""
+
+    action: Ints  # (n,) codes
+    reward: Floats  # (n,)
+    context: Floats  # (n, p), with p = 0 without context
+    weight: Floats  # (n,)
+    trials: Floats  # (n,)
+
+    @property
+    def size(self) -> int:
+        return len(self.action)
+
+    def row(self, i: int) -> Row:
+        weight, trials = float(self.weight[i]), float(self.trials[i])
+        return Row(int(self.action[i]), float(self.reward[i]), self.context[i], weight, trials)
+
+    def take(self, which: "np.ndarray | slice") -> "Rows":
+        return Rows._make(column[which] for column in self)
+
+    def informative(self) -> "Rows":
+        """The rows that say something: those with some weight and some trials."""
+        if self.weight.all() and self.trials.all():
+            return self
+        return self.take((self.weight > 0) & (self.trials > 0))

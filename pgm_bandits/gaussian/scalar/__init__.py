@@ -1,0 +1,1 @@
+"""The tree of scalar nodes, for models without context."""

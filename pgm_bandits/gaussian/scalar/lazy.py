@@ -1,0 +1,234 @@
+"""The best actions under one exact draw, without drawing most of the tree.
+
+The *bar* is the value that an action must reach to join the best found so far. Take a branch with
+a known θ and ``n`` actions. If its bound (bounds.py) at the ``typical`` score reaches the bar, it
+is *opened*: its children are drawn, as in Algorithm 1. Otherwise no action has even a ``1/n``
+chance of reaching the bar, and the events "``a`` is the first action, from the left, to reach it"
+are disjoint. One *trial* decides among them, as Karp and Luby sample a union of events:
+
+1. Pick an action uniformly, and give it the score ``z`` with ``P(Z > z) = u / n`` for a uniform
+   ``u``. Each action thus reaches the bar with exactly its own probability. Nearly always the bound
+   shows that ``z`` is too low for any of them, and the branch is done at the cost of one look-up.
+2. If the action does reach the bar, draw its path given its value, and search what lies to the
+   left. If something there reaches the bar too, the action was not the first: the trial fails,
+   and nothing in the branch reaches the bar.
+3. Otherwise the action stands, and what lies to its right joins the search.
+
+The actions that reach the bar, and their values, have exactly the law that the full pass gives
+them. That holds only while the bar at a trial is independent of its ``u``.
+
+``prior`` is None for a scalar tree. A vector tree searches its parts without data as scalar trees
+whose sds depend on the context. It passes ``(kind, sd, spread)``: node ``i`` has the sd
+``sd[kind[i]]``, and ``spread[h]`` bounds the sd of a leaf given an ancestor ``h`` levels up.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from pgm_bandits.base.arrays import Ints, Stream
+from pgm_bandits.base.jit import Records, inline, inner, kernel, pinned, signed, unsigned
+from pgm_bandits.gaussian.layout import FAN_OUT
+from pgm_bandits.gaussian.podium import ENTRY, drain, is_allowed, offer, reset
+from pgm_bandits.gaussian.random import PICKS, TRIALS, next_key, normal, unit
+from pgm_bandits.gaussian.scalar.bounds import rise
+from pgm_bandits.gaussian.scores import ceiling, score
+
+# Work on the stack: a leaf that has reached the bar, or the children of a branch whose numbers lie
+# from ``start`` up to ``stop``. The leaf of a trial holds in ``start`` the height of the stack
+# before the trial, and in ``stop`` the place of the enclosing trial's leaf, or -1.
+TASK = np.dtype(
+    [
+        ("node", "i8"),
+        ("start", "i8"),
+        ("stop", "i8"),
+        ("theta", "f8"),  # a leaf's is its action's value
+        ("likely", "f8"),  # the bound at the typical score
+        ("bound", "f8"),  # the bound at its trial's score, if that is higher
+    ],
+    align=True,
+)
+STEP = np.dtype([("node", "i8"), ("loading", "f8"), ("noise", "f8")], align=True)
+
+# Costs, in draws of one node by the full pass.
+_OPEN_COST, _BRANCH_COST, _LEAF_COST, _STEP_COST = 14.0, 4.5, 1.5, 10.0
+
+
+@inline
+def stack_size(nodes: Records, depth: int) -> int:
+    """Room for a path of opened families and of nested trials. No node is in two trials."""
+    return min(depth * (FAN_OUT + 2 * depth), 3 * len(nodes))
+
+
+@inline
+def _sd(node: Records, i: int, prior: Any) -> float:
+    """Without data, a node's slope is 1 at a branch and its action's gain at a leaf."""
+    if prior is None:
+        return node.sd
+    return prior[1][prior[0][i]] * abs(node.slope)
+
+
+@inline
+def _bounds(
+    branch: Records, here: int, theta: float, key: np.uint64, prior: Any
+) -> tuple[float, float]:
+    """A branch's ``likely`` and ``bound``."""
+    if prior is None:
+        top, sd = branch.top, branch.high_sd
+    else:
+        sd = prior[2][branch.levels] * max(branch.high_slope, -branch.low_slope)
+        top = sd * branch.typical
+    likely = top + rise(branch, theta)
+    z = ceiling(unit(key, TRIALS + here) / branch.count)
+    return likely, likely + sd * max(z - branch.typical, 0.0)
+
+
+@inline
+def _write(
+    task: Records, node: int, start: int, stop: int, theta: float, likely: float, bound: float
+) -> None:
+    task.node, task.start, task.stop = node, start, stop
+    task.theta, task.likely, task.bound = theta, likely, bound
+
+
+@inline
+def _make_room(stack: Records, bottom: int, size: int, likely: float) -> Records:
+    """Keep siblings sorted with the most promising on top, by a measure that ignores ``u``."""
+    while size > bottom and stack[size - 1].likely > likely:
+        stack[size] = stack[size - 1]
+        size -= 1
+    return stack[size]
+
+
+@inner
+def _try(
+    nodes: Records, branches: Records, prior: Any, here: int, theta: float, bar: float,
+    key: np.uint64, path: Records,
+) -> tuple[int, bool]:  # fmt: skip
+    """Step 1. Returns the length of the picked action's ``path``, and whether it reaches the bar.
+
+    If it does, the path holds each node's standard normal noise, given the action's value.
+    """
+    count = branches[here].count
+    z = score(unit(key, TRIALS + here) / count)
+    rank = int(unit(key, PICKS + here) * count)
+    length, variance = 0, 0.0
+    while here < len(branches):
+        branch = branches[here]
+        here = signed(branch.first_branch)
+        while here < branch.end_branch and rank >= branches[here].count:
+            rank -= branches[here].count
+            here += 1
+        if here == branch.end_branch:
+            here = branch.first_leaf + rank
+        node, sd = nodes[here], _sd(nodes[here], here, prior)
+        theta = node.slope * theta + node.shift
+        variance = node.slope * node.slope * variance + sd * sd
+        path[length].node, path[length].loading = here, sd
+        length += 1
+    if not (variance > 0 and theta + math.sqrt(variance) * z >= bar):
+        return length, False
+
+    # The score is the noise's component along a unit vector: draw freely, then set that component.
+    slope = 1.0 / math.sqrt(variance)
+    for i in range(length - 1, -1, -1):
+        step = path[i]
+        step.loading *= slope
+        step.noise = normal(key, step.node)
+        z -= step.loading * step.noise
+        slope *= nodes[step.node].slope
+    for i in range(length):
+        path[i].noise += path[i].loading * z
+    return length, True
+
+
+@inner
+def search(
+    nodes: Records, branches: Records, prior: Any, here: int, theta: float, podium: Records,
+    codes: Ints, keep: bool, key: np.uint64, stack: Records, path: Records,
+) -> float:  # fmt: skip
+    """Offer every action below the branch ``here``, at ``theta``, that reaches the podium's bar.
+
+    Returns the work done.
+    """
+    bar, zero, end, work = podium[0].value, signed(0), len(nodes), _BRANCH_COST
+    likely, bound = _bounds(branches[here], here, theta, key, prior)
+    _write(stack[0], here, zero, end, theta, likely, bound)
+    # While a trial is on, nothing is offered, so the bar stands still.
+    size, trial = signed(1), signed(-1)
+    while size:
+        size -= 1
+        task = stack[size]
+        here, start, stop, theta, bottom = task.node, task.start, task.stop, task.theta, size
+        if not task.bound >= bar:  # which includes a branch without actions, whose bound is NaN
+            continue
+
+        if here >= len(branches):
+            if size == trial:  # nothing to its left reached the bar
+                trial = stop
+            if trial < 0:
+                bar = offer(podium, theta, nodes[here].action, key)
+            else:  # the trial's action is not the first
+                size, trial = stack[trial].start, stack[trial].stop
+
+        elif task.likely >= bar:
+            branch = branches[here]
+            work += _OPEN_COST
+            for child in range(max(branch.first_leaf, start), min(branch.end_leaf, stop)):
+                leaf = nodes[unsigned(child)]
+                value = leaf.slope * theta + leaf.shift
+                value += _sd(leaf, child, prior) * normal(key, child)
+                work += _LEAF_COST
+                if value >= bar and is_allowed(leaf.action, codes, keep):
+                    room = _make_room(stack, bottom, size, value)
+                    _write(room, child, zero, end, value, value, value)
+                    size += 1
+            for child in range(max(branch.first_branch, start), min(branch.end_branch, stop)):
+                node = nodes[unsigned(child)]
+                value = node.slope * theta + node.shift
+                value += _sd(node, child, prior) * normal(key, child)
+                likely, bound = _bounds(branches[unsigned(child)], child, value, key, prior)
+                work += _BRANCH_COST
+                if bound >= bar:
+                    room = _make_room(stack, bottom, size, likely)
+                    _write(room, child, zero, end, value, likely, bound)
+                    size += 1
+
+        else:
+            length, reaches = _try(nodes, branches, prior, here, theta, bar, key, path)
+            work += _OPEN_COST + _STEP_COST * length
+            if reaches and is_allowed(nodes[path[length - 1].node].action, codes, keep):
+                # From the bottom: the right sides, the leaf, the left sides.
+                for i in range(length):
+                    child = path[i].node
+                    _write(stack[size + i], here, child + 1, end, theta, np.inf, np.inf)
+                    _write(stack[size + length + 1 + i], here, zero, child, theta, np.inf, np.inf)
+                    here, theta = child, nodes[child].slope * theta + nodes[child].shift
+                    theta += _sd(nodes[child], child, prior) * path[i].noise
+                _write(stack[size + length], here, size, trial, theta, np.inf, np.inf)
+                size, trial = size + 2 * length + 1, size + length
+    return work
+
+
+@pinned
+@kernel
+def lazy_pass(
+    nodes: Records,
+    branches: Records,
+    depth: int,
+    codes: Ints,
+    keep: bool,
+    stream: Stream,
+    out: Ints,
+) -> float:
+    """Fill ``out``, ``(n, k)``, with the best actions of ``n`` draws. Returns the work done."""
+    podium = np.empty(out.shape[1], ENTRY)
+    stack, path = np.empty(stack_size(nodes, depth), TASK), np.empty(depth, STEP)
+    work = 0.0
+    for row in range(len(out)):
+        reset(podium)
+        key, root = next_key(stream), signed(0)
+        work += search(nodes, branches, None, root, 0.0, podium, codes, keep, key, stack, path)
+        drain(podium, out, row)
+    return work

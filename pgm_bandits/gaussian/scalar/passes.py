@@ -1,0 +1,101 @@
+"""The plain ways to draw a scalar tree's best actions: over all nodes, or over a few paths.
+
+Each fills ``out``, ``(n, k)``, with the best ``k`` actions under each of ``n`` independent draws.
+"""
+
+import numpy as np
+
+from pgm_bandits.base.arrays import Ints, Stream
+from pgm_bandits.base.jit import Records, inline, kernel, pinned, signed, unsigned
+from pgm_bandits.gaussian.podium import ENTRY, drain, is_allowed, offer, reset
+from pgm_bandits.gaussian.random import next_key, normal
+
+
+@inline
+def _draw(node: Records, above: float, key: np.uint64, i: int) -> float:
+    return node.slope * above + node.shift + node.sd * normal(key, i)
+
+
+@pinned
+@kernel
+def full_pass(
+    nodes: Records, n_branches: int, codes: Ints, keep: bool, stream: Stream, out: Ints
+) -> None:
+    """Algorithm 1 as it stands: one normal draw for each node."""
+    podium = np.empty(out.shape[1], ENTRY)
+    theta = np.empty(n_branches)
+    theta[0] = 0.0
+    for row in range(len(out)):
+        bar, key = reset(podium), next_key(stream)
+        for i in range(unsigned(1), unsigned(n_branches)):
+            theta[i] = _draw(nodes[i], theta[np.uint32(nodes[i].parent)], key, signed(i))
+        for i in range(unsigned(n_branches), unsigned(len(nodes))):
+            value = _draw(nodes[i], theta[np.uint32(nodes[i].parent)], key, signed(i))
+            if value >= bar and is_allowed(nodes[i].action, codes, keep):
+                bar = offer(podium, value, nodes[i].action, key)
+        drain(podium, out, row)
+
+
+@inline
+def _find(table: Ints, members: Ints, node: int) -> int:
+    """Where ``node`` is, or would go, in an open-addressed table of positions in ``members``."""
+    mask = len(table) - 1
+    at = ((node * 0x9E3779B1) >> 15) & mask
+    while table[at] >= 0 and members[table[at]] != node:
+        at = (at + 1) & mask
+    return at
+
+
+@kernel
+def subtree(nodes: Records, leaf: Ints, codes: Ints, depth: int) -> tuple[Ints, Ints]:
+    """The nodes on the paths to some actions, parents first, and their parents' positions.
+
+    Takes time in proportion to those paths alone, whatever the size of the tree.
+    """
+    n_branches = min(len(nodes) - len(leaf), len(codes) * depth)
+    members = np.empty(n_branches + len(codes), np.int32)
+    above = np.empty(len(members), np.int32)
+    capacity = 2
+    while capacity < 2 * n_branches:
+        capacity *= 2
+    table = np.empty(capacity, np.int32)
+    for at in range(capacity):
+        table[at] = -1
+    members[0] = above[0] = table[0] = 0
+    size = 1
+    for code in codes:
+        # Climb to the first known ancestor, then list the new nodes top down.
+        new, node = 1, nodes[leaf[code]].parent
+        known = table[_find(table, members, node)]
+        while known < 0:
+            new, node = new + 1, nodes[node].parent
+            known = table[_find(table, members, node)]
+        node = leaf[code]
+        for position in range(size + new - 1, size - 1, -1):
+            members[position], above[position] = node, position - 1
+            if position < size + new - 1:
+                table[_find(table, members, node)] = position
+            node = nodes[node].parent
+        above[size] = known
+        size += new
+    return members[:size], above[:size]
+
+
+@pinned
+@kernel
+def path_pass(
+    nodes: Records, leaf: Ints, depth: int, codes: Ints, stream: Stream, out: Ints
+) -> None:
+    """Draw only the paths to the actions in ``codes``."""
+    members, above = subtree(nodes, leaf, codes, depth)
+    podium = np.empty(out.shape[1], ENTRY)
+    theta = np.empty(len(members))
+    theta[0] = 0.0
+    for row in range(len(out)):
+        bar, key = reset(podium), next_key(stream)
+        for i in range(1, len(members)):
+            node = nodes[members[i]]
+            theta[i] = _draw(node, theta[above[i]], key, signed(members[i]))
+            if members[i] >= len(nodes) - len(leaf) and theta[i] >= bar:
+                bar = offer(podium, theta[i], node.action, key)
+        drain(podium, out, row)

@@ -1,0 +1,1 @@
+"""The tree of vector nodes, for contextual models."""

@@ -1,0 +1,36 @@
+"""From the compiler's columns to each node's covariance factor."""
+
+import numpy as np
+
+from pgm_bandits.base.arrays import Floats, Ints
+from pgm_bandits.base.jit import kernel, plain, signed
+from pgm_bandits.gaussian.vector.givens import rotate
+
+
+def node_factors(column_node: Ints, loading: Floats, n_nodes: int) -> Floats:
+    """Lower triangles ``L``, ``(M, d, d)``, with ``L Lᵀ = Σ v vᵀ`` over each node's columns ``v``.
+
+    ``column_node`` is ``(E,)``, with -1 for a column to skip, and ``loading`` is ``(E, d)``.
+    Nothing is squared, so a singular covariance stays singular.
+    """
+    loading = plain(loading)
+    if len(column_node) != len(loading) or np.max(column_node, initial=-1) >= n_nodes:
+        raise ValueError("Each column needs a node of the tree, or -1.")
+    factors = np.zeros((n_nodes, loading.shape[1], loading.shape[1]))
+    _accumulate(plain(column_node, np.int32), loading, factors)
+    return factors
+
+
+@kernel
+def _accumulate(column_node: Ints, loading: Floats, factors: Floats) -> None:
+    d = loading.shape[1]
+    row = np.empty(d)
+    for column in range(len(loading)):
+        if column_node[column] >= 0:
+            for j in range(d):
+                row[j] = loading[column, j]
+            rotate(factors, signed(column_node[column]), row, signed(0))
+    for node in range(len(factors)):
+        for i in range(d):
+            for j in range(i):
+                factors[node, i, j], factors[node, j, i] = factors[node, j, i], 0.0

@@ -1,0 +1,1 @@
+"""How a model is written, and what the compiler makes of it: names, trees and plain arrays."""

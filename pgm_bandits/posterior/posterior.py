@@ -1,0 +1,197 @@
+"""`Posterior`: what a compiled model and some evidence say about the actions."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pgm_bandits.base.arrays import Floats, Label
+from pgm_bandits.evidence import checks
+from pgm_bandits.posterior.inference import Inference, infer
+from pgm_bandits.posterior.reports import text
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MOST_VALUES = 2**28  # in one request for draws: 2 GiB
+
+
+class Posterior:
+    """An immutable belief about the actions' expected rewards. `compile` makes the first.
+
+    Methods take labels, never codes. Those with a ``context`` argument speak of one ``(d,)``
+    context and one trial, and return NumPy float64 arrays in the order of `actions`.
+    """
+
+    def __init__(self, inference: Inference) -> None:
+        self._inference = inference
+        self._compiled, self._evidence = inference.compiled, inference.evidence
+
+    @property
+    def actions(self) -> Sequence[Label]:
+        """The labels, in code order."""
+        return self._compiled.labels.values
+
+    @property
+    def context_dim(self) -> int | None:
+        """The number of context columns, or None for a model without context."""
+        return self._compiled.structure.context_dim
+
+    @property
+    def method(self) -> str:
+        """The engine: ``"exact"``, ``"marginal"``, ``"ep"``, ``"nuts"`` or ``"svi"``."""
+        return self._compiled.engine.name
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the results are exact up to rounding."""
+        return self._compiled.engine.is_exact
+
+    def explain(self) -> str:
+        """What the compiler found, which engine runs and why, and how good the fit is."""
+        return text.explain(
+            self._compiled, self._evidence, self._inference.fit.diagnostics, pending=0
+        )
+
+    def condition(
+        self,
+        action: Any,
+        reward: Any,
+        context: Any = None,
+        *,
+        weight: Any = None,
+        trials: Any = None,
+    ) -> "Posterior":
+        """A new posterior, given one more row or many.
+
+        Parameters
+        ----------
+        action
+            One label, or a sequence of ``n``.
+        reward
+            One number, or ``(n,)``.
+        context
+            ``(d,)`` or ``(n, d)``, for a contextual model.
+        weight
+            The power to which each row's likelihood is raised, so 2 is the row twice.
+        trials
+            Each row's binomial count or Poisson exposure. The default is 1.
+        """
+        rows = self._compiled.rows(action, reward, context, weight, trials).informative()
+        if not rows.size:
+            return self
+        evidence = self._evidence.copy()
+        evidence.add(rows)
+        return Posterior(infer(self._compiled, evidence))
+
+    def condition_frame(
+        self,
+        frame: Any,
+        *,
+        action: str,
+        reward: str,
+        context: Sequence[str] | None = None,
+        weight: str | None = None,
+        trials: str | None = None,
+    ) -> "Posterior":
+        """`condition` on the named columns of a pandas, Polars, PyArrow or Dask frame."""
+        from pgm_bandits.posterior.frames import reduce_frame
+
+        evidence = reduce_frame(
+            self._compiled,
+            frame,
+            action=action,
+            reward=reward,
+            context=context,
+            weight=weight,
+            trials=trials,
+        )
+        evidence.merge(self._evidence)
+        return Posterior(infer(self._compiled, evidence))
+
+    def mean(self, context: Any = None) -> Floats:
+        """The mean of each action's expected reward, ``(K,)``. For clicks, a probability."""
+        context = self._compiled.checks.context(context)
+        return self._inference.fit.moments(context)[0]
+
+    def std(self, context: Any = None) -> Floats:
+        """The standard deviation of each action's expected reward, ``(K,)``."""
+        context = self._compiled.checks.context(context)
+        return self._inference.fit.moments(context)[1]
+
+    def sample(self, n: int, context: Any = None, *, seed: int | None = None) -> Floats:
+        """Joint draws of the expected rewards, ``(n, K)``."""
+        n = _draw_count(n, len(self.actions))
+        context = self._compiled.checks.context(context)
+        return self._inference.fit.sample(
+            n, context, np.random.default_rng(checks.seed_or_none(seed))
+        )
+
+    def sample_sites(self, n: int, *, seed: int | None = None) -> dict[str, Floats]:
+        """Joint draws of the model's latent and deterministic sites, as ``get_samples()`` gives.
+
+        Deterministic sites that depend on the rows are left out.
+        """
+        self._require_sites("sample_sites")
+        tree = self._compiled.structure.tree
+        n = _draw_count(n, len(tree.column_node) if tree else len(self.actions))
+        return self._inference.fit.sample_sites(n, np.random.default_rng(checks.seed_or_none(seed)))
+
+    def log_evidence(self) -> float:
+        """The log marginal likelihood of the rewards: exact, or EP's approximation of it."""
+        value = self._inference.fit.log_evidence() if self.method in ("exact", "ep") else None
+        if value is None:
+            raise ValueError(f'"{self.method}" has no log evidence; only "exact" and "ep" do')
+        return float(value)
+
+    def summary(self, context: Any = None) -> "pd.DataFrame":
+        """A row per node, or per action where the engine has no tree.
+
+        The columns are ``path`` (a tuple), ``depth``, ``is_action``, ``n`` (the weighted trials
+        at or below the node), and ``mean`` and ``std`` on the reward's scale.
+        """
+        from pgm_bandits.posterior.reports.table import summarise
+
+        context = self._compiled.checks.context(context)
+        return summarise(self._compiled, self._evidence, self._inference.fit, context)
+
+    def to_arviz(self) -> Any:
+        """The model's sites and, without context, ``expected_reward``, as ArviZ data.
+
+        The fit's diagnostics are attributes of the ``posterior`` group.
+        """
+        self._require_sites("to_arviz")
+        from pgm_bandits.posterior.reports.arviz_data import export
+
+        rng = np.random.default_rng(self._compiled.options.seed)
+        return export(self._compiled, self._inference.fit, rng)
+
+    def _require_sites(self, caller: str) -> None:
+        if self._compiled.options.pooling != "tree":
+            raise ValueError(f"{caller} needs the model's sites, which a baseline does not have")
+        if self._compiled.structure.model is None:
+            raise ValueError(f"{caller} needs the model's code: pass model= to HierTS.load")
+
+    def __repr__(self) -> str:
+        seen = self._evidence.counts().sum()
+        return f"<Posterior {self.method}: {len(self.actions):,} actions, {seen:g} observations>"
+
+
+def inference_of(posterior: Any) -> Inference:
+    """What stands behind a user's posterior. The rest of the package gets in by this door alone."""
+    if not isinstance(posterior, Posterior):
+        raise ValueError(
+            f"expected a Posterior, not {type(posterior).__name__}; "
+            "make one with compile(model, actions=...)"
+        )
+    return posterior._inference  # noqa: SLF001
+
+
+def _draw_count(n: Any, width: int) -> int:
+    n = checks.count("n", n)
+    if n * width > MOST_VALUES:
+        raise ValueError(
+            f"{n:,} draws of {width:,} values are more than the limit of {MOST_VALUES:,} values; "
+            f"ask for at most {MOST_VALUES // width:,} at a time, or use mean() and std()"
+        )
+    return int(n)

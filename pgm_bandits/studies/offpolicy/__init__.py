@@ -1,0 +1,1 @@
+"""Estimating a policy's mean reward from the logs of another."""

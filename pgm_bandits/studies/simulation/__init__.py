@@ -1,0 +1,1 @@
+"""Playing agents against a known truth, to measure their regret."""
