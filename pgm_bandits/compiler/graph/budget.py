@@ -13,6 +13,7 @@ DEEPEST = 64
 
 
 def fits(outputs: Sequence[Node], rows: int | None) -> bool:
+    """Whether, at this many rows, no array on the way to the outputs exceeds `FLOOR` numbers."""
     return all(math.prod(resized(node.shape, rows)) <= FLOOR for node in ancestry(outputs))
 
 

@@ -65,6 +65,7 @@ def evaluate(
 
 
 def _conformed(node: Node, value: Any, rows: int | None, step: Step) -> Any:
+    """The value in the node's own shape and dtype, which spares every rule that work."""
     shape = resized(node.shape, rows)
     if not isinstance(node.dtype, np.dtype):  # a random key
         return value

@@ -17,6 +17,7 @@ from pgm_bandits.compiler.graph.nodes import Node, Source, resized
 
 
 def generic_point(shapes: Mapping[Any, tuple[int, ...]], seed: int) -> dict[Any, Any]:
+    """Values for some inputs. They lie in (0.5, 1.5), so no product vanishes or overflows."""
     rng = np.random.default_rng(seed)
     return {source: rng.uniform(0.5, 1.5, shape) for source, shape in shapes.items()}
 
@@ -50,6 +51,7 @@ def generic_step(unknown: Collection[Source]) -> Step:
 
 
 def _digest(node: Node, *parts: Any) -> int:
+    """64 bits from an operation and its parameters, so that equal spellings agree."""
     digest = hashlib.blake2b(f"{node.op} {node.dtype} {node.params}".encode(), digest_size=8)
     for part in parts:
         digest.update(np.ascontiguousarray(part).data)

@@ -1,4 +1,8 @@
-"""Rewrites that remove the ways in which plain indexing mentions the number of rows."""
+"""Rewrites that remove the ways in which plain indexing mentions the number of rows.
+
+A model may not depend on that number, yet ``x[arange(n), i]`` and JAX's wrapping of negative
+indices both bring it into the graph without changing any row's value.
+"""
 
 from dataclasses import replace
 

@@ -40,7 +40,11 @@ _serials = itertools.count()
 
 @dataclass(eq=False, repr=False, slots=True)
 class Node:
-    """One array. ``op`` is a JAX primitive's name, ``"input"`` or ``"constant"``."""
+    """One array. ``op`` is a JAX primitive's name, ``"input"`` or ``"constant"``.
+
+    ``sources`` holds every input that it depends on, which answers most of a proof's questions
+    without a walk. Nodes compare by identity, so they serve as keys.
+    """
 
     op: str
     shape: tuple[int, ...]
@@ -73,9 +77,11 @@ class Node:
 
     @property
     def row_axes(self) -> list[int]:
+        """The axes whose length is the number of rows."""
         return [axis for axis, size in enumerate(self.shape) if isinstance(size, RowCount)]
 
     def with_inputs(self, inputs: Iterable["Node"]) -> "Node":
+        """The same operation on other operands. If none differs it is this node, still shared."""
         inputs = tuple(inputs)
         return self if inputs == self.inputs else replace(self, inputs=inputs)
 
@@ -130,6 +136,7 @@ def with_fixed(outputs: Iterable[Node], values: Mapping[Any, float]) -> list[Nod
 
 
 def sites_of(node: Node) -> set[str]:
+    """The latent sites that a node depends on."""
     return {source for source in node.sources if isinstance(source, str)}
 
 
