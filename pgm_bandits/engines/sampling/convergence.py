@@ -43,18 +43,29 @@ def diagnose(draws: Floats, stats: Arrays, *, brief: bool = False) -> Diagnostic
 
 
 def _worst_mixing(draws: Floats) -> tuple[float, float]:
-    """The largest split R-hat and the smallest effective size, both of rank-normalised draws."""
+    """The largest R-hat and the smallest effective size of any coordinate (Vehtari et al., 2021).
+
+    R-hat is the larger of two split R-hats of ranks: that of the draws, which sees chains with
+    different centres, and that of their distances from the median, which sees different spreads.
+    """
     chains, length, size = draws.shape
-    scores = ndtri((np.arange(chains * length) + 0.5) / (chains * length))
     r_hat, ess = 1.0, np.inf
     for first in range(0, size, _COLUMNS_AT_ONCE):
-        values = draws[..., first : first + _COLUMNS_AT_ONCE].reshape(chains * length, -1)
-        normal = np.empty_like(values)
-        # A stable sort ranks the repeats of a stuck chain as a trend, which both figures catch.
-        np.put_along_axis(normal, values.argsort(axis=0, kind="stable"), scores[:, None], axis=0)
-        by_chain = normal.reshape(chains, length, -1)
-        r_hat = max(r_hat, float(split_gelman_rubin(by_chain).max()))
+        values = draws[..., first : first + _COLUMNS_AT_ONCE]
+        bulk = _normal_scores(values)
+        folded = _normal_scores(np.abs(values - np.median(values, axis=(0, 1))))
+        r_hat = max(r_hat, *(float(split_gelman_rubin(part).max()) for part in (bulk, folded)))
         # Antithetic chains can drive the estimated autocorrelation time to zero or below.
-        time = chains * length / effective_sample_size(by_chain)
+        time = chains * length / effective_sample_size(bulk)
         ess = min(ess, chains * length / max(float(time.max()), 1 / np.log10(chains * length)))
     return r_hat, float(ess)
+
+
+def _normal_scores(draws: Floats) -> Floats:
+    """``Φ⁻¹((rank - 3/8) / (n + 1/4))``, ranking each coordinate's ``n`` draws over all chains."""
+    values = draws.reshape(-1, draws.shape[2])
+    scores = ndtri((np.arange(1, len(values) + 1) - 3 / 8) / (len(values) + 1 / 4))
+    normal = np.empty_like(values)
+    # A stable sort ranks the repeats of a stuck chain as a trend, which both figures catch.
+    np.put_along_axis(normal, values.argsort(axis=0, kind="stable"), scores[:, None], axis=0)
+    return normal.reshape(draws.shape)
