@@ -56,6 +56,7 @@ def copied_operands(node: Node) -> range:
 
 
 def _summed_operands(node: Node) -> range:
+    """For arithmetic, all but a divisor and a scatter's indices; none if it is not linear."""
     match node.op:
         case "div":
             return range(1)

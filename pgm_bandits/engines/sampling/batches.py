@@ -59,10 +59,11 @@ class Batches:
         return jax.tree.map(lambda *blocks: np.concatenate(blocks)[:count], *parts)
 
     def expected_or_nan(self, z: Floats, context: Floats) -> Floats:
+        """``(S, K)``, with NaN where the model gives no expected reward."""
         return self.map(self._expected, z, np.array(context))[0]
 
     def expected(self, z: Floats, context: Floats) -> Floats:
-        """``(S, K)``."""
+        """``(S, K)``. A context at which every value is NaN is an error."""
         table = self.expected_or_nan(z, context)
         if context.size and table.size and np.isnan(table).all():
             raise ValueError(
@@ -109,6 +110,7 @@ class Batches:
         return self.map(self._frames, u, centring or Centring(np.zeros(size), np.ones(size)))
 
     def sites(self, z: Floats) -> dict[str, Floats]:
+        """`Program.sites`, each ``(S, ...)``."""
         return self.map(self._sites, z)
 
     def forward(self, n: int, rng: np.random.Generator) -> Floats:
@@ -124,4 +126,5 @@ class Batches:
 
 
 def over_draws(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    """Compile ``function(draw, shared)`` for a block of draws, as `Batches.map` wants it."""
     return jax.jit(jax.vmap(function, (0, None)))

@@ -104,6 +104,7 @@ class Nuts:
 
 
 def _collect(team: list["_Chain"], draws: int, target_accept: float, brief: bool) -> Run:
+    """Tune each chain's step size for ``target_accept``, then keep its next ``draws`` points."""
     positions, figures = [], []
     for chain in team:
         chain.move(_TUNING, target_accept)
@@ -165,6 +166,7 @@ class _Chain:
         self._point = min(points, key=lambda point: float(point.energy))
 
     def warm_up(self) -> None:
+        """Estimate the metric afresh from the last three quarters of each of the windows."""
         for length, depth in _COLD_WINDOWS:
             positions, gradients, _ = self.move(length, 0.8, depth)
             settled = slice(length // 4, None)
@@ -181,7 +183,10 @@ class _Chain:
     def move(
         self, count: int, target_accept: float = 0.0, depth: int = _MAX_DEPTH
     ) -> tuple[Floats, Floats, Floats]:
-        """Positions, gradients and statistics. A ``target_accept`` adapts the step size."""
+        """Positions and gradients, each ``(count, D)``, and a row of `_STATS` for each.
+
+        A ``target_accept`` adapts the step size. Blocks are sized to take about half a second.
+        """
         tuner, depth = _new_tuner(np.log(self._step)), min(depth, self._max_depth)
         parts, done = [], 0
         while done < count:
@@ -233,7 +238,12 @@ def _advance(
     depth: Any,
     target_accept: Any,
 ) -> tuple[Any, ...]:
-    """Make ``count`` transitions, and record them in the first rows of fixed-size arrays."""
+    """Make ``count`` transitions, and record them in the first rows of fixed-size arrays.
+
+    The chain moves in whitened coordinates ``v``, under ``H = -log p(colour(v)) + ½ |momentum|²``.
+    ``momenta`` is ``(_BLOCK, D)`` and ``keys`` is ``(_BLOCK, 2)``. Returns the last point, the
+    tuner, and the positions, gradients and statistics.
+    """
 
     def kinetic(_: Any, momentum: Any) -> Any:
         return 0.5 * jnp.sum(momentum**2)

@@ -94,6 +94,7 @@ class NumPyroGuide:
                 raise ModelError(f"The guide's site {name!r} is discrete. Make it continuous.")
 
     def _propose(self, seed: Any, parameters: Any, row: Rows) -> tuple[dict[str, Any], Any]:
+        """One draw of the model's latent sites, and its log density ``log q`` under the guide."""
         free = self._unflatten(parameters)
         values = {name: biject_to(self._supports[name])(free[name]) for name in free}
         trace = self._trace(values, jax.random.key(seed), row)
@@ -109,6 +110,7 @@ class NumPyroGuide:
         return self._program.standardise(values)[0]
 
     def improve(self, parameters: Any, rows: Rows | None, seed: Any, pace: Any) -> tuple[Any, Any]:
+        """Ascend ``E_q[log p(z, rows) - log |d values / dz| - log q(values)]``."""
         program, adam = self._program, numpyro.optim.Adam(lambda _: 0.05 * pace, b2=0.99)
 
         def elbo(parameters: Any, seed: Any) -> Any:

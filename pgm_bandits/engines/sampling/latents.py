@@ -32,6 +32,7 @@ class Centring(NamedTuple):
     unit: Any
 
     def apply(self, z: Any, loc: Any, scale: Any) -> Any:
+        """``z -> u``, all ``(..., D)``. `LatentVector.decentre` is the inverse."""
         return self.degree * loc / self.unit + (scale / self.unit) ** self.degree * z
 
 
@@ -163,9 +164,11 @@ class LatentVector:
         self.size: int = ends[-1]
 
     def part(self, vector: Any, name: str) -> Any:
+        """A site's slice of a ``(D,)`` vector, in the shape of its coordinates."""
         return vector[self._slices[name]].reshape(self.shapes[name])
 
     def join(self, parts: dict[str, Any]) -> Any:
+        """The ``(D,)`` vector of every site's part. A part may be anything that broadcasts."""
         flat = [jnp.broadcast_to(parts[name], shape).ravel() for name, shape in self.shapes.items()]
         return jnp.concatenate([jnp.zeros(0), *flat])
 

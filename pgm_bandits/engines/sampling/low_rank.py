@@ -42,6 +42,7 @@ class LowRankGuide:
         self.n_parameters = self._size * (2 + self._rank)
 
     def start(self, rng: np.random.Generator) -> Floats:
+        """At the prior's median, and narrower than it, so that early gradients are moderate."""
         low, middle, high = np.quantile(self._batches.forward(100, rng), [0.16, 0.5, 0.84], axis=0)
         spread = 0.2 * np.clip((high - low) / 2, 1e-6, 1.0)
         # W = 0 is a saddle point, but the noise of the first step leaves it.
@@ -49,10 +50,12 @@ class LowRankGuide:
         return np.column_stack([middle, np.log(spread), factor]).ravel()
 
     def _split(self, parameters: Any) -> tuple[Any, Any, Any]:
+        """The mean ``(D,)``, ``d`` ``(D,)`` and ``W`` ``(D, rank)``."""
         table = parameters.reshape(self._size, -1)
         return table[:, 0], jnp.exp(table[:, 1]), table[:, 2:]
 
     def _noise(self, key: Any, *shape: int) -> tuple[Any, Any]:
+        """Standard normal ``ε``, ``(*shape, D)``, and ``η``, ``(*shape, rank)``."""
         noise = jax.random.normal(key, (*shape, self._size + self._rank))
         return noise[..., : self._size], noise[..., self._size :]
 

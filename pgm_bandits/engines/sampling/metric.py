@@ -35,6 +35,7 @@ class Metric(NamedTuple):
 
 
 def diagonal_metric(scale: Floats) -> Metric:
+    """Its basis is zeros of full width, so that every metric has one shape and compiles once."""
     rank = min(len(scale), MAX_RANK)
     return Metric(scale, np.zeros((len(scale), rank)), np.zeros(rank))
 
@@ -76,7 +77,10 @@ def fit_metric(draws: Floats, gradients: Floats, previous: Metric) -> Metric:
 
 
 def _spectrum(x: Floats, g: Floats) -> tuple[Floats, Floats]:
-    """Eigenvalues and vectors of ``Σ`` within the span of the centred ``(n, D)`` samples."""
+    """Eigenvalues and vectors of ``Σ`` within the span of the centred ``(n, D)`` samples.
+
+    With ``X`` and ``G`` their covariances, ``Σ = G^-½ (G^½ X G^½)^½ G^-½``.
+    """
     span = np.linalg.qr(np.concatenate([x, g]).T)[0]
     ridge = _RIDGE * np.eye(span.shape[1])
     cov_x, cov_g = ((a @ span).T @ (a @ span) / len(a) + ridge for a in (x, g))
@@ -86,5 +90,6 @@ def _spectrum(x: Floats, g: Floats) -> tuple[Floats, Floats]:
 
 
 def _power(matrix: Floats, exponent: float) -> Floats:
+    """Of a symmetric matrix, whose eigenvalues rounding may have made slightly negative."""
     values, vectors = np.linalg.eigh(matrix)
     return (vectors * values.clip(1e-16 * values[-1]) ** exponent) @ vectors.T

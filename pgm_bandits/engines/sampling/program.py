@@ -60,6 +60,7 @@ class Program:
             raise ModelError("The model has no latent site, so there is nothing to learn.")
 
     def _survey(self, row: Rows) -> None:
+        """Sort the sites, from their shapes alone, into latent, observed and worth reporting."""
         trace = self._run(latents.at_origin, row)
         self.layout = LatentVector(trace)
         self._observed = [n for n, s in trace.items() if s["type"] == "sample" and s["is_observed"]]
@@ -115,6 +116,8 @@ class Program:
         return terms.prior[0] + rows.weight @ terms.likelihood
 
     def terms(self, u: Any, row: Rows, centring: Centring | None = None) -> Terms:
+        """At one ``(D,)`` point. The prior includes ``log |dz/du|`` and the data-free factors."""
+
         def terms(u: Any, row: Rows, centring: Centring | None) -> Terms:
             trace = self._at(u, row, centring)
             prior = likelihood = formula = jnp.zeros(())
@@ -192,6 +195,7 @@ class Program:
 
     @property
     def forward_is_prior(self) -> bool:
+        """Whether running the model draws from its prior, so that the prior needs no sampler."""
         return self.can_run_forward and not self._factors and not self._reweighted
 
     def expected(self, z: Any, action: Any, context: Any) -> tuple[Any, Any]:
@@ -243,6 +247,7 @@ def _inside(low: float, high: float) -> Floats:
 
 
 def _mean(fn: Any) -> Any:
+    """A distribution's stated mean, else the average of its quantiles, else that of draws."""
     if latents.is_masked(fn):
         return _mean(unwrap(unwrap(fn).base_dist))
     if isinstance(fn, dist.CategoricalProbs | dist.CategoricalLogits):
