@@ -1,4 +1,8 @@
-"""JAX's common primitives in NumPy. Running each through XLA would cost a compilation."""
+"""JAX's common primitives in NumPy. Running each through XLA would cost a compilation.
+
+Where the two disagree (an index out of range, an integer divided by zero, a cast that overflows),
+the rules follow XLA, because that is how the model runs.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -68,6 +72,7 @@ def _scatter(node: Node, x: Sequence[Any], shape: tuple[int, ...]) -> Any:
 
 
 def _window_at(table: Any, starts: Sequence[Any], sizes: Sequence[int]) -> tuple[slice, ...]:
+    """A dynamic slice's window, moved as little as it must be to fit inside the table."""
     corner = np.clip(np.array(starts, int), 0, np.subtract(table.shape, sizes))
     return tuple(map(slice, corner, corner + sizes))
 
@@ -137,9 +142,26 @@ def _cumsum(node: Node, x: Sequence[Any], shape: tuple[int, ...]) -> Any:
 
 
 def _div(left: Any, right: Any) -> Any:
-    if left.dtype.kind in "iu":
-        return (left - np.fmod(left, right)) // right  # towards zero
-    return left / right
+    """Integers round towards zero, and division by zero sets every bit."""
+    if left.dtype.kind not in "iu":
+        return left / right
+    return np.where(right == 0, ~np.zeros_like(left), (left - np.fmod(left, right)) // right)
+
+
+def _rem(left: Any, right: Any) -> Any:
+    """With the sign of ``left``. An integer divided by zero is its own remainder."""
+    remainder = np.fmod(left, right)
+    return np.where(right == 0, left, remainder) if left.dtype.kind in "iu" else remainder
+
+
+def _convert(node: Node, x: Sequence[Any], shape: tuple[int, ...]) -> Any:
+    """A float becomes an integer by saturating, and NaN becomes 0. The caller casts the rest."""
+    if node.dtype.kind not in "iu" or x[0].dtype.kind in "biu":
+        return x[0]
+    limits, value = np.iinfo(node.dtype), np.asarray(x[0].real, float)
+    is_over = value >= float(limits.max)  # a 64-bit limit rounds up, so clipping would overflow
+    within = np.where(is_over | np.isnan(value), 0.0, value).clip(min=float(limits.min))
+    return np.where(is_over, node.dtype.type(limits.max), within.astype(node.dtype))
 
 
 def _elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -155,7 +177,6 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in _SAME_NAME.split()},
     "add_any": np.add,
     "and": np.bitwise_and,
-    "convert_element_type": np.asarray,  # the caller casts every result
     "div": _div,
     "eq": np.equal,
     "erf": special.erf,
@@ -175,7 +196,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "not": np.invert,
     "or": np.bitwise_or,
     "pow": np.power,
-    "rem": np.fmod,
+    "rem": _rem,
     "sub": np.subtract,
 }
 
@@ -185,6 +206,7 @@ RULES: dict[str, Callable[[Node, Sequence[Any], tuple[int, ...]], Any]] = {
     **{name: _elementwise(function) for name, function in _FUNCTIONS.items()},
     "broadcast_in_dim": _broadcast_in_dim,
     "concatenate": lambda node, x, shape: np.concatenate(x, node.params["dimension"]),
+    "convert_element_type": _convert,
     "cumsum": _cumsum,
     "dot_general": _dot_general,
     "dynamic_slice": lambda node, x, shape: x[0][_window_at(x[0], x[1:], shape)],
