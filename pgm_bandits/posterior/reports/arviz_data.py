@@ -1,6 +1,7 @@
 """The draws of ``to_arviz()``, with labelled coordinates, for ArviZ 0.x and 1.x."""
 
 import math
+from collections.abc import Collection
 from typing import Any
 
 import arviz as az
@@ -11,20 +12,25 @@ from pgm_bandits.modelling.structure import GaussianTree
 from pgm_bandits.posterior.compiled import Compiled
 
 EXPECTED = "expected_reward"
+_RESERVED = ("chain", "draw")
 
 
 def export(compiled: Compiled, fit: Fit, rng: np.random.Generator) -> Any:
     chains = fit.chains(rng)
-    draws, dims = dict(chains.sites), _dimensions(compiled, chains)
+    draws, axes = dict(chains.sites), _first_axes(compiled, chains)
     if chains.expected is not None and EXPECTED not in draws:
-        draws[EXPECTED], dims[EXPECTED] = chains.expected, ["action"]
+        draws[EXPECTED], axes[EXPECTED] = chains.expected, "action"
+    names = _variable_names(draws)
+    draws = {names[site]: values for site, values in draws.items()}
 
-    labels = compiled.labels.values
-    is_mixed = len(set(map(type, labels))) > 1
-    coords: dict[str, Any] = {"action": np.array(labels, object) if is_mixed else list(labels)}
-    if compiled.hierarchy is not None and any("node" in names for names in dims.values()):
-        paths = compiled.hierarchy.nodes
-        coords["node"] = [" > ".join(map(str, path)) or "(root)" for path in paths]
+    # xarray drops a variable that has a dimension's name, so the dimension gives way.
+    dims = {}
+    for site, name in names.items():
+        wanted = [f"{name}_dim_{i}" for i in range(draws[name].ndim - 2)]
+        if site in axes:
+            wanted[0] = axes[site]
+        dims[name] = [_unused(dim, draws) for dim in wanted]
+    coords = {_unused(axis, draws): _labels(compiled, axis) for axis in set(axes.values())}
 
     groups = {"posterior": draws} | ({"sample_stats": chains.stats} if chains.stats else {})
     from_dict: Any = az.from_dict  # the two major versions take the groups differently
@@ -40,8 +46,29 @@ def export(compiled: Compiled, fit: Fit, rng: np.random.Generator) -> Any:
     return data
 
 
-def _dimensions(compiled: Compiled, chains: Chains) -> dict[str, list[str]]:
-    """Name the axes known to run over the actions or the nodes. A matching length is no proof."""
+def _variable_names(sites: Collection[str]) -> dict[str, str]:
+    """Each site's own name, unless ArviZ reserves it or netCDF would read it as a path."""
+    names = {site: site for site in sites}
+    for site in sites:
+        if "/" in site or site in _RESERVED:
+            names[site] = _unused(site.replace("/", "."), {*_RESERVED, *names.values()})
+    return names
+
+
+def _unused(name: str, taken: Collection[str]) -> str:
+    return _unused(f"{name}_", taken) if name in taken else name
+
+
+def _labels(compiled: Compiled, axis: str) -> Any:
+    if axis == "node" and compiled.hierarchy is not None:
+        return [" > ".join(map(str, path)) or "(root)" for path in compiled.hierarchy.nodes]
+    labels = compiled.labels.values
+    is_mixed = len(set(map(type, labels))) > 1
+    return np.array(labels, object) if is_mixed else list(labels)
+
+
+def _first_axes(compiled: Compiled, chains: Chains) -> dict[str, str]:
+    """The sites known to run over the actions or the nodes. A matching length is no proof."""
     sites, n_actions = chains.sites, len(compiled.labels)
     axes = dict.fromkeys(_leaf_sites(compiled.structure.tree) & sites.keys(), "action")
     for name, draws in sites.items():
@@ -53,10 +80,7 @@ def _dimensions(compiled: Compiled, chains: Chains) -> dict[str, list[str]]:
                 axes[f"{name}_nodes"] = "node"
         elif chains.expected is not None and _moves_with(draws, chains.expected):
             axes[name] = "action"
-    return {
-        name: [axis, *(f"{name}_dim_{i}" for i in range(1, sites[name].ndim - 2))]
-        for name, axis in axes.items()
-    }
+    return axes
 
 
 def _leaf_sites(tree: GaussianTree | None) -> set[str]:
