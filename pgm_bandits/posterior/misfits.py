@@ -5,22 +5,30 @@ from typing import Any
 
 import numpy as np
 
+from pgm_bandits.base.arrays import Floats
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.evidence.rows import Rows
 from pgm_bandits.modelling.recipes import Recipe
 
 _FAR = 10.0  # sizes
 _FAR_RATE = 6.0  # logits or log rates
+# In sds. A bandit plays its best actions, which lie far above the prior's centre by right.
+_FAR_BELOW, _FAR_ABOVE = 3.5, 4.0
 _FEWEST_FOR_A_SPREAD = 30
+_FEWEST_REPEATS = 2  # r exact repeats make the likelihood noise^-r, which piles up at 0 from r = 2
+_ROUNDING = 1e-13  # relative
+_STEPS = np.linspace(0, 1, 65)
 
 
 def misfits(recipe: Recipe, evidence: Evidence) -> list[str]:
-    """Sentences about data far outside the prior, each naming the setting to change."""
+    """Sentences about data that the prior ill suits, each naming the setting to change."""
     rows = evidence.rows()
     if not rows.size:
         return []
     check = _reward_misfit if recipe.name == "gaussian" else _rate_misfit
     found = [check(recipe, rows), _context_misfit(recipe.settings, rows)]
+    if recipe.name == "gaussian" and recipe.settings["noise"] is None:
+        found.append(_noise_misfit(rows))
     return [f"{problem} in presets.{recipe.name}." for problem in found if problem]
 
 
@@ -38,22 +46,73 @@ def _reward_misfit(recipe: Recipe, rows: Rows) -> str | None:
     return None
 
 
+def _noise_misfit(rows: Rows) -> str | None:
+    """A learned noise collapses to 0 if rewards repeat, or have weights, and yet never scatter."""
+    residual, n_coefficients = _unexplained(rows)
+    if rows.weight.sum() - n_coefficients < _FEWEST_REPEATS:
+        return None
+    # An exact fit of nearly collinear contexts leaves more than rounding.
+    if np.abs(residual).max() > _ROUNDING * np.abs(rows.reward).max() + 1e-8 * np.ptp(rows.reward):
+        return None
+    beyond = " beyond what the context explains" * bool(rows.context.size)
+    return (
+        f"The rewards never vary within an action{beyond}, as when each row is a mean with a "
+        "weight, so the data cannot tell the noise and the posterior is far too sure; give single "
+        "rewards, or set noise= to the sd of one reward"
+    )
+
+
+def _unexplained(rows: Rows) -> tuple[Floats, int]:
+    """The ``(n,)`` residuals of a line for each action, and how many coefficients the lines have.
+
+    This is Gram-Schmidt on the columns ``[1, context, reward]``, for all actions at once.
+    """
+
+    def dot(left: Floats, right: Floats) -> np.ndarray:
+        return np.bincount(rows.action, rows.weight * left * right)
+
+    given = np.vstack([np.ones(rows.size), rows.context.T, rows.reward])
+    columns, n_coefficients = given.copy(), 0
+    for j, column in enumerate(columns[:-1]):
+        squares = dot(column, column)
+        is_new = squares > _ROUNDING**2 * dot(given[j], given[j])
+        n_coefficients += int(is_new.sum())
+        for later in columns[j + 1 :]:
+            slope = dot(column, later) / np.where(is_new, squares, np.inf)
+            later -= slope[rows.action] * column
+    return columns[-1], n_coefficients
+
+
 def _rate_misfit(recipe: Recipe, rows: Rows) -> str | None:
+    """Whether every logit or log rate ``η`` is far from the prior or from the data.
+
+    Its distance from both, in sds, is the root of ``((η - centre) / sd)² + deviance(η)``. A normal
+    error for the observed rate would be far too forgiving when events are few.
+    """
     base, scales = recipe.settings["base_rate"], recipe.settings["scales"]
     events, trials = float(rows.weight @ rows.reward), float(rows.weight @ rows.trials)
     if recipe.name == "clicks":
-        hits, misses = events + 0.5, trials - events + 0.5
-        distance = math.log(hits / (trials * base + 0.5) * (trials * (1 - base) + 0.5) / misses)
-        error = math.sqrt(1 / hits + 1 / misses)
+        odds = base / (1 - base), (events + 0.5) / (trials - events + 0.5)
+        eta = _between(*map(math.log, odds))
+        log_likelihood = events * eta - trials * np.logaddexp(0, eta)
     else:
-        distance = math.log((events + 0.5) / (trials * base + 0.5))
-        error = math.sqrt(1 / (events + 0.5))
-    reach = _FAR_RATE
+        eta = _between(math.log(base), math.log((events + 0.5) / trials))
+        log_likelihood = events * eta - trials * np.exp(eta)
+    far = _FAR_BELOW if eta[-1] < eta[0] else _FAR_ABOVE
+    sd = _FAR_RATE / far
     if scales is not None:
-        reach = 4 * np.linalg.norm(np.broadcast_to(scales, recipe.tree.depth[-1] + 1))
-    if abs(distance) <= reach + 2 * error:
+        sd = max(math.hypot(*np.broadcast_to(scales, recipe.tree.depth[-1] + 1)), _ROUNDING)
+    deviance = 2 * (log_likelihood.max() - log_likelihood)
+    if (((eta - eta[0]) / sd) ** 2 + deviance).min() <= far**2:
         return None
-    return f"The rate is {events / trials:.3g}, far outside the prior; change base_rate={base:g}"
+    remedy = f"change base_rate={base:g}"
+    if isinstance(scales, float):
+        remedy += f", or, since scales={scales:g} holds the root too, give one scale per depth,"
+    return f"The rate is {events / trials:.3g}, far outside the prior; {remedy}"
+
+
+def _between(start: float, end: float) -> Floats:
+    return start + (end - start) * _STEPS
 
 
 def _context_misfit(settings: dict[str, Any], rows: Rows) -> str | None:
