@@ -7,7 +7,7 @@ import shutil
 import uuid
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -37,6 +37,7 @@ def write(path: FilePath, contents: Contents) -> None:
     try:
         with draft.open("xb") as file:
             if target.is_file():
+                _keep_owner(target, file.fileno())
                 shutil.copymode(target, draft)
             with zipfile.ZipFile(file, "w") as archive:
                 archive.writestr(_HEADER, json.dumps(header))
@@ -48,6 +49,27 @@ def write(path: FilePath, contents: Contents) -> None:
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+    _sync_folder(target.parent)
+
+
+def _keep_owner(old: Path, descriptor: int) -> None:
+    """Give an open file the old one's owner and group, so that the same users can read it."""
+    if hasattr(os, "fchown"):  # not on Windows
+        status = old.stat()
+        # Apart, since only root may give a file away, but its owner may choose among their groups.
+        for owner, group in ((status.st_uid, -1), (-1, status.st_gid)):
+            with suppress(OSError):
+                os.fchown(descriptor, owner, group)
+
+
+def _sync_folder(folder: Path) -> None:
+    """Make a rename survive a power cut. Windows and some file systems cannot sync a folder."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def read(path: FilePath) -> Contents:
