@@ -1,4 +1,10 @@
-"""Every code block of the manual runs, each page in an empty folder of its own."""
+"""Every code block of the manual runs, each page in an empty folder of its own.
+
+What a ``console`` block shows under a command must be what it prints, on stdout and stderr
+together, give or take white space. ``...`` stands for any text, and a command with nothing under it
+need only succeed. In a block opened as ``console varies``, for Monte Carlo results, each number
+need only be within a fifth of the one shown.
+"""
 
 import os
 import re
@@ -10,26 +16,71 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r"^```([^\n]*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)$", re.MULTILINE)
+NUMBER = r"(-?\d+(?:,\d{3})*(?:\.\d+)?(?:e[-+]?\d+)?)"
+
+
+def shows(shown, printed, varies=False):
+    shown, printed = (" ".join(text.split()) for text in (shown, printed))
+    pattern, numbers = [], []
+    for piece in shown.split("..."):
+        parts = re.split(NUMBER, piece.strip()) if varies else [piece.strip()]
+        pattern.append(NUMBER.join(map(re.escape, parts[::2])))
+        numbers += parts[1::2]
+    if not (match := re.fullmatch(".*?".join(pattern), printed)):
+        return False
+    found, wanted = (
+        [float(n.replace(",", "")) for n in side] for side in (match.groups(), numbers)
+    )
+    return found == pytest.approx(wanted, rel=0.2)
+
+
+def run_console(code, varies):
+    _, *parts = COMMAND.split(code)
+    assert parts, f"this block has no command:\n{code}"
+    for command, shown in zip(parts[::2], parts[1::2], strict=True):
+        done = subprocess.run(
+            command, shell=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        )
+        printed = f"$ {command}\n{done.stdout}"
+        assert done.returncode == 0, printed
+        assert shows(shown.strip() or "...", done.stdout, varies), f"{printed}\nShown:{shown}"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_code_blocks_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    monkeypatch.setenv("PYTHONUNBUFFERED", "1")  # keeps the two streams in a terminal's order
     namespace = {"__name__": "__main__"}
     for language, code in BLOCK.findall(page.read_text("utf-8")):
-        assert language in ("python", "console", "sh", "text"), f"no test runs {language!r} blocks"
         if language == "python":
             exec(compile(code, str(page), "exec"), namespace)
-        elif language == "console":
-            for command in COMMAND.findall(code):
-                done = subprocess.run(command, shell=True, capture_output=True, text=True)
-                assert done.returncode == 0, f"{command}\n{done.stderr}"
+        elif language in ("console", "console varies"):
+            run_console(code, varies=language != "console")
         elif language == "sh":  # these build the environment that this test runs in
             for command in code.splitlines():
                 assert command.partition("#")[0].strip() in (ROOT / ".ci" / "run").read_text()
+        else:
+            assert language == "text", f"no test runs {language!r} blocks"
+
+
+@pytest.mark.parametrize(
+    ("shown", "varies", "is_right"),
+    [
+        ("Read 1,000 rows.\nmean   0.52\nDone.", False, True),
+        ("Read ... rows.\n...", False, True),
+        ("...\nmean 0.5...\nDone.", False, True),
+        ("Read 1,000 rows.", False, False),
+        ("Read 1,000 rows.\nmean 0.5\nDone.", False, False),
+        ("Read 990 rows.\nmean 0.5\nDone.", True, True),
+        ("Read 1,000 rows.\nmean 0.3\nDone.", True, False),
+        ("Read 1,000 rows.\nmedian 0.52\n...", True, False),
+    ],
+)
+def test_shown_output_is_compared(shown, varies, is_right):
+    assert shows(shown, "Read 1,000 rows.\nmean 0.52\nDone.\n", varies) == is_right
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
