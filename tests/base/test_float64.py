@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import threading
 
 import jax
@@ -54,3 +56,36 @@ def test_nothing_outside_the_block_changes():
     assert seen == [np.float32]
     assert jax._src.dtypes.canonicalize_value is before
     assert not jax.config.jax_enable_x64
+
+
+FORK = """
+import os, signal, sys, jax, numpy as np
+from pgm_bandits.base.float64 import float64
+
+def in_a_child(size):
+    if not os.fork():
+        signal.alarm(60)
+        try:
+            print(work(size), flush=True)
+        except RuntimeError as error:
+            print(error, flush=True)
+        os._exit(0)
+    os.wait()
+
+def work(size):
+    with float64():
+        return float(jax.jit(lambda x: (x @ x).sum())(np.ones((size, size))))
+
+in_a_child(2)
+work(3)
+in_a_child(500)
+print(work(4))
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot fork")
+def test_a_fork_after_jax_has_run_gets_an_error_and_not_a_hang():
+    printed = subprocess.check_output([sys.executable, "-c", FORK], text=True)
+    forked_before, forked_after, parent = printed.splitlines()
+    assert (forked_before, parent) == ("8.0", "64.0")
+    assert "forked after JAX had run" in forked_after and "--preload" in forked_after

@@ -435,5 +435,5 @@ def test_a_traced_design_compiles_for_few_row_counts():
             context = np.full((n, 2), n / 100)
             np.testing.assert_allclose(design.features(context), np.tanh(context))
     finally:
-        jax.monitoring.unregister_event_duration_listener(listener)
+        jax.monitoring.clear_event_listeners()
     assert len(compiled) == 1

@@ -108,4 +108,5 @@ def test_the_other_rules():
             assert ours.dtype == theirs.dtype
             np.testing.assert_allclose(ours, theirs, rtol=1e-12)
         tested = {node.op for node in ancestry([*nodes, *map(graph_of, LINEAR)])}
-    assert RULES.keys() <= tested
+    too_new = {"stack", "tile", "unstack"} if jax.__version_info__ < (0, 10, 2) else set()
+    assert RULES.keys() - tested <= too_new

@@ -58,4 +58,4 @@ def compilations():
     try:
         yield seen
     finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
+        jax.monitoring.clear_event_listeners()

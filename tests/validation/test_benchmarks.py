@@ -11,7 +11,6 @@ from benchmarks.report import Report
 
 @pytest.mark.parametrize("d", [None, 3])
 def test_the_sparse_regression_peer_has_our_posterior(d):
-    pytest.importorskip("bayesianbandits")
     tree = pb.Hierarchy.balanced(3, 2)
     game = Game(tree, 0, d)
     agent = game.warm_up(pb.HierTS(compile_prior(tree, d), seed=0), 30)

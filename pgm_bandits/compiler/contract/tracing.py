@@ -12,7 +12,7 @@ import numpyro
 from pgm_bandits.base.errors import ModelError
 from pgm_bandits.compiler.contract import distributions
 from pgm_bandits.compiler.contract.recorder import Kind, Recorder, Site
-from pgm_bandits.compiler.graph.jaxprs import Supply, capture
+from pgm_bandits.compiler.graph.jaxprs import Supply, capture, eagerly
 from pgm_bandits.compiler.graph.nodes import Data, Node
 
 
@@ -80,7 +80,7 @@ class Problem:
                 lambda name, shape, _: supply(name, shape, np.float64),
                 {withhold: data.pop(Data.REWARD)} if withhold else None,
             )
-            with nullcontext() if concrete is None else jax.ensure_compile_time_eval():
+            with nullcontext() if concrete is None else eagerly():
                 if concrete is not None:
                     data = {k: jax.device_put(concrete[k]) for k in data if data[k] is not None}
                 self.run(recorder, data)

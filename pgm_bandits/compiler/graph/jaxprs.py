@@ -3,7 +3,8 @@
 Jaxpr classes differ between versions of JAX, so this goes by names and attributes alone.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -12,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal, Primitive
 
+from pgm_bandits.base.float64 import owned
 from pgm_bandits.compiler.graph.lookups import simplified
 from pgm_bandits.compiler.graph.nodes import Data, Node, RowCount, Source, constant
 
@@ -44,6 +46,15 @@ def capture(function: Callable[[Supply], Any], rows: int | None = None) -> Any:
     return _graph_of(staged, [constant(0.0)], rows)
 
 
+@contextmanager
+def eagerly() -> Iterator[None]:
+    """Inside `capture`, work out at once whatever depends on no input, as a plain run would."""
+    # Before 0.8, JAX cannot compile a scan in this mode, but it can run one as a Python loop.
+    loops = jax.disable_jit() if jax.__version_info__ < (0, 8) else nullcontext()
+    with jax.ensure_compile_time_eval(), loops:
+        yield
+
+
 def apply(function: Callable[..., Any], *nodes: Node) -> Any:
     """Extend a graph by a JAX function of its nodes."""
     rows = next((node.shape[axis] for node in nodes for axis in node.row_axes), None)
@@ -57,6 +68,8 @@ def _graph_of(function: Callable[..., Any], nodes: Sequence[Node], rows: int | N
 
 
 def _read(closed: Any, operands: Sequence[Node], rows: int | None, origin: str) -> list[Node]:
+    """A jaxpr's outputs as nodes on ``operands``. ``origin`` names the call that it is inside."""
+
     def marked(sizes: Sequence[int]) -> tuple[int, ...]:
         return tuple(RowCount(size) if size == rows else size for size in sizes)
 
@@ -65,7 +78,7 @@ def _read(closed: Any, operands: Sequence[Node], rows: int | None, origin: str) 
             raise jax.errors.UnexpectedTracerError("A value from another trace was used.")
         if jax.dtypes.issubdtype(var.aval.dtype, jax.dtypes.prng_key):
             return Node("random_key", marked(var.aval.shape), var.aval.dtype, value=value)
-        return constant(np.asarray(value, var.aval.dtype), marked(var.aval.shape))
+        return constant(np.asarray(owned(value), var.aval.dtype), marked(var.aval.shape))
 
     def look_up(var: Any) -> Node:
         return held(var.val, var) if isinstance(var, Literal) else nodes[var]
