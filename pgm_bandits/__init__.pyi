@@ -1,6 +1,8 @@
+from . import policies as policies
 from . import presets as presets
 from .agent.baselines import TS as TS
 from .agent.baselines import FlatTS as FlatTS
+from .agent.chooser import Decision as Decision
 from .agent.hierts import HierTS as HierTS
 from .base.errors import ApproximationWarning as ApproximationWarning
 from .base.errors import FitError as FitError

@@ -148,6 +148,8 @@ def _predictor(
         numpyro.deterministic("scale", scale)
     else:
         scale = jnp.broadcast_to(jnp.array(settings["scales"]), (height + 1,))
+    if isinstance(context, dict):
+        context = jnp.stack(list(context.values()), axis=1)
     if context is None:
         return tree_normal("theta", tree, loc=centre, scale=scale)[action]
 

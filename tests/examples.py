@@ -73,6 +73,27 @@ def outliers(action, context=None, reward=None):
     numpyro.sample("reward", dist.StudentT(4.0, _mean(action, context, 1.0), 1.0), obs=reward)
 
 
+BRAND = np.array([0, 1, 0])  # which cuts across the categories
+
+
+def _branded(action, context, scale):
+    brand = numpyro.sample("brand", dist.Normal(0.0, scale).expand([2]))
+    return _mean(action, context, scale) + brand[BRAND][action]
+
+
+def branded(action, context=None, reward=None):
+    numpyro.sample("reward", dist.Normal(_branded(action, context, 1.0), 1.0), obs=reward)
+
+
+def branded_learned(action, context=None, reward=None):
+    numpyro.sample("reward", dist.Normal(_branded(action, context, _unknown()), 1.0), obs=reward)
+
+
+def branded_clicks_learned(action, context=None, reward=None):
+    logits = _branded(action, context, _unknown())
+    numpyro.sample("reward", dist.Bernoulli(logits=logits), obs=reward)
+
+
 # name: (model, context_dim, the engine)
 CASES = {
     "exact": (normal, None, "exact"),
@@ -85,6 +106,9 @@ CASES = {
     "ep-learned": (clicks_learned, None, "ep"),
     "ep-learned-context": (clicks_learned, 1, "ep"),
     "ep-counts": (counts, None, "ep"),
+    "exact-sparse": (branded, None, "exact"),
+    "marginal-sparse-context": (branded_learned, 1, "marginal"),
+    "ep-sparse": (branded_clicks_learned, None, "ep"),
     "nuts": (outliers, None, "nuts"),
     "svi": (normal, None, "svi"),
 }
@@ -94,8 +118,7 @@ CASES = {
 def prior(case="exact"):
     model, context_dim, engine = CASES[case]
     method = engine if engine in ("nuts", "svi") else "auto"
-    draws = 1200 if engine == "marginal" else None  # of one scale; the tree is integrated out
-    return pb.compile(model, actions=T, context_dim=context_dim, method=method, draws=draws)
+    return pb.compile(model, actions=T, context_dim=context_dim, method=method)
 
 
 def log_for(case):

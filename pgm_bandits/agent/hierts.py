@@ -1,38 +1,43 @@
-"""`HierTS`: Thompson sampling from a posterior that it keeps up to date."""
+"""`HierTS`: choosing from a posterior that it keeps up to date."""
 
 import os
-import threading
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import deepcopy
-from numbers import Real
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from pgm_bandits.agent.chooser import Chooser, Decision
+from pgm_bandits.agent.horizon import Horizon
 from pgm_bandits.agent.learner import Learner
 from pgm_bandits.agent.migration import carry
-from pgm_bandits.agent.storage import archive, contents
-from pgm_bandits.base.arrays import Floats, Label, Stream
+from pgm_bandits.agent.requests import Requests
+from pgm_bandits.agent.state import AgentState, phase_of
+from pgm_bandits.agent.storage import contents
+from pgm_bandits.base.arrays import Floats, Label
 from pgm_bandits.base.errors import StateFileError
-from pgm_bandits.engines.protocol import Choice
-from pgm_bandits.evidence import checks
+from pgm_bandits.evidence.numbers import count, seed_or_none, share
 from pgm_bandits.gaussian.random import new_stream
+from pgm_bandits.policies import Policy, Thompson
 from pgm_bandits.posterior.compiled import Pooling
 from pgm_bandits.posterior.dispatch import with_pooling
-from pgm_bandits.posterior.inference import Inference, infer
+from pgm_bandits.posterior.inference import Inference
 from pgm_bandits.posterior.posterior import MOST_VALUES, Posterior, inference_of
 from pgm_bandits.posterior.reports import text
 
 Subset = Collection[Label] | None
-
-_ANY = Choice()
+CategoryPath = Sequence[Label] | Label | None
+Amounts = Mapping[Label, float] | ArrayLike | None
 
 
 class HierTS:
-    """A Thompson sampling agent. It is safe to share between threads.
+    """A Thompson sampling agent. It is safe to share between threads, and to fork.
 
-    Wherever they appear, ``available`` and ``exclude`` are collections of labels, and ``exclude``
-    wins. Ties are broken uniformly at random.
+    With no ``horizon``, ``policy`` or ``floor`` it is the algorithm of Hong et al. (2022). Those
+    three are saved with it, and can be changed later as attributes. Every choosing method takes the
+    keywords of `select`, and breaks ties uniformly at random.
 
     Parameters
     ----------
@@ -41,10 +46,18 @@ class HierTS:
     seed
         Seeds the agent's choices.
     refit_every
-        For an approximate engine, the most rows that may pass between refits. By default that is
-        50, or a quarter of the rows already fitted if more; ``"ep"`` with fixed scales and no
-        context waits longer, since it sweeps as it goes. A running fit that wears out is refitted
-        sooner.
+        For an approximate engine, the most rows that may pass between refits. By default that
+        grows with the rows already fitted. A running fit that wears out is refitted sooner.
+    horizon
+        About how many more decisions the evidence must serve. The agent then explores only as much
+        as can pay off by then, which on a large catalogue earns far more.
+    policy
+        One of `policies`, or your own. The default is ``Thompson()``.
+    floor
+        The share of decisions spread evenly over what is available, as offline evaluation needs.
+    background
+        Refit in a thread of its own, so that no call waits for it. Choices then depend on timing,
+        so a seed no longer repeats them.
 
     Attributes
     ----------
@@ -55,83 +68,208 @@ class HierTS:
     _pooling: ClassVar[Pooling] = "tree"
 
     def __init__(
-        self, posterior: Posterior, *, seed: int | None = None, refit_every: int | None = None
+        self,
+        posterior: Posterior,
+        *,
+        seed: int | None = None,
+        refit_every: int | None = None,
+        horizon: int | None = None,
+        policy: Policy | None = None,
+        floor: float = 0.0,
+        background: bool = False,
     ) -> None:
         start = _pooled(inference_of(posterior), self._pooling)
         if refit_every is not None:
-            refit_every = checks.count("refit_every", refit_every, 1)
-        stream = new_stream(checks.seed_or_none(seed))
-        evidence, player = start.evidence.copy(), start.fit.player()
-        self._start(Learner(start.compiled, evidence, player, refit_every), stream, {})
-        self._snapshot: Inference | None = None if start.compiled.engine.is_exact else start
+            refit_every = count("refit_every", refit_every, 1)
+        stream = new_stream(seed_or_none(seed))
+        player = start.fit.player(phase_of(stream))
+        learner = Learner(start.compiled, start.evidence.copy(), player, refit_every)
+        learner.background = bool(background)
+        self._state = AgentState(learner, Chooser(), Requests(start.compiled), stream)
+        self._state.remember(start)
+        self.horizon, self.policy, self.floor = horizon, policy, floor
 
-    def _start(self, learner: Learner, stream: Stream, metadata: dict[str, Any]) -> None:
-        self._learner, self._compiled = learner, learner.compiled
-        self._stream = stream
-        self._snapshot = None
-        self._lock, self._save_lock = threading.RLock(), threading.Lock()
-        self.metadata = metadata
+    @classmethod
+    def _of(cls, state: AgentState) -> Self:
+        agent = cls.__new__(cls)
+        agent._state = state  # noqa: SLF001
+        return agent
 
     @property
     def actions(self) -> Sequence[Label]:
         """The labels, in code order."""
-        return self._compiled.labels.values
+        return self._state.learner.compiled.labels.values
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return self._state.metadata
+
+    @metadata.setter
+    def metadata(self, value: dict[str, Any]) -> None:
+        self._state.metadata = value
+
+    @property
+    def horizon(self) -> int | None:
+        """As it was given. Setting it starts the count anew."""
+        horizon = self._state.chooser.horizon
+        return None if horizon is None else horizon.decisions
+
+    @horizon.setter
+    def horizon(self, decisions: int | None) -> None:
+        seen = self._state.learner.seen
+        self._set(
+            horizon=None if decisions is None else Horizon(count("horizon", decisions, 1), seen)
+        )
+
+    @property
+    def policy(self) -> Policy:
+        return self._state.chooser.policy
+
+    @policy.setter
+    def policy(self, policy: Policy | None) -> None:
+        is_policy = callable(getattr(policy, "choose", None)) and not isinstance(policy, type)
+        if policy is not None and not is_policy:
+            raise ValueError(
+                "policy= takes an object with a method choose(belief, k), such as "
+                f"policies.Thompson(0.5), not {policy!r}"
+            )
+        self._set(policy=Thompson() if policy is None else policy)
+
+    @property
+    def floor(self) -> float:
+        return self._state.chooser.floor
+
+    @floor.setter
+    def floor(self, floor: float) -> None:
+        self._set(floor=share("floor", floor))
+
+    def _set(self, **settings: Any) -> None:
+        with self._state.learner.lock:
+            self._state.chooser = replace(self._state.chooser, **settings)
 
     @property
     def posterior(self) -> Posterior:
-        """A snapshot: a finished fit to all the evidence so far. It does not change the agent."""
-        with self._lock:
-            if self._snapshot is None:
-                self._snapshot = Inference(self._compiled, self._learner.evidence.copy())
-            snapshot = self._snapshot
-        return Posterior(snapshot.fitted())
+        """A snapshot: a finished fit to all the evidence so far. Other threads go on meanwhile."""
+        return Posterior(self._state.snapshot().fitted())
 
     def explain(self) -> str:
         """As `Posterior.explain`, for the running fit that `select` draws from."""
-        with self._lock:
-            learner, diagnostics = self._learner, self._learner.diagnostics()
+        state, learner = self._state, self._state.learner
+        with learner.lock:
+            found, player = learner.diagnostics(), learner.player
+            retired = len(state.requests.retired)
+            more = [
+                ("Policy", state.chooser.describe(learner)),
+                ("Retired", f"{retired:,}" * bool(retired)),
+            ]
             return text.explain(
-                self._compiled, learner.evidence, diagnostics, learner.player.pending
+                learner.compiled, learner.evidence, found, player.learned(), player.pending, more
             )
 
     def select(
-        self, context: Any = None, *, available: Subset = None, exclude: Subset = None
+        self,
+        context: Any = None,
+        *,
+        available: Subset = None,
+        exclude: Subset = None,
+        under: CategoryPath = None,
+        values: Amounts = None,
+        ignore_unknown: bool = False,
     ) -> Label:
-        """The best action under one draw from the posterior."""
-        with self._lock:
-            compiled = self._compiled
-            context = compiled.checks.context(context)
-            choice = _ANY if available is exclude is None else self._choice(available, exclude)[0]
-            code = self._learner.current().best(context, choice, self._stream)
-            return compiled.labels.values[code]
+        """The policy's action: by default the best under one draw from the posterior.
+
+        Parameters
+        ----------
+        context
+            ``(d,)``, or a mapping if its fields are named.
+        available, exclude
+            Collections of labels. ``exclude`` wins.
+        under
+            A category's path, to choose among its actions alone.
+        values
+            A mapping by label, or ``(K,)``: choose by value times expected reward.
+        ignore_unknown
+            Pass over labels in these arguments that the agent does not know yet.
+        """
+        state, learner = self._state, self._state.learner
+        with learner.lock:
+            context = learner.compiled.checks.context(context)
+            choice = state.requests.choice(available, exclude, under, values, ignore_unknown)
+            code = state.chooser.first(learner, context, choice, state.stream)
+            return learner.compiled.labels.values[code]
 
     def rank(
-        self, k: int, context: Any = None, *, available: Subset = None, exclude: Subset = None
+        self,
+        k: int,
+        context: Any = None,
+        *,
+        available: Subset = None,
+        exclude: Subset = None,
+        under: CategoryPath = None,
+        values: Amounts = None,
+        ignore_unknown: bool = False,
     ) -> list[Label]:
-        """The best ``k`` under one joint draw, best first; all of them if there are fewer."""
-        k = checks.count("k", k)
-        with self._lock:
-            context = self._compiled.checks.context(context)
-            choice, allowed = self._choice(available, exclude)
-            if k == 0:
+        """The best ``k`` under one joint draw, best first; all of them if there are fewer.
+
+        To fill slots, give each place its own context, as in ``{"slot": ["top", "side"]}``.
+        Each then takes the best action that is left.
+        """
+        k, state = count("k", k), self._state
+        with state.learner.lock:
+            contexts = state.learner.compiled.checks.slots(context, k)
+            choice = state.requests.choice(available, exclude, under, values, ignore_unknown)
+            if not (k := min(k, choice.count(len(self.actions)))):
                 return []
-            codes = self._learner.current().top(min(k, allowed), context, choice, self._stream)
-            return self._named(codes)
+            return self._named(
+                state.chooser.one(state.learner, contexts[:k], k, choice, state.stream)
+            )
+
+    def decide(
+        self,
+        context: Any = None,
+        *,
+        k: int = 1,
+        available: Subset = None,
+        exclude: Subset = None,
+        under: CategoryPath = None,
+        values: Amounts = None,
+        ignore_unknown: bool = False,
+    ) -> Decision:
+        """As `rank`, with the true chance of each action in its place, to log for `evaluate`.
+
+        The chances are those of a small table of the policy's slates, made for this decision and
+        mixed with the floor. Estimates from such a log are unbiased only if there is a floor.
+        """
+        k, state = count("k", k, 1), self._state
+        with state.learner.lock:
+            contexts = state.learner.compiled.checks.slots(context, k)
+            choice = state.requests.choice(available, exclude, under, values, ignore_unknown)
+            k = min(k, choice.count(len(self.actions)))
+            codes, chances = state.chooser.decide(
+                state.learner, contexts[:k], k, choice, state.stream
+            )
+            return Decision(self._named(codes), chances)
 
     def select_many(
-        self, n: int, context: Any = None, *, available: Subset = None, exclude: Subset = None
+        self,
+        n: int,
+        context: Any = None,
+        *,
+        available: Subset = None,
+        exclude: Subset = None,
+        under: CategoryPath = None,
+        values: Amounts = None,
+        ignore_unknown: bool = False,
     ) -> list[Label]:
-        """Answer ``n`` requests with independent draws. ``context`` is ``(n, d)``.
+        """Answer ``n`` requests independently. ``context`` is ``(n, d)``, a mapping or a frame.
 
-        The engines that work on a tree use all cores.
+        Thompson sampling uses all cores, except under ``"nuts"`` and ``"svi"``.
         """
-        n = _request_count("n", n, 0)
-        with self._lock:
-            contexts = self._compiled.checks.contexts(context, (n,))
-            choice, _ = self._choice(available, exclude)
-            if n == 0:
-                return []
-            return self._named(self._learner.current().best_many(contexts, choice, self._stream))
+        n, state = _request_count("n", n, 0), self._state
+        with state.learner.lock:
+            contexts = state.learner.compiled.checks.contexts(context, (n,))
+            choice = state.requests.choice(available, exclude, under, values, ignore_unknown)
+            return self._named(state.chooser.many(state.learner, contexts, choice, state.stream))
 
     def propensities(
         self,
@@ -140,47 +278,27 @@ class HierTS:
         available: Subset = None,
         exclude: Subset = None,
         draws: int = 10_000,
+        under: CategoryPath = None,
+        values: Amounts = None,
+        ignore_unknown: bool = False,
     ) -> Floats:
-        """Each action's chance of being selected, ``(K,)``. It uses a random stream of its own.
+        """An estimate of each action's chance of being selected, ``(K,)``. To log, use `decide`.
 
-        That is ``(wins + 1/m) / (draws + 1)`` for the ``m`` selectable actions, so never 0, and 0
-        for the others. The standard error of a chance ``p`` is ``sqrt(p (1 - p) / draws)``.
+        Before the floor, that is ``(wins + 1/m) / (draws + 1)`` for the ``m`` selectable actions,
+        and 0 for the others. The standard error of a chance ``p`` is ``sqrt(p (1 - p) / draws)``.
+        It works on a copy, so the agent's stream is untouched and other threads go on meanwhile.
         """
-        draws = _request_count("draws", draws, 1)
-        with self._lock:
-            context = self._compiled.checks.context(context)
-            choice, allowed = self._choice(available, exclude)
-            own_stream = new_stream(np.random.SeedSequence(self._stream.tolist()))
-            contexts = np.broadcast_to(context, (draws, len(context)))
-            winners = self._learner.current().best_many(contexts, choice, own_stream)
-            n_actions = len(self.actions)
-        is_allowed = np.full(n_actions, choice.available is None)
-        if choice.available is not None:
-            is_allowed[choice.available] = True
-        if choice.exclude is not None:
-            is_allowed[choice.exclude] = False
-        return (np.bincount(winners, minlength=n_actions) + is_allowed / allowed) / (draws + 1)
-
-    def _choice(self, available: Subset, exclude: Subset) -> tuple[Choice, int]:
-        """What may be selected, and how many actions that is."""
-        subset = self._compiled.checks.subset
-        banned = None if exclude is None else subset("exclude", exclude)
-        if banned is not None and not len(banned):
-            banned = None
-        if available is None:
-            choice = Choice(exclude=banned)
-            allowed = len(self.actions) - (0 if banned is None else len(banned))
-        else:
-            codes = subset("available", available)
-            if banned is not None:
-                codes = np.setdiff1d(codes, banned, assume_unique=True)
-            choice, allowed = Choice(available=codes), len(codes)
-        if not allowed:
-            raise ValueError("no action is available: available= is empty, or exclude= covers it")
-        return choice, allowed
+        draws, state = _request_count("draws", draws, 1), self._state
+        with state.learner.lock:
+            context = state.learner.compiled.checks.context(context)
+            choice = state.requests.choice(available, exclude, under, values, ignore_unknown)
+            copy = state.copier()
+        twin = copy()
+        stream = new_stream(np.random.SeedSequence(twin.stream.tolist()))
+        return twin.chooser.chances(twin.learner, context, choice, draws, stream)
 
     def _named(self, codes: np.ndarray) -> list[Label]:
-        labels = self._compiled.labels.values
+        labels = self.actions
         return [labels[code] for code in codes.tolist()]
 
     def update(
@@ -193,21 +311,40 @@ class HierTS:
         trials: Any = None,
     ) -> None:
         """Learn from one row or many, as in `Posterior.condition`. A bad row changes nothing."""
-        with self._lock:
-            compiled, row = self._compiled, None
-            if weight is trials is None:
-                row = compiled.checks.quick_row(action, reward, context)
-            if row is not None:
-                self._snapshot = None
-                self._learner.add_one(row)
+        learner = self._state.learner
+        with learner.lock:
+            checks = learner.compiled.checks
+            if weight is trials is None and (row := checks.quick_row(action, reward, context)):
+                learner.add_one(row)
                 return
-            rows = compiled.rows(action, reward, context, weight, trials).informative()
-            if rows.size:
-                self._snapshot = None
+            rows = checks.rows(action, reward, context, weight, trials).informative()
             if rows.size == 1:
-                self._learner.add_one(rows.row(0))
+                learner.add_one(rows.row(0))
             else:
-                self._learner.add(rows)
+                learner.add(rows)
+
+    def revise(
+        self,
+        action: Any,
+        old: Any,
+        new: Any,
+        context: Any = None,
+        *,
+        weight: Any = None,
+        trials: Any = None,
+    ) -> None:
+        """Replace the reward of rows that were applied, as when a conversion comes late.
+
+        The arguments are those of `update`, and ``weight`` is what a row weighs now, after any
+        decay. If the evidence cannot hold a row's ``old`` reward, nothing changes.
+        """
+        learner = self._state.learner
+        with learner.lock:
+            before, after = (
+                learner.compiled.checks.rows(action, reward, context, weight, trials).informative()
+                for reward in (old, new)
+            )
+            learner.revise(before, after.reward)
 
     def update_frame(
         self,
@@ -222,7 +359,8 @@ class HierTS:
         """`update` from the named columns of a pandas, Polars, PyArrow or Dask frame."""
         from pgm_bandits.posterior.frames import reduce_frame
 
-        compiled = self._compiled  # reduce outside the lock, so that other threads go on serving
+        learner = self._state.learner
+        compiled = learner.compiled  # reduce outside the lock, so that other threads go on serving
         evidence = reduce_frame(
             compiled,
             frame,
@@ -232,57 +370,59 @@ class HierTS:
             weight=weight,
             trials=trials,
         )
-        with self._lock:
-            if self._compiled is not compiled:
-                evidence = carry(evidence, compiled, self._compiled, drop=False)
-            self._snapshot = None
-            self._learner.merge(evidence)
+        with learner.lock:
+            if learner.compiled is not compiled:
+                evidence = carry(evidence, compiled, learner.compiled, drop=False)
+            learner.merge(evidence)
 
     def decay(self, factor: float) -> None:
         """Multiply the weight of all the evidence so far by ``factor``. The prior is untouched.
 
-        The next use refits the whole tree, so decay nightly or hourly, not at every round.
+        The next use refits the whole model, so decay nightly or hourly, not at every round.
         """
-        if isinstance(factor, bool) or not isinstance(factor, Real) or not 0 <= float(factor) <= 1:
-            raise ValueError(f"factor must be a number from 0 to 1, not {factor!r}")
-        with self._lock:
-            self._snapshot = None
-            self._learner.decay(float(factor))
+        factor = share("factor", factor)
+        with self._state.learner.lock:
+            self._state.learner.decay(factor)
+
+    @property
+    def retired(self) -> list[Label]:
+        """The labels that are never chosen."""
+        return self._named(self._state.requests.retired)
+
+    def retire(self, labels: Collection[Label]) -> None:
+        """Never choose these again. Their evidence, old and new, still teaches their categories."""
+        self._state.change_retired(np.union1d, labels)
+
+    def reinstate(self, labels: Collection[Label]) -> None:
+        """Undo `retire` for these."""
+        self._state.change_retired(np.setdiff1d, labels)
 
     def migrate(self, prior: Posterior, *, drop: bool = False) -> None:
         """Carry the evidence, by label, to a newly compiled prior. On an error nothing changes.
 
+        Other threads go on with the old model while the new one is fitted.
+
         Parameters
         ----------
         prior
-            It may have new actions, new categories, moved actions or new scales, but no evidence.
+            It may have other actions, categories, context levels or scales, but no evidence.
         drop
-            Discard the evidence of actions that ``prior`` lacks, where by default that is an error.
+            Discard the evidence of actions and levels that ``prior`` lacks, where by default that
+            is an error.
         """
         target = inference_of(prior)
         if target.evidence.counts().any():
             raise ValueError("the new prior already holds evidence; pass what compile() returned")
-        with self._lock:
-            old = self._learner
-            compiled = with_pooling(target.compiled, old.compiled.options.pooling)
-            evidence = carry(old.evidence, old.compiled, compiled, drop=drop)
-            start = infer(compiled, evidence)
-            evidence, player = start.evidence.copy(), start.fit.player()
-            self._learner = Learner(compiled, evidence, player, old.refit_every)
-            self._compiled, self._snapshot = (
-                compiled,
-                None if start.compiled.engine.is_exact else start,
-            )
+        pooling = self._state.learner.compiled.options.pooling
+        self._state.migrate(with_pooling(target.compiled, pooling), drop)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the agent to a file. If the write fails or is killed, the old file stays whole.
 
-        The file holds no code, so some agents need their model again: see `load`.
+        The file holds no code, so some agents need their model or their policy again: see `load`.
+        It warns if another process has written the file since this agent read it.
         """
-        with self._save_lock:  # so that an older state cannot land on top of a newer one
-            with self._lock:
-                packed = contents.pack(self._learner, self._stream, self.metadata)
-            archive.write(path, packed)
+        contents.save(self._state, path)
 
     @classmethod
     def load(
@@ -292,6 +432,8 @@ class HierTS:
         model: Callable[..., Any] | None = None,
         seed: int | None = None,
         guide: Callable[..., Any] | None = None,
+        policy: Policy | None = None,
+        background: bool = False,
     ) -> Self:
         """Read an agent that `save` wrote. No code in the file is run.
 
@@ -300,44 +442,65 @@ class HierTS:
         path
             The file.
         model
-            The model that the agent was compiled from. It is not needed for a preset, nor for
-            ``"exact"`` or ``"ep"`` with fixed scales and a context that enters linearly.
+            The model that the agent was compiled from. A preset or a formula needs none, and nor
+            does a Gaussian model with the usual priors on its scales and a linear context.
         seed
             Gives this replica a random stream of its own. By default the saved one resumes.
         guide
             The guide that an ``"svi"`` agent was compiled with, if it was not the default.
+        policy
+            In place of the saved one. It is needed if that was your own.
+        background
+            As for a new agent.
 
         Raises
         ------
         StateFileError
             If the file is damaged or too new, or the model is missing or not the saved one.
         """
-        seed = checks.seed_or_none(seed)
-        learner, stream, metadata = contents.unpack(path, model, guide)
-        if cls._pooling not in ("tree", learner.compiled.options.pooling):
+        seed = seed_or_none(seed)
+        state = contents.load(path, model, guide, has_policy=policy is not None)
+        if cls._pooling not in ("tree", state.learner.compiled.options.pooling):
             raise StateFileError(f"{path} holds no {cls.__name__} agent; use HierTS.load")
-        agent = cls.__new__(cls)
-        agent._start(learner, stream if seed is None else new_stream(seed), metadata)  # noqa: SLF001
+        agent = cls._of(state)
+        if policy is not None:
+            agent.policy = policy
+        if seed is not None:
+            state.reseed(seed)
+        state.learner.current()  # what the file still owes is done now, and not while serving
+        state.learner.background = bool(background)
         return agent
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """An independent agent that would make the same choices."""
-        twin = type(self).__new__(type(self))
-        with self._lock:
-            twin._start(self._learner.copy(), self._stream.copy(), deepcopy(self.metadata, memo))  # noqa: SLF001
+        with self._state.learner.lock:
+            copy = self._state.copier()
+        twin = self._of(copy())
+        for name in vars(self).keys() - {"_state"}:  # those of a subclass
+            try:
+                setattr(twin, name, deepcopy(getattr(self, name), memo))
+            except TypeError:  # such as a lock or an open file
+                setattr(twin, name, getattr(self, name))
+        twin.metadata = deepcopy(self.metadata, memo)
+        learner_of(twin).background = self._state.learner.background
         return twin
 
     def __getstate__(self) -> None:
         raise TypeError("an agent cannot be pickled; use save() and load(), or copy.deepcopy")
 
     def __repr__(self) -> str:
-        name, method = type(self).__name__, self._compiled.engine.name
+        name, method = type(self).__name__, self._state.learner.compiled.engine.name
         return f"<{name} {method}: {len(self.actions):,} actions>"
 
 
+def state_of(agent: HierTS) -> AgentState:
+    """All that an agent holds. The rest of the package gets in by this door alone."""
+    return agent._state  # noqa: SLF001
+
+
 def learner_of(agent: HierTS) -> Learner:
-    """An agent's evidence and running fit. The rest of the package gets in by this door alone."""
-    return agent._learner  # noqa: SLF001
+    """An agent's evidence and running fit."""
+    return state_of(agent).learner
 
 
 def _pooled(inference: Inference, pooling: Pooling) -> Inference:
@@ -351,7 +514,7 @@ def _pooled(inference: Inference, pooling: Pooling) -> Inference:
 
 
 def _request_count(name: str, value: Any, minimum: int) -> int:
-    n = checks.count(name, value, minimum)
+    n = count(name, value, minimum)
     if n > MOST_VALUES:
         raise ValueError(f"{name} is {n:,}, above the limit of {MOST_VALUES:,}; split the request")
     return n

@@ -1,7 +1,13 @@
 """An agent's evidence and running posterior, and the rules that keep the two in step."""
 
+import math
 import re
+import threading
+from collections.abc import Callable
+from functools import partial
 
+from pgm_bandits.agent.background import Change, Job
+from pgm_bandits.base.arrays import Arrays, Floats
 from pgm_bandits.base.errors import warn
 from pgm_bandits.engines.protocol import Diagnostics, Player
 from pgm_bandits.evidence.protocol import Evidence
@@ -15,63 +21,110 @@ _SHORTEST_RETRY = 20  # rows
 class Learner:
     """The evidence always changes first, and a refit replaces the player only once it succeeds.
 
-    So whatever fails or is interrupted, no reward is lost. Not thread-safe: `HierTS` locks.
+    So whatever fails or is interrupted, no reward is lost. Callers hold `lock`.
     """
 
     def __init__(
         self, compiled: Compiled, evidence: Evidence, player: Player, refit_every: int | None
     ) -> None:
-        self.compiled = compiled
-        self.evidence = evidence
-        self.player = player
+        self.lock = threading.RLock()
         self.refit_every = refit_every
+        self.background = False  # whether refits run in a thread of their own
+        self.seen = 0.0  # trials learned from since the agent was made, whatever their weight
+        self.version = 0  # rises whenever the evidence changes
+        self.attachments: Arrays = {}  # saved with the agent, for the command line's records
+        self._said: set[str] = set()
+        self.move(compiled, evidence, player)
+
+    def move(self, compiled: Compiled, evidence: Evidence, player: Player) -> None:
+        """Take up another model."""
+        self.compiled, self.evidence, self.player = compiled, evidence, player
         self.is_stale = False  # the evidence has changed in a way that the player has not seen
+        self.left = player.block  # decisions until the player's draw of the scales is spent
+        self.version += 1
+        self._phase: float | None = None
+        self._job: Job | None = None
+        self._due: tuple[Player | None, int] = None, 0  # a player, and its cadence
         self._failure: str | None = None  # of the last refit
         self._retry_at = 0  # after a failure, the size of evidence to wait for
         self._next_prior_check = evidence.size + 1
-        self._said: set[str] = set()
 
-    def copy(self) -> "Learner":
+    def copier(self) -> Callable[[], "Learner"]:
+        """A function that makes an independent copy of this moment, and needs no lock."""
         state = {name: array.copy() for name, array in self.current().state().items()}
-        evidence = self.evidence.copy()
-        player = self.compiled.engine.resume(evidence, state)
-        twin = Learner(self.compiled, evidence, player, self.refit_every)
-        twin.is_stale = self.is_stale
-        return twin
+        compiled, evidence, refit_every = self.compiled, self.evidence.copy(), self.refit_every
+        counters = self.is_stale, self.left, self.seen, dict(self.attachments)
+
+        def copy() -> Learner:
+            twin = Learner(compiled, evidence, compiled.engine.resume(evidence, state), refit_every)
+            twin.is_stale, twin.left, twin.seen, twin.attachments = counters
+            return twin
+
+        return copy
 
     def add_one(self, row: Row) -> None:
-        was_stale, self.is_stale = self.is_stale, True
+        self.seen += row.trials
+        if self.is_stale or self._job:
+            self._apply(partial(_add, row.as_rows()))
+            return
+        # As `_apply`, less the calls that a round of microseconds would notice.
+        self.is_stale = True
+        self.version += 1
         self.evidence.add_one(row)
-        if not was_stale:
-            self.player.observe_one(self.evidence, row)
-            self.is_stale = False
-        if was_stale or self.player.pending or self.evidence.size >= self._next_prior_check:
+        self.player.observe_one(self.evidence, row)
+        self.is_stale = False
+        if self.player.pending or self.evidence.size >= self._next_prior_check:
             self._maintain()
 
     def add(self, rows: Rows) -> None:
-        if not rows.size:
-            return
-        was_stale, self.is_stale = self.is_stale, True
-        self.evidence.add(rows)
-        if not was_stale:
-            self.player.observe(self.evidence, rows)
-            self.is_stale = False
-        self._maintain()
+        if rows.size:
+            self.seen += float(rows.trials.sum())
+            self._apply(partial(_add, self._owned(rows)))
+
+    def revise(self, rows: Rows, reward: Floats) -> None:
+        """Raises `RowError`, with nothing changed, if the evidence cannot hold the rows."""
+        if rows.size:
+            self.evidence.revise(rows, reward)
+            rows, reward = self._owned(rows), reward.copy()
+            self._apply(partial(_revise, rows, reward), partial(_follow, rows, reward))
 
     def merge(self, evidence: Evidence) -> None:
-        if evidence.counts().any():
-            self.is_stale, self._next_prior_check, self._retry_at = True, 0, 0
-            self.evidence.merge(evidence)
-            self._maintain()
+        if (counts := evidence.counts()).any():
+            self.seen += float(counts.sum())
+            self._next_prior_check = self._retry_at = 0
+            self._apply(lambda ours, _: ours.merge(evidence), is_followed=False)
 
     def decay(self, factor: float) -> None:
         """The refit waits for the next use, so that many decays in a row cost one."""
-        self.is_stale, self._retry_at = True, 0
-        self.evidence.decay(factor)
+        self._retry_at = 0
+        self._record(lambda ours, _: ours.decay(factor), is_followed=False)
 
-    def current(self) -> Player:
+    def _owned(self, rows: Rows) -> Rows:
+        """Rows that wait for a refit must not change with the caller's arrays."""
+        return Rows._make(column.copy() for column in rows) if self._job else rows
+
+    def _apply(self, change: Change, now: Change | None = None, is_followed: bool = True) -> None:
+        self._record(change, now, is_followed)
+        self._maintain()
+
+    def _record(self, change: Change, now: Change | None = None, is_followed: bool = True) -> None:
+        """Make a change, or what remains of it ``now``, and keep it for any refit under way."""
+        was_stale, self.is_stale = self.is_stale, True
+        self.version += 1
+        if self._job:
+            self._job.note(change, is_followed)
+        # A stale player that is still serving should learn what it can.
+        (now or change)(self.evidence, self.player if self.background or not was_stale else None)
+        self.is_stale = was_stale or not is_followed
+
+    def current(self, decisions: int = 0) -> Player:
+        """The player, which is about to serve this many decisions."""
         if self.is_stale:
             self._refit()
+        elif self.left <= 0:
+            phase, self._phase = self._phase, None
+            self._renew(partial(self.player.redraw, phase=phase))
+        self.left -= decisions
         return self.player
 
     def _maintain(self) -> None:
@@ -79,15 +132,15 @@ class Learner:
             self._refit()
         if self.evidence.size >= self._next_prior_check:
             self._next_prior_check = 2 * self.evidence.size + 1
-            if self.compiled.recipe is not None:
-                self._say(misfits(self.compiled.recipe, self.evidence))
+            self._say(misfits(self.compiled, self.evidence))
 
     def _is_due(self) -> bool:
         player = self.player
         if not player.pending:
             return False
-        cadence = self.refit_every or player.cadence(self.evidence.size - player.pending)
-        return player.pending >= cadence or player.is_degenerate()
+        if self._due[0] is not player:  # the cadence is slow to work out, and never changes
+            self._due = player, player.cadence(self.evidence.size - player.pending)
+        return player.pending >= (self.refit_every or self._due[1]) or player.is_degenerate()
 
     def diagnostics(self) -> Diagnostics:
         found = self.current().diagnostics()
@@ -96,21 +149,60 @@ class Learner:
             problems.append("Until a refit succeeds, choices ignore the latest evidence.")
         return Diagnostics(found.figures, (*found.problems, *problems))
 
+    def restart(self, phase: float) -> None:
+        """Have the next decision move on to this draw of the scales, if there are any."""
+        if math.isfinite(self.left):
+            self.left, self._phase = 0, phase
+
     def _refit(self) -> None:
-        if self.evidence.size < self._retry_at:
+        if self.evidence.size >= self._retry_at:
+            self._renew(self.player.refit)
+
+    def _renew(self, make: Callable[[Evidence], Player]) -> None:
+        if self._job:
+            return
+        if self.background:
+            self._job = Job(self.lock, make, self.evidence.copy(), self._finish)
+            self._job.start()
             return
         try:
-            player = self.player.refit(self.evidence)
+            player = make(self.evidence)
         except Exception as error:
-            # Raising would tell the caller that the rewards were refused, and invite a resend.
-            self._retry_at = self.evidence.size + max(_SHORTEST_RETRY, self.player.pending)
-            self._failure = (
-                f"A refit failed, so the previous fit stays; no reward is lost. {error!r}"
-            )
-            self._say([self._failure])
+            self._fail(error)
+        else:
+            self._adopt(player, is_stale=False)
+
+    def _finish(self, job: Job, result: Player | Exception) -> None:
+        if job is not self._job:  # the agent has moved to another model meanwhile
             return
-        self.player, self.is_stale, self._failure = player, False, None
+        self._job = None
+        if isinstance(result, Exception):
+            self._fail(result)
+        else:
+            self._adopt(result, job.is_stale)
+            if self.is_stale or self._is_due():
+                self._refit()
+
+    def _adopt(self, player: Player, is_stale: bool) -> None:
+        self.player, self.left, self.is_stale, self._failure = player, player.block, is_stale, None
+        self._due = None, 0
         self._say(list(player.diagnostics().problems))
+
+    def _fail(self, error: Exception) -> None:
+        """Raising would tell the caller that the rewards were refused, and invite a resend."""
+        self._retry_at = self.evidence.size + max(_SHORTEST_RETRY, self.player.pending)
+        self.left = self.player.block
+        self._failure = f"A refit failed, so the previous fit stays; no reward is lost. {error!r}"
+        self._say([self._failure])
+
+    def wait(self) -> None:
+        """Until no refit is under way. The caller must not hold the lock."""
+        while job := self._job:
+            job.join()
+
+    def after_fork(self) -> None:
+        """In the child, where no other thread has come along."""
+        self.lock, self._job = threading.RLock(), None
 
     def _say(self, problems: list[str]) -> None:
         """Warn once for each kind of problem, whatever its figures."""
@@ -119,3 +211,21 @@ class Learner:
             if kind not in self._said:
                 self._said.add(kind)
                 warn(problem)
+
+
+def _add(rows: Rows, evidence: Evidence, player: Player | None) -> None:
+    evidence.add(rows)
+    if player and rows.size == 1:
+        player.observe_one(evidence, rows.row(0))
+    elif player:
+        player.observe(evidence, rows)
+
+
+def _revise(rows: Rows, reward: Floats, evidence: Evidence, player: Player | None) -> None:
+    evidence.revise(rows, reward)
+    _follow(rows, reward, evidence, player)
+
+
+def _follow(rows: Rows, reward: Floats, evidence: Evidence, player: Player | None) -> None:
+    if player:
+        player.revise(evidence, rows, reward)

@@ -11,7 +11,7 @@ class ModelError(ValueError):
 
 
 class NotExactError(ValueError):
-    """``method="exact"`` was asked for, and the model is not proved to be a Gaussian tree."""
+    """``method="exact"`` was asked for, and the model is not proved to allow it."""
 
 
 class StateFileError(ValueError):
@@ -28,6 +28,10 @@ class ApproximationWarning(UserWarning):
 
 class FitError(RuntimeError):
     """An approximate fit gave nothing usable. The message gives a remedy."""
+
+
+class TooLarge(FitError, ValueError):
+    """A fit would pass a stated limit on its size, and was not begun."""
 
 
 class RowError(ValueError):
@@ -47,9 +51,9 @@ class RowError(ValueError):
         return f"row {self.row}: {self.problem}{more}"
 
 
-def warn(message: str) -> None:
-    """Issue an `ApproximationWarning` that points at the user's line, not at ours."""
+def warn(message: str, category: type[Warning] = ApproximationWarning) -> None:
+    """Issue a warning that points at the user's line, not at ours."""
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _OURS:
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, ApproximationWarning, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)

@@ -7,7 +7,7 @@ from typing import Any
 
 from pgm_bandits.agent.hierts import HierTS, learner_of
 from pgm_bandits.agent.storage import archive
-from pgm_bandits.agent.storage.contents import saved_tree
+from pgm_bandits.agent.storage.model import saved_tree
 from pgm_bandits.base.errors import NeedsModel
 from pgm_bandits.cli import options
 from pgm_bandits.cli.files.output import say

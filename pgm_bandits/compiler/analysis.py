@@ -1,7 +1,9 @@
 """From a model to its verdict."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpyro.distributions as dist
 
 from pgm_bandits.base.float64 import float64
 from pgm_bandits.compiler.contract import rewards
@@ -12,16 +14,35 @@ from pgm_bandits.compiler.contract.recorder import Kind
 from pgm_bandits.compiler.contract.rowwise import loops_over_rows
 from pgm_bandits.compiler.contract.signature import with_keywords
 from pgm_bandits.compiler.contract.tracing import Problem
-from pgm_bandits.compiler.graph.nodes import DATA, Data, NotATree, Obstacle, ancestry
-from pgm_bandits.compiler.tree.proof import build_tree, prove_tree
+from pgm_bandits.compiler.crosscheck import cross_check
+from pgm_bandits.compiler.graph.nodes import DATA, Data, NotATree, Obstacle, ancestry, categories_of
+from pgm_bandits.compiler.linear.affine import Affine, prove_affine
+from pgm_bandits.compiler.linear.traced_law import sampler
+from pgm_bandits.compiler.terms.table import build_terms, category_term
+from pgm_bandits.compiler.tree.proof import build_tree, prove_nested
+from pgm_bandits.modelling.contexts import ContextSpec
 from pgm_bandits.modelling.hierarchy import Hierarchy
-from pgm_bandits.modelling.structure import Family, GaussianTree, Reward, Structure, Verdict
+from pgm_bandits.modelling.structure import (
+    Family,
+    GaussianTerms,
+    GaussianTree,
+    Reward,
+    Structure,
+    Verdict,
+)
+
+
+class _Finding(NamedTuple):
+    verdict: Verdict
+    obstacle: str | None
+    latent: GaussianTree | GaussianTerms | None = None
+    not_a_tree: str | None = None
 
 
 def analyse(
     model: Callable[..., Any],
     n_actions: int,
-    context_dim: int | None,
+    context: ContextSpec,
     hierarchy: Hierarchy | None = None,
 ) -> Structure:
     """Find the structure of a model.
@@ -31,19 +52,38 @@ def analyse(
     ModelError
         If the model breaks the contract, or is too large as written.
     """
-    problem = Problem(with_keywords(model), n_actions, context_dim)
+    problem = Problem(with_keywords(model, context), n_actions, context)
     with float64():
         checked = check_contract(problem)
         doubt = _check_ranges(problem, checked)
         reward, why_other = rewards.describe_reward(checked)
-        tree = None
         try:
             _check_sites(checked, doubt)
-            verdict, obstacle, tree = _classify(problem, checked, reward, why_other, hierarchy)
-        except Obstacle as found:
-            is_gaussian = isinstance(found, NotATree) and reward.family is Family.NORMAL
-            verdict, obstacle = Verdict.NOT_A_TREE if is_gaussian else Verdict.GENERAL, str(found)
-    return Structure(n_actions, context_dim, verdict, obstacle, reward, tree, problem.model)
+            found = _classify(problem, checked, reward, why_other, hierarchy)
+        except Obstacle as obstacle:
+            found = _Finding(Verdict.GENERAL, str(obstacle))
+    return Structure(
+        n_actions, context, reward=reward, model=problem.model, advice=_advice(checked),
+        **found._asdict(),
+    )  # fmt: skip
+
+
+def _advice(checked: Checked) -> str | None:
+    """A pitfall in the way that the model is written, and the way around it."""
+    for site in checked.many.samples:
+        if site.distribution is dist.ImproperUniform:
+            return (
+                f"The prior of site {site.name!r} is improper, so there is nothing to draw from "
+                "until the rewards pin it down. Give it a wide, proper one, such as a Normal."
+            )
+    for node in ancestry(checked.many.density):
+        if node.label == "one_hot" and Data.CONTEXT in node.sources and not categories_of(node):
+            return (
+                "The model passes a number of the context to one_hot, which gives all zeros for a "
+                'code out of range. Name a category, as in compile(..., context={"kind": ["a", '
+                '"b", None]}), and unknown values are caught.'
+            )
+    return None
 
 
 def _check_ranges(problem: Problem, checked: Checked) -> str | None:
@@ -51,8 +91,8 @@ def _check_ranges(problem: Problem, checked: Checked) -> str | None:
     if checked.unproved and loops_over_rows(checked.few.density, checked.few.rows):
         trace, data = checked.few, data_probe(problem, checked.few)  # the first and last are there
     elif checked.unproved:
-        trace = problem.trace(problem.n_actions)
-    check_indices(trace, data[Data.ACTION])
+        trace = problem.trace(len(data[Data.ACTION]))
+    check_indices(trace, data)
     doubt = check_scales(trace, data, checked.reward)
     check_means(trace, data, checked.reward)
     return doubt
@@ -87,32 +127,54 @@ def _classify(
     reward: Reward,
     why_other: str | None,
     hierarchy: Hierarchy | None,
-) -> tuple[Verdict, str | None, GaussianTree | None]:
+) -> _Finding:
     site = checked.many.sites[reward.site]
     not_normal = f"The reward, site {site.name!r}, is {reward.distribution}, not Normal."
     predictor = None if why_other else rewards.linear_predictor(site)
     if predictor is None:
-        # No engine here can use the tree, so the proof only chooses the words.
+        # No engine here can use the Gaussian part, so the proof only chooses the words.
         obstacle = (
             why_other or f"{not_normal[:-1]}, and its link is not the sigmoid or the exponential."
         )
         gaussian = {s.name for s in checked.many.samples if s.kind is Kind.GAUSSIAN}
         predictor = rewards.likely_predictor(site, gaussian)
-        if predictor is None or "scale" in site.terms:
+        if predictor is None or "scale" in site.terms or categories_of(predictor):
             raise Obstacle(obstacle)
-        prove_tree(problem, checked, predictor, None)
-        return Verdict.OTHER_REWARD, obstacle, None
+        try:
+            prove_nested(prove_affine(problem, checked, predictor, None))
+        except NotATree:
+            return _Finding(Verdict.NOT_A_TREE_OTHER_REWARD, obstacle)
+        return _Finding(Verdict.OTHER_REWARD, obstacle)
 
-    noise = site.terms.get("scale")
-    proof = prove_tree(problem, checked, predictor, noise)
-    tree = build_tree(problem, checked, proof, noise, hierarchy)
+    affine = prove_affine(problem, checked, predictor, site.terms.get("scale"))
+    latent, not_a_tree = _arrange(affine, hierarchy)
+    cross_check(problem, checked, latent)
     if reward.family is not Family.NORMAL:
-        return Verdict.OTHER_REWARD, not_normal, tree
-    if not proof.unknown:
-        return Verdict.EXACT, None, tree
-    name = next(iter(proof.unknown))
-    return (
-        Verdict.UNKNOWN_SCALES,
-        f"Site {name!r} is an unknown scale: it {proof.reasons[name]}.",
-        tree,
-    )
+        why, verdicts = not_normal, (Verdict.OTHER_REWARD, Verdict.NOT_A_TREE_OTHER_REWARD)
+    elif affine.unknown:
+        name = next(iter(affine.unknown))
+        why = f"Site {name!r} is an unknown scale: it {affine.reasons[name]}."
+        verdicts = Verdict.UNKNOWN_SCALES, Verdict.NOT_A_TREE_UNKNOWN_SCALES
+    else:
+        why, verdicts = "", (Verdict.EXACT, Verdict.NOT_A_TREE)
+    return _Finding(verdicts[bool(not_a_tree)], why or None, latent, not_a_tree)
+
+
+def _arrange(
+    affine: Affine, hierarchy: Hierarchy | None
+) -> tuple[GaussianTree | GaussianTerms, str | None]:
+    """A tree if the loadings nest. Otherwise their terms, and the reason."""
+    try:
+        if affine.unknown:
+            sampler(affine.problem, affine.unknown)
+    except NotImplementedError as error:
+        raise Obstacle("The prior of the unknown scales is improper, or has no sampler.") from error
+    if (why := category_term(affine)) is None:
+        try:
+            return build_tree(affine, prove_nested(affine), hierarchy), None
+        except NotATree as obstacle:
+            why = str(obstacle)
+    try:
+        return build_terms(affine), why
+    except Obstacle as obstacle:
+        raise Obstacle(f"{why} {obstacle}") from None

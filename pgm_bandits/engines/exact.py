@@ -1,125 +1,147 @@
-"""The "exact" engine: Gaussian rewards on a Gaussian tree, by the recursion of HierTS."""
+"""The "exact" engine: Gaussian rewards are potentials as they stand, as in HierTS."""
 
 import math
+from functools import cache, cached_property
 from typing import cast
 
 import numpy as np
 
-from pgm_bandits.base.arrays import Arrays, Floats, Ints
-from pgm_bandits.engines.mixtures.components import (
-    Component,
-    Prior,
-    ScalarComponent,
-    VectorComponent,
-)
-from pgm_bandits.engines.mixtures.engine import FIXED, TreeEngine
-from pgm_bandits.engines.mixtures.mixture import Mixture
+from pgm_bandits.base.arrays import Floats, Ints
+from pgm_bandits.engines.backends.protocol import Backend, Gaussian, Potentials
+from pgm_bandits.engines.backends.trees import ScalarGaussian
+from pgm_bandits.engines.mixtures.engine import MixtureEngine
+from pgm_bandits.engines.mixtures.mixture import Fitted, Mixture
+from pgm_bandits.engines.mixtures.protocol import Builder, Component
 from pgm_bandits.evidence.moments import Moments
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.evidence.rows import Row, Rows
-from pgm_bandits.modelling.structure import by_action
+from pgm_bandits.gaussian.solver import Solver
+from pgm_bandits.modelling.structure import Design, Latent, by_action
+
+_FAINT = 1e-14  # of a row's precision: enough to carry a shift, and too little to be seen
 
 
-class ExactScalar(ScalarComponent):
+class Pooled:
+    """The evidence as rows, in units of the noise's known part. A cell acts as its mean."""
+
+    def __init__(self, backend: Backend, design: Design, evidence: Evidence) -> None:
+        self._backend = backend
+        if isinstance(evidence, Moments):
+            cells = evidence.observed()
+            self.action, self.context = rows = evidence.keys(cells)
+            self.weight, self.target, squares = evidence.centred(cells, design.offset(*rows))
+        else:
+            self.action, reward, self.context, self.weight, _ = evidence.rows()
+            self.target, squares = reward - design.offset(self.action, self.context), np.zeros(1)
+        self.known_noise = design.noise(self.action, self.context)
+        self.precision = self.weight / self.known_noise**2
+        self.squares = squares / self.known_noise**2  # about the cell's mean
+
+    @cached_property
+    def solver(self) -> Solver:
+        return self._backend.solver(self.action, self.context)
+
+    def potentials(self, noise: Floats) -> Potentials:
+        """``noise`` is each action's factor, ``(K,)`` or ``(1,)``."""
+        precision = self.precision / by_action(noise, self.action) ** 2
+        return Potentials(self.action, self.context, precision, self.target)
+
+    def log_rest(self, noise: Floats, with_squares: bool = True) -> float:
+        """The log likelihood that the potentials leave out."""
+        noise = by_action(noise, self.action)
+        normaliser = self.weight * np.log(math.sqrt(2 * math.pi) * self.known_noise * noise)
+        return -float(np.sum(normaliser + with_squares * self.squares / (2 * noise**2)))
+
+
+class ExactByAction(Component):
     """An action's rewards act as one observation: their mean, with precision ``n / σ²``."""
 
-    def __init__(self, prior: Prior, evidence: Moments) -> None:
-        super().__init__(prior)
-        self._noise = np.broadcast_to(action_noise(prior), len(self.offset))
-        self._set(evidence, evidence.observed())
-
-    def _set(self, evidence: Moments, actions: Ints) -> None:
-        weight, mean, _ = evidence.centred(actions, self.offset[actions])
-        self.kernel.set_leaves(actions, weight / self._noise[actions] ** 2, mean)
+    def __init__(self, gaussian: Gaussian, factors: Floats, offset: Floats, noise: Floats) -> None:
+        super().__init__(gaussian, factors)
+        self._offset, self._noise = offset, noise  # (K,)
+        self._set_leaf = cast(ScalarGaussian, gaussian).kernel.set_leaf
 
     def observe(self, evidence: Evidence, rows: Rows) -> None:
-        self._set(cast(Moments, evidence), np.unique(rows.action))
+        action = np.unique(rows.action)
+        weight, mean, _ = cast(Moments, evidence).centred(action, self._offset[action])
+        self.gaussian.add(
+            Potentials(*evidence.keys(action), weight / self._noise[action] ** 2, mean)
+        )
 
     def observe_one(self, evidence: Evidence, row: Row) -> None:
         action = row.action
-        weight, mean = evidence.centred_one(action, self.offset.item(action))  # type: ignore[attr-defined]
-        self.kernel.set_leaf(action, weight / self._noise.item(action) ** 2, mean)
+        weight, mean = evidence.centred_one(action, self._offset.item(action))  # type: ignore[attr-defined]
+        self._set_leaf(action, weight / self._noise.item(action) ** 2, mean)
 
-    def log_predictive(self, row: Row) -> float:
-        mean, variance = self.kernel.leaf_moments(row.action)
-        miss = row.reward - self.offset.item(row.action) - mean
-        return _log_predictive(miss, variance, self._noise.item(row.action), row.weight)
-
-    def log_evidence(self, evidence: Evidence) -> float:
-        moments = cast(Moments, evidence)
-        observed = moments.observed()
-        weight, _, squares = moments.centred(observed, 0.0)
-        noise = self._noise[observed]
-        within = math.fsum(squares / noise**2) / 2
-        return self.kernel.log_evidence() - within - _log_normaliser(weight, noise)
+    def revise(self, evidence: Evidence, rows: Rows, reward: Floats) -> None:
+        self.observe(evidence, rows)
 
 
-class ExactVector(VectorComponent):
-    """Each row, divided by its noise, is rotated into its leaf's square-root information."""
+class ExactByRow(Component):
+    """Each row is multiplied in as it comes."""
 
-    def __init__(self, prior: Prior, evidence: Evidence) -> None:
-        super().__init__(prior)
-        self.observe(evidence, evidence.rows())
+    def __init__(self, gaussian: Gaussian, factors: Floats, latent: Latent) -> None:
+        super().__init__(gaussian, factors)
+        self._design, self._noise = latent.design, latent.noise_at(factors)
+
+    def _precision(self, rows: Rows) -> Floats:
+        noise = self._design.noise(rows.action, rows.context) * by_action(self._noise, rows.action)
+        return rows.weight / noise**2
 
     def observe(self, evidence: Evidence, rows: Rows) -> None:
-        if rows.size:
-            self.kernel.add_rows(rows.action, *whiten(self.prior, rows))
+        target = rows.reward - self._design.offset(rows.action, rows.context)
+        self.gaussian.add(Potentials(rows.action, rows.context, self._precision(rows), target))
 
     def observe_one(self, evidence: Evidence, row: Row) -> None:
-        features, offset, noise = self.terms(row)
-        scale = math.sqrt(row.weight) / noise
-        self.kernel.add_row(row.action, features * scale, (row.reward - offset) * scale)
+        action, reward, context, weight, _ = row
+        x, offset, noise = self._design.row(action, context)
+        noise *= self._noise.item(action % len(self._noise))
+        self.gaussian.add_one(action, context, x, weight / noise**2, reward - offset)
 
-    def log_predictive(self, row: Row) -> float:
-        features, offset, noise = self.terms(row)
-        mean, variance = self.kernel.leaf_moments(row.action, features)
-        return _log_predictive(row.reward - offset - mean, variance, noise, row.weight)
-
-    def log_evidence(self, evidence: Evidence) -> float:
-        rows = evidence.rows()
-        if not rows.size:
-            return 0.0
-        noise = row_noise(self.prior, rows.action, rows.context)
-        return self.kernel.log_evidence() - _log_normaliser(rows.weight, noise)
+    def revise(self, evidence: Evidence, rows: Rows, reward: Floats) -> None:
+        """A new reward multiplies the likelihood by ``exp(precision (new - old) η)``."""
+        precision, target = _FAINT * self._precision(rows), (reward - rows.reward) / _FAINT
+        self.gaussian.add(Potentials(rows.action, rows.context, precision, target))
 
 
-def action_noise(prior: Prior) -> Floats:
-    """The reward's sd in a model without context: ``(K,)``, or ``(1,)`` if all share it."""
-    action = np.arange(len(prior.tree.leaf))
-    noise = row_noise(prior, action, np.empty((len(action), 0)))
-    return noise[:1].copy() if (noise == noise[0]).all() else noise
-
-
-def row_noise(prior: Prior, action: Ints, context: Floats) -> Floats:
-    return prior.tree.design.noise(action, context) * by_action(prior.noise, action)
-
-
-def whiten(prior: Prior, rows: Rows) -> tuple[Floats, Floats]:
-    """Features and centred rewards, scaled so that every row has noise 1 and weight 1."""
-    design = prior.tree.design
-    scale = np.sqrt(rows.weight) / row_noise(prior, rows.action, rows.context)
-    target = rows.reward - design.offset(rows.action, rows.context)
-    return design.features(rows.context) * scale[:, None], target * scale
-
-
-def _log_normaliser(weight: Floats, noise: Floats) -> float:
-    return math.fsum(weight * np.log(math.sqrt(2 * math.pi) * noise))
-
-
-def _log_predictive(miss: float, variance: float, noise: float, weight: float) -> float:
-    precision = weight / (noise * noise)
-    widening = 1 + precision * variance
-    return -weight * math.log(noise) - (math.log(widening) + precision * miss * miss / widening) / 2
-
-
-class ExactEngine(TreeEngine):
+class ExactEngine(MixtureEngine):
     name = "exact"
     is_exact = True
 
-    def component(self, evidence: Evidence, prior: Prior, sites: Arrays | None) -> Component:
-        if isinstance(evidence, Moments):
-            return ExactScalar(prior, evidence)
-        return ExactVector(prior, evidence)
+    def pooled(self, evidence: Evidence) -> Pooled:
+        return Pooled(self.backend, self.latent.design, evidence)
 
-    def mixture(self, evidence: Evidence, previous: Mixture | None) -> Mixture:
-        return Mixture(FIXED[None], np.ones(1))
+    def posterior_mixture(self, evidence: Evidence, previous: Mixture | None, size: int) -> Mixture:
+        return Mixture()
+
+    def builder(self, evidence: Evidence, start: Fitted | None, is_settled: bool) -> Builder:
+        backend, latent = self.backend, self.latent
+        pooled = cache(lambda: self.pooled(evidence))  # a fit may never be read
+        # The sparse solver is made now, so that a factor that would be too large is refused now.
+        solver = None if self.structure.tree else pooled().solver
+
+        def build(factors: Floats) -> Component:
+            noise = latent.noise_at(factors)
+            gaussian = backend.gaussian(factors, pooled().potentials(noise), solver)
+            if not backend.replaces:
+                return ExactByRow(gaussian, factors, latent)
+            offset, known = self._by_action
+            return ExactByAction(
+                gaussian, factors, offset, np.broadcast_to(known * noise, len(offset))
+            )
+
+        rows_work = (
+            solver.work if solver else backend.row_work * min(evidence.size, evidence.n_cells)
+        )
+        return Builder(build, backend.work + rows_work)
+
+    @cached_property
+    def _by_action(self) -> tuple[Floats, Floats]:
+        """Without context: the offsets, ``(K,)``, and the known noise, ``(K,)`` or ``(1,)``."""
+        action: Ints = np.arange(self.structure.n_actions)
+        noise = self.latent.design.noise(action, np.empty((len(action), 0)))
+        offset = np.broadcast_to(self.latent.design.offsets(np.empty(0)), len(action))
+        return offset, noise[:1].copy() if (noise == noise[0]).all() else noise
+
+    def log_evidence(self, evidence: Evidence, component: Component) -> float:
+        return component.gaussian.log_evidence() + self.pooled(evidence).log_rest(np.ones(1))

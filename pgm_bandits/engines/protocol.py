@@ -5,6 +5,7 @@ behind a ``Posterior``. A fit starts a `Player`, the mutable running state behin
 Everything here speaks in action codes, and a context is ``(p,)``, empty for models without one.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -15,14 +16,8 @@ import numpy as np
 from pgm_bandits.base.arrays import Arrays, Floats, Ints, Stream
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.evidence.rows import Row, Rows
+from pgm_bandits.gaussian.choice import Choice
 from pgm_bandits.modelling.structure import Structure
-
-
-class Choice(NamedTuple):
-    """Which actions may be selected: sorted distinct codes, with at most one of the two set."""
-
-    available: Ints | None = None
-    exclude: Ints | None = None
 
 
 @dataclass(frozen=True)
@@ -45,6 +40,9 @@ class Diagnostics:
         return cls(dict(figures), tuple(state["problems"].tolist()))
 
 
+Learned = dict[str, tuple[float, float, float]]  # by name: the median, and a 90% interval
+
+
 class Chains(NamedTuple):
     """Draws for ArviZ. Every array starts with the axes ``(chain, draw)``."""
 
@@ -61,20 +59,37 @@ class World(NamedTuple):
 
 
 class Player(ABC):
-    """A running posterior that chooses and learns."""
+    """A running posterior that learns, and offers a policy what it needs to choose."""
 
     pending: int = 0  # rows seen since the last refit; stays 0 where no refit is ever needed
+    block: float = math.inf  # the decisions that it should serve before `redraw`
 
     @abstractmethod
     def top(self, k: int, context: Floats, choice: Choice, stream: Stream) -> Ints:
-        """The best ``k`` under one joint draw, best first. ``k`` is at most the number allowed."""
+        """The best ``k`` under one joint draw, best first, as ``(1, k)``.
 
-    def best(self, context: Floats, choice: Choice, stream: Stream) -> int:
-        return int(self.top(1, context, choice, stream)[0])
+        ``k`` is at most the number allowed. Equal streams give equal draws, whatever the context.
+        """
 
-    def best_many(self, contexts: Floats, choice: Choice, stream: Stream) -> Ints:
-        """The best action for each of ``(n, p)`` contexts, under independent draws."""
-        return np.array([self.best(context, choice, stream) for context in contexts], np.int64)
+    @abstractmethod
+    def top_many(self, k: int, contexts: Floats, choice: Choice, stream: Stream) -> Ints:
+        """The same for each of ``(n, p)`` contexts, under independent draws: ``(n, k)``."""
+
+    @abstractmethod
+    def draw(self, context: Floats, temperature: float, rng: np.random.Generator) -> Floats:
+        """One joint draw of the expected rewards, ``(K,)``, its spread times ``temperature``."""
+
+    @abstractmethod
+    def moments(self, context: Floats) -> tuple[Floats, Floats]:
+        """The mean and sd of each action's expected reward, both ``(K,)``."""
+
+    @abstractmethod
+    def quantile(self, level: float, context: Floats) -> Floats:
+        """This quantile of each action's expected reward, ``(K,)``."""
+
+    @abstractmethod
+    def noise(self, context: Floats) -> Floats:
+        """About the sd of one reward around its expectation, ``(K,)``."""
 
     @abstractmethod
     def observe(self, evidence: Evidence, rows: Rows) -> None:
@@ -82,6 +97,10 @@ class Player(ABC):
 
     def observe_one(self, evidence: Evidence, row: Row) -> None:
         self.observe(evidence, row.as_rows())
+
+    @abstractmethod
+    def revise(self, evidence: Evidence, rows: Rows, reward: Floats) -> None:
+        """Follow cheaply the evidence, in which ``rows`` already have this new ``reward``."""
 
     def cadence(self, fitted_rows: int) -> int:
         """How many rows may be pending before a refit, unless the user sets that."""
@@ -93,7 +112,18 @@ class Player(ABC):
 
     @abstractmethod
     def refit(self, evidence: Evidence) -> "Player":
-        """A new player fitted to all the evidence. This one is untouched, even on failure."""
+        """A new player fitted to all the evidence. This one is untouched, even on failure.
+
+        Another thread may go on using this one meanwhile, with evidence of its own.
+        """
+
+    def redraw(self, evidence: Evidence, phase: float | None = None) -> "Player":
+        """As `refit`, but only to this fit's next draw of the scales, or the one at ``phase``."""
+        return self.refit(evidence)
+
+    def learned(self) -> Learned:
+        """The unknown scales, as far as the engine tells them apart."""
+        return {}
 
     def diagnostics(self) -> Diagnostics:
         return Diagnostics()
@@ -136,8 +166,15 @@ class Fit(ABC):
         """One draw of the truth."""
 
     @abstractmethod
-    def player(self) -> Player:
-        """A new player that starts here and shares nothing mutable with this fit."""
+    def player(self, phase: float = 0.5) -> Player:
+        """A new player that starts here and shares nothing mutable with this fit.
+
+        ``phase``, from 0 to 1, picks its first draw of any unknown scales.
+        """
+
+    def learned(self) -> Learned:
+        """The unknown scales, as far as the engine tells them apart."""
+        return {}
 
 
 class Engine(ABC):
@@ -154,6 +191,10 @@ class Engine(ABC):
         self.structure = structure
         self.seed = seed  # equal seeds and equal evidence give equal fits
         self.draws = draws  # in a finished Monte Carlo fit; None for the engine's default
+
+    def describe(self) -> str:
+        """For ``explain``: what runs, beyond the table's description."""
+        return ""
 
     @abstractmethod
     def fit(self, evidence: Evidence) -> Fit:

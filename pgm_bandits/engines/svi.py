@@ -77,7 +77,8 @@ class SviEngine(DrawsEngine):
         rng: np.random.Generator,
     ) -> tuple[Floats, dict[str, float], list[str]]:
         stage, rounds, before, is_first = 0, 0, np.empty(0), True
-        with float64(), progress("SVI", unit="step") as bar:
+        most = _MAX_ROUNDS * self._guide.steps
+        with float64(), progress("SVI, at most", most, unit="step") as bar:
             rows = jax.device_put(rows)
             while stage < len(paces) and rounds < _MAX_ROUNDS:
                 found = self._improve(parameters, rows, rng.integers(2**63), paces[stage])

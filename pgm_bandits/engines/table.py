@@ -8,13 +8,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
 from pgm_bandits.modelling.hierarchy import level_starts
-from pgm_bandits.modelling.structure import Family, Structure, Verdict
+from pgm_bandits.modelling.structure import Family, Structure
 
 if TYPE_CHECKING:
     from pgm_bandits.engines.protocol import Engine
 
-_MOST_SCALES_FOR_EP = 12  # importance sampling wears out beyond this
-_MOST_DEPTHS_FOR_MARGINAL = 50  # its recursion is compiled one depth at a time
+_MOST_SCALES_FOR_EP = 24  # importance sampling wears out beyond this
+_MOST_DEPTHS_FOR_NUTS = 50  # its recursion is compiled one depth at a time
 _FEWEST_LOCAL_SCALES = 8
 
 Objection = Callable[[Structure], str | None]
@@ -35,25 +35,33 @@ class Entry(NamedTuple):
         return getattr(import_module(f"{__package__}.{module}"), name)
 
 
-def _too_deep(structure: Structure) -> str | None:
-    assert structure.tree is not None
-    depths = len(level_starts(structure.tree.parent)) - 1
-    if depths <= _MOST_DEPTHS_FOR_MARGINAL:
+def too_deep_for_nuts(structure: Structure) -> str | None:
+    depths = len(level_starts(structure.tree.parent)) - 1 if structure.tree else 0
+    if depths <= _MOST_DEPTHS_FOR_NUTS:
         return None
-    return f'The tree has {depths} depths, and "marginal" takes {_MOST_DEPTHS_FOR_MARGINAL}.'
+    return f"The tree has {depths} depths, and NUTS on such scales takes {_MOST_DEPTHS_FOR_NUTS}."
+
+
+def _needs_deep_nuts(structure: Structure) -> str | None:
+    assert structure.scales is not None
+    return None if structure.scales.law.tape else too_deep_for_nuts(structure)
 
 
 def _too_many_scales(structure: Structure) -> str | None:
-    assert structure.tree is not None
-    unknown = len(structure.tree.scales.is_log) if structure.tree.scales else 0
+    unknown = len(structure.scales.is_log) if structure.scales else 0
     if unknown <= _MOST_SCALES_FOR_EP:
         return None
     return f'It has {unknown} unknown scales, and "ep" takes {_MOST_SCALES_FOR_EP}.'
 
 
+def _is_gaussian(structure: Structure) -> bool:
+    return structure.latent is not None and structure.reward.family is Family.NORMAL
+
+
 def _local_scales(structure: Structure) -> str | None:
     """With a site of scales as large as the tree, integrating the tree out would gain little."""
-    assert structure.tree is not None and structure.tree.scales is not None
+    if structure.tree is None or structure.tree.scales is None:
+        return None
     large = max(structure.n_actions, _FEWEST_LOCAL_SCALES, structure.tree.loading.shape[1] ** 2 + 1)
     for site, size in structure.tree.scales.sizes.items():
         if size >= large:
@@ -65,20 +73,20 @@ def _local_scales(structure: Structure) -> str | None:
 ENGINES = {
     "exact": Entry(
         "exact:ExactEngine",
-        "the recursion of HierTS, with no approximation",
-        lambda structure: structure.verdict is Verdict.EXACT,
+        "Gaussian conditioning, with no approximation",
+        lambda structure: _is_gaussian(structure) and not structure.scales,
     ),
     "marginal": Entry(
         "marginal:MarginalEngine",
-        "NUTS on the scales alone with the tree integrated out, then exact draws of it",
-        lambda structure: structure.verdict is Verdict.UNKNOWN_SCALES,
-        _too_deep,
+        "a weighted sample of the scales, and exact conditioning given each",
+        lambda structure: _is_gaussian(structure) and bool(structure.scales),
+        _needs_deep_nuts,
         _local_scales,
     ),
     "ep": Entry(
         "ep:EpEngine",
-        "expectation propagation on the exact tree (approximate)",
-        lambda structure: bool(structure.tree) and structure.reward.family is not Family.NORMAL,
+        "expectation propagation on the exact prior (approximate)",
+        lambda structure: bool(structure.latent) and not _is_gaussian(structure),
         _too_many_scales,
     ),
     "nuts": Entry("nuts:NutsEngine", "NUTS on the whole model (approximate)"),

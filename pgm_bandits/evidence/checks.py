@@ -1,20 +1,18 @@
-"""Checks on everything that a user passes in. Nothing here changes any state."""
+"""Checks on the rows and contexts that a user passes in. Nothing here changes any state."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Set
-from decimal import Decimal
-from numbers import Integral, Real
+from collections.abc import Callable, Mapping, Set
 from typing import Any
 
 import numpy as np
 
 from pgm_bandits.base.arrays import Floats, Ints
-from pgm_bandits.base.errors import RowError
+from pgm_bandits.base.errors import RowError, warn
+from pgm_bandits.evidence.numbers import LARGEST, amounts, is_scalar, numbers, require
 from pgm_bandits.evidence.rows import Row, Rows
 from pgm_bandits.modelling.labels import Labels
 from pgm_bandits.modelling.structure import Family, Structure
 
-LARGEST = 1e100  # of any number, so that a weight times a square cannot overflow
 NO_CONTEXT = np.empty(0)
 
 _PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.bool_})
@@ -29,7 +27,8 @@ class Checks:
         self._extra = extra
         self._labels = labels
         self._reward = reward = structure.reward
-        self._width = structure.context_dim
+        self._spec, self._width = structure.context, structure.context_dim
+        self._advice = structure.advice
         self._is_binomial = reward.family is Family.BINOMIAL
         self._counts_events = reward.family in (Family.BINOMIAL, Family.POISSON)
         self.takes_trials = self._counts_events or reward.uses_trials
@@ -37,7 +36,7 @@ class Checks:
         self._upper = LARGEST if self._counts_events else min(reward.upper, LARGEST)
         self._upper_of_one_trial = 1.0 if self._is_binomial else self._upper
         self._is_integer = reward.integer or self._counts_events
-        design = structure.tree.design if structure.tree else None
+        design = structure.latent.design if structure.latent else None
         self._nonlinear_design = None if design is None or design.matrices else design
 
     def quick_row(self, action: Any, reward: Any, context: Any) -> Row | None:
@@ -53,13 +52,14 @@ class Checks:
             return None
         if self._width is None:
             return Row(code, value, NO_CONTEXT, 1.0, 1.0) if context is None else None
-        return Row(code, value, context, 1.0, 1.0) if self._is_clean_context(context) else None
+        clean = self._clean_context(context)
+        return None if clean is None else Row(code, value, clean, 1.0, 1.0)
 
     def rows(self, action: Any, reward: Any, context: Any, weight: Any, trials: Any) -> Rows:
         """One row or many. A bad value raises `RowError` for its row."""
         if isinstance(action, Set | Mapping):
             raise ValueError("action must be one label or a sequence, in the order of the rewards")
-        is_one = _is_scalar(action)
+        is_one = is_scalar(action)
         codes = self._labels.codes([action] if is_one else action)
         n = len(codes)
         shape = () if is_one else (n,)
@@ -73,8 +73,8 @@ class Checks:
             codes,
             numbers("reward", reward, shape).reshape(n),
             self._contexts(context, shape),
-            ones if weight is None else _amounts("weight", weight, shape),
-            ones if trials is None else _amounts("trials", trials, shape),
+            ones if weight is None else amounts("weight", weight, shape),
+            ones if trials is None else amounts("trials", trials, shape),
         )
         self.verify(rows, trials is not None)
         return rows
@@ -90,12 +90,20 @@ class Checks:
         """The ``(p,)`` context of one decision."""
         if self._width is None and context is None:
             return NO_CONTEXT
-        if self._nonlinear_design is None and self._is_clean_context(context):
-            return context
+        if self._nonlinear_design is None and (clean := self._clean_context(context)) is not None:
+            return clean
         try:
             return self.contexts(context, ())[0]
         except RowError as error:
             raise ValueError(error.problem) from None
+
+    def slots(self, context: Any, k: int) -> Floats:
+        """The contexts of a slate: ``(k, p)`` if each place has its own, and else ``(1, p)``."""
+        if self._spec.names:
+            has_slots = not all(map(is_scalar, self._fields(context)))
+        else:
+            has_slots = self._width is not None and np.ndim(context) == 2
+        return self.contexts(context, (k,)) if has_slots else self.context(context)[None]
 
     def contexts(self, context: Any, shape: tuple[int, ...]) -> Floats:
         """The ``(n, p)`` contexts of a batch of decisions."""
@@ -104,14 +112,31 @@ class Checks:
             self._check_design(np.zeros(len(contexts), np.int64), contexts)
         return contexts
 
-    def _is_clean_context(self, context: Any) -> bool:
-        return (
+    def _clean_context(self, context: Any) -> Floats | None:
+        """One plainly good context, quickly. None leaves it to the full checks."""
+        if self._spec.names:
+            if type(context) is not dict:
+                return None
+            values: list[Any] = []
+            for name, category in zip(self._spec.names, self._spec.categories, strict=True):
+                value = context.get(name, self)
+                if category is not None and (type(value) is str or type(value) is int):
+                    values.append(category.find(value))
+                    if values[-1] < 0:
+                        return None
+                elif category is None and type(value) in _PLAIN_NUMBERS and abs(value) <= LARGEST:
+                    values.append(value)
+                else:
+                    return None
+            return np.array(values, np.float64)
+        is_clean = (
             type(context) is np.ndarray
             and context.shape == (self._width,)
             and context.dtype == np.float64
             and context.flags.carray
             and math.hypot(*context.tolist()) <= LARGEST
         )
+        return context if is_clean else None
 
     def _contexts(self, context: Any, shape: tuple[int, ...]) -> Floats:
         n = math.prod(shape)
@@ -119,14 +144,51 @@ class Checks:
             if context is not None:
                 raise ValueError(
                     "a context was given, but the model was compiled without one; "
-                    "leave it out, or compile a model that uses it with context_dim="
+                    "leave it out, or compile a model that uses it with context= or context_dim="
                 )
             return np.empty((n, 0))
         if n == 0 and (context is None or np.size(context) == 0):
             return np.empty((0, self._width))
+        if self._spec.names:
+            return self._named(context, shape)
         if context is None:
             raise ValueError(f"this model needs a context, of shape {(*shape, self._width)}")
         return numbers("context", context, (*shape, self._width), n).reshape(n, self._width)
+
+    def _fields(self, context: Any) -> list[Any]:
+        """The values of each named field, from a mapping, a frame or a sequence of mappings."""
+        names = self._spec.names
+        if isinstance(context, list | tuple) and all(isinstance(row, Mapping) for row in context):
+            return [list(column) for column in zip(*map(self._fields, context), strict=True)]
+        present = context.keys() if hasattr(context, "keys") else None
+        present = getattr(context, "column_names", getattr(context, "columns", present))
+        if present is None:
+            raise ValueError(
+                f"this model needs a context with the names {list(names)}, as a mapping or a "
+                f"frame, not {'None' if context is None else type(context).__name__}"
+            )
+        if missing := [name for name in names if name not in present]:
+            raise ValueError(f"the context lacks {missing[0]!r}; it has {list(present)}")
+        return [context[name] for name in names]
+
+    def _named(self, context: Any, shape: tuple[int, ...]) -> Floats:
+        """A single value stands for all the rows."""
+        n = math.prod(shape)
+        out = np.empty((n, len(self._spec.names)))
+        fields = zip(self._spec.names, self._spec.categories, self._fields(context), strict=True)
+        for j, (name, category, values) in enumerate(fields):
+            if is_scalar(values):
+                values = [values.item() if hasattr(values, "shape") else values]
+            elif len(values) != n:
+                raise ValueError(f"context[{name!r}] has {len(values)} values, and needs {n}")
+            if category is None:
+                out[:, j] = numbers(f"context[{name!r}]", values, (len(values),))
+            else:
+                is_array = hasattr(values, "__array__")
+                out[:, j] = category.codes(
+                    np.asarray(values) if is_array else np.fromiter(values, object)
+                )
+        return out
 
     def _check_support(self, rows: Rows, has_trials: bool) -> None:
         y, name = rows.reward, self._reward.distribution
@@ -158,80 +220,20 @@ class Checks:
         terms = np.column_stack([design.features(context), design.offset(action, context), noise])
         problem = "the context must give the model finite features and a positive noise scale"
         require((np.abs(terms) <= LARGEST).all(axis=1) & (noise > 0), context, problem)
+        if self._advice and not terms[:, :-2].any(axis=1).all():
+            warn(f"A context gives no features at all, so nothing is learned there. {self._advice}")
 
-    def subset(self, name: str, labels: Any) -> Ints:
+    def subset(self, name: str, labels: Any, ignore_unknown: bool = False) -> Ints:
         """The sorted distinct codes of a collection of labels."""
-        if _is_scalar(labels) or isinstance(labels, Mapping):
+        if is_scalar(labels) or isinstance(labels, Mapping):
             raise ValueError(f"{name}= takes a collection of labels, such as [{labels!r}]")
-        try:
-            codes = np.sort(self._labels.codes(labels))
-        except RowError as error:
-            raise ValueError(f"{name}=: {error.problem}") from None
+        if ignore_unknown:
+            codes = np.sort(np.fromiter(map(self._labels.find, labels), np.int64))
+            codes = codes[codes.searchsorted(0) :]
+        else:
+            try:
+                codes = np.sort(self._labels.codes(labels))
+            except RowError as error:
+                raise ValueError(f"{name}=: {error.problem}") from None
         repeats = np.flatnonzero(codes[1:] == codes[:-1])
         return np.delete(codes, repeats) if len(repeats) else codes
-
-
-def count(name: str, value: Any, minimum: int = 0) -> int:
-    """A whole number of at least ``minimum``."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
-        raise ValueError(f"{name} must be a whole number of at least {minimum}, not {value!r}")
-    return int(value)
-
-
-def seed_or_none(seed: Any) -> int | None:
-    return None if seed is None else count("seed", seed)
-
-
-def _is_scalar(value: Any) -> bool:
-    if isinstance(value, str | bytes) or getattr(value, "shape", None) == ():
-        return True
-    return not (isinstance(value, Collection) or hasattr(value, "__array__"))
-
-
-def numbers(name: str, values: Any, shape: tuple[int, ...], n: int | None = None) -> Floats:
-    """Finite float64 values of exactly this shape, which make up ``n`` rows."""
-    n = math.prod(shape) if n is None else n
-    try:
-        array = np.asarray(values)
-    except ValueError:
-        for row, value in enumerate(values):
-            if np.shape(value) != shape[1:]:
-                problem = f"{name} has shape {np.shape(value)}, not {shape[1:]}"
-                raise RowError(row, problem) from None
-        raise
-    if array.shape != shape:
-        advice = ", so reshape it" * (array.size == math.prod(shape))
-        raise ValueError(
-            f"{name} has shape {array.shape}, but {n} row{'s need' if n != 1 else ' needs'} "
-            f"{shape or 'a single number'}; nothing is broadcast{advice}"
-        )
-    if array.dtype.kind not in "biuf":
-        for position, value in enumerate(np.asarray(values, object).flat):
-            if not isinstance(value, Real | Decimal | np.bool_):
-                column = f" column {position % shape[-1]}" if name == "context" else ""
-                problem = f"{name}{column} is {value!r}, not a number"
-                raise RowError(position * n // array.size, problem)
-            if isinstance(value, int) and abs(value) > LARGEST:
-                raise RowError(position * n // array.size, f"{name} is above {LARGEST:g} in size")
-    array = np.require(array, np.float64, "C")
-    if np.ma.is_masked(values):
-        array = np.where(values.mask, np.nan, array)
-    if array.size and not -LARGEST <= array.min() <= array.max() <= LARGEST:
-        by_row = array.reshape(n, -1)
-        problem = f"{name} must be finite, and at most {LARGEST:g} in size"
-        shown = by_row if by_row.shape[1] > 1 else by_row[:, 0]
-        require((np.abs(by_row) <= LARGEST).all(axis=1), shown, problem)
-    return array
-
-
-def _amounts(name: str, values: Any, shape: tuple[int, ...]) -> Floats:
-    array = numbers(name, values, shape).reshape(-1)
-    require(array >= 0, array, f"{name} cannot be negative")
-    return array
-
-
-def require(good: np.ndarray, values: Floats, problem: str) -> None:
-    """Raise `RowError` for the first row that is not ``good``."""
-    if not good.all():
-        row = int(good.argmin())
-        raise RowError(row, f"{problem}, but is {values[row]}", len(good) - int(good.sum()) - 1)

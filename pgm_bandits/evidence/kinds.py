@@ -7,22 +7,26 @@ from pgm_bandits.evidence.regression import Regression
 from pgm_bandits.evidence.row_log import RowLog
 from pgm_bandits.modelling.structure import Family, Structure
 
-KINDS: dict[str, type[Evidence]] = {
-    cls.kind: cls for cls in (Moments, BinomialCounts, PoissonCounts, Regression, RowLog)
-}
+Kind = type[Moments | BinomialCounts | PoissonCounts | Regression | RowLog]
 
-_WITHOUT_CONTEXT: dict[Family, type[Evidence]] = {
+_BY_FAMILY: dict[Family, Kind] = {
     Family.NORMAL: Moments,
     Family.BINOMIAL: BinomialCounts,
     Family.POISSON: PoissonCounts,
     Family.OTHER: RowLog,
 }
+KINDS: dict[str, Kind] = {cls.kind: cls for cls in (*_BY_FAMILY.values(), Regression)}
 
 
 def new_evidence(structure: Structure) -> Evidence:
     """Empty evidence of the most compact kind that loses nothing for this model."""
-    family, tree = structure.reward.family, structure.tree
-    if structure.context_dim is None:
-        return _WITHOUT_CONTEXT[family](structure.n_actions, 0)
-    is_linear = family is Family.NORMAL and tree and tree.design.matrices is not None
-    return (Regression if is_linear else RowLog)(structure.n_actions, structure.context_dim)
+    kind = Regression if is_regression(structure) else _BY_FAMILY[structure.reward.family]
+    return kind(structure.n_actions, structure.context.width)
+
+
+def is_regression(structure: Structure) -> bool:
+    """Whether the rewards are Gaussian, and linear in a context of numbers."""
+    latent, context = structure.latent, structure.context
+    is_linear = latent is not None and latent.design.matrices is not None
+    is_numeric = bool(context.width) and not any(context.sizes)
+    return structure.reward.family is Family.NORMAL and is_linear and is_numeric

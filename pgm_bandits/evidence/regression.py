@@ -6,12 +6,12 @@ import numpy as np
 
 from pgm_bandits.base.arrays import Floats, Ints
 from pgm_bandits.base.jit import kernel
-from pgm_bandits.evidence.protocol import Statistics
+from pgm_bandits.evidence.protocol import ROUNDING, Evidence
 from pgm_bandits.evidence.rows import Row, Rows
 
 
-class Regression(Statistics):
-    """Per action: a centre ``c``, and an upper triangle ``R`` with ``RᵀR = Σ w v vᵀ``.
+class Regression(Evidence):
+    """Per action, whatever the context: a centre ``c``, and a triangle with ``RᵀR = Σ w v vᵀ``.
 
     Here ``v = [1, x, y] - c``, and ``c`` is the action's first row, with a 0 for the 1. A block
     is ``R`` with ``c`` as one more row below it. Keeping the square root keeps the digits that
@@ -21,8 +21,7 @@ class Regression(Statistics):
     kind = "regression"
 
     def __init__(self, n_actions: int, n_columns: int) -> None:
-        super().__init__(n_actions, n_columns)
-        self.table = np.zeros((n_actions, n_columns + 3, n_columns + 2))
+        super().__init__(n_actions, n_columns, (n_columns + 3, n_columns + 2), 0)
 
     def add(self, rows: Rows) -> None:
         _add_rows(self.table, rows.action, rows.context, rows.reward, rows.weight)
@@ -32,13 +31,32 @@ class Regression(Statistics):
         _add_row(self.table[row.action], row.context, row.reward, row.weight)
         self.size += 1
 
-    def _merge_blocks(self, actions: Ints, blocks: Floats) -> None:
-        _add_blocks(self.table, actions, blocks)
+    def _merge_blocks(self, cells: Ints, blocks: Floats) -> None:
+        _add_blocks(self.table, cells, blocks)
+
+    def _revise(self, cells: Ints, rows: Rows, reward: Floats) -> int:
+        """A row ``v`` is among those of ``R`` only if ``Rᵀp = v`` for some ``|p| ≤ 1``.
+
+        Moving its reward by ``δ`` then adds ``δ p`` to the last column, and ``δ² (1 - |p|²)`` to
+        the square of its last entry.
+        """
+        for i, cell in enumerate(cells):
+            root, centre = self.table[cell, :-1], self.table[cell, -1]
+            scale = math.sqrt(rows.weight[i])
+            v = scale * (np.r_[1.0, rows.context[i], rows.reward[i]] - centre)
+            unit = np.linalg.norm(root, axis=0) + scale * (1e-6 * np.abs(centre) + 1e-150)
+            p = np.linalg.lstsq((root / unit).T, v / unit, rcond=1e-9)[0]
+            if p @ p > 1 + 10 * ROUNDING or np.abs((p @ root - v) / unit).max() > ROUNDING:
+                return i
+            step = scale * (reward[i] - rows.reward[i])
+            root[:, -1] += step * p
+            root[-1, -1] = math.hypot(root[-1, -1], step * math.sqrt(max(1 - p @ p, 0.0)))
+        return -1
 
     def decay(self, factor: float) -> None:
         self.table[:, :-1] *= math.sqrt(factor)
 
-    def counts(self) -> Floats:
+    def _trials(self) -> Floats:
         return self.table[:, 0, 0] ** 2
 
     def rows(self) -> Rows:

@@ -1,58 +1,56 @@
-"""The rows themselves, for models that no statistics summarise."""
-
-from typing import Self
+"""The rows themselves, for rewards that no statistics summarise."""
 
 import numpy as np
 
-from pgm_bandits.base.arrays import Arrays, Floats, Ints
-from pgm_bandits.evidence.protocol import Evidence
+from pgm_bandits.base.arrays import Floats, Ints
+from pgm_bandits.evidence.protocol import ROUNDING, Evidence, never_added
 from pgm_bandits.evidence.rows import Rows
 
 
 class RowLog(Evidence):
-    """Every row that has weight, in buffers that double as they fill."""
+    """The total weight of each distinct row. Its cells' keys end in the reward and the trials."""
 
     kind = "rows"
 
     def __init__(self, n_actions: int, n_columns: int) -> None:
-        super().__init__(n_actions, n_columns)
-        self._clear()
-
-    def _clear(self) -> None:
-        context = np.empty((0, self.n_columns))
-        self._buffers = Rows(np.empty(0, np.int64), np.empty(0), context, np.empty(0), np.empty(0))
-        self.size = 0
+        super().__init__(n_actions, n_columns, (2,), n_columns + 2)  # weight, weighted trials
 
     def add(self, rows: Rows) -> None:
-        rows = rows.informative()
-        end = self.size + rows.size
-        if end > self._buffers.size:
-            room = max(end, 2 * self.size)
-            self._buffers = Rows._make(np.resize(c, (room, *c.shape[1:])) for c in self.rows())
-        for buffer, column in zip(self._buffers, rows, strict=True):
-            buffer[self.size : end] = column
-        self.size = end
+        self._merge_blocks(self._place(*_keys(rows)), _blocks(rows))
+        self.size += rows.size
 
-    def merge(self, other: Self, recode: Ints | None = None) -> None:
-        rows = other.rows()
-        if recode is not None:
-            rows = rows._replace(action=recode[rows.action])
-        self.add(rows.take(rows.action >= 0))
+    def _merge_blocks(self, cells: Ints, blocks: Floats) -> None:
+        np.add.at(self.table, cells, blocks)
+
+    def revise(self, rows: Rows, reward: Floats) -> None:
+        old, new = self._place(*_keys(rows)), self._place(*_keys(rows._replace(reward=reward)))
+        before = self.table[old], self.table[new]
+        for i, block in enumerate(_blocks(rows)):
+            left = self.table[old[i]] - block
+            if left[0] < -ROUNDING * block[0]:
+                self.table[old], self.table[new] = before
+                raise never_added(rows, i)
+            self.table[old[i]] = left * (left[0] > ROUNDING * block[0])
+            self.table[new[i]] += block
 
     def decay(self, factor: float) -> None:
-        rows = self.rows()
-        self._clear()
-        self.add(rows._replace(weight=rows.weight * factor))
+        self.table *= factor
 
-    def counts(self) -> Floats:
-        rows = self.rows()
-        return np.bincount(rows.action, rows.weight * rows.trials, self.n_actions).astype(float)
+    def _trials(self) -> Floats:
+        return self.table[:, 1]
 
     def rows(self) -> Rows:
-        return self._buffers.take(slice(self.size))
+        cells = self.observed()
+        action, keys = self.keys(cells)
+        return Rows(action, keys[:, -2], keys[:, :-2], self.table[cells, 0], keys[:, -1])
 
-    def state(self) -> Arrays:
-        return self.rows()._asdict()
+    def is_lossless(self) -> bool:
+        return True
 
-    def restore(self, state: Arrays) -> None:
-        self.add(Rows(**state))
+
+def _keys(rows: Rows) -> tuple[Ints, Floats]:
+    return rows.action, np.column_stack([rows.context, rows.reward, rows.trials])
+
+
+def _blocks(rows: Rows) -> Floats:
+    return np.column_stack([rows.weight, rows.weight * rows.trials])

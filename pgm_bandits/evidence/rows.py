@@ -37,6 +37,12 @@ class Rows(NamedTuple):
         weight, trials = float(self.weight[i]), float(self.trials[i])
         return Row(int(self.action[i]), float(self.reward[i]), self.context[i], weight, trials)
 
+    @classmethod
+    def of_one_trial(cls, action: Ints, reward: Floats, context: Floats, weight: Floats) -> "Rows":
+        """Rows of a single trial each, less those of no weight."""
+        rows = cls(action, reward, context, weight, np.ones(len(action)))
+        return rows if weight.all() else rows.take(weight > 0)
+
     def take(self, which: "np.ndarray | slice") -> "Rows":
         return Rows._make(column[which] for column in self)
 

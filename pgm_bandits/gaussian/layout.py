@@ -34,6 +34,7 @@ BRANCH = np.dtype(
         ("typical", "f8"),
         ("centre", "f8"),
         ("top", "f8"),
+        ("peak", "f8"),
         ("low_slope", "f8"),
         ("high_slope", "f8"),
         ("low_sd", "f8"),
@@ -51,6 +52,13 @@ class Layout(NamedTuple):
     place: Ints  # (M,): where each of the model's nodes is
     leaf: Ints  # (K,): where each action's leaf is
     depth: int  # the most nodes on a path
+
+    def copy(self) -> "Layout":
+        """For another tree of the same shape. Records are far quicker to copy as plain bytes."""
+        nodes, branches = (
+            x.view(np.uint8).copy().view(x.dtype) for x in (self.nodes, self.branches)
+        )
+        return self._replace(nodes=nodes, branches=branches)
 
 
 def lay_out(parent: Ints, leaf: Ints) -> Layout:

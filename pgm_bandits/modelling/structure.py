@@ -1,14 +1,11 @@
 """What the compiler found: plain arrays, and the few callables that only some models need.
 
-A Gaussian tree is held in one canonical form, whatever the model's spelling. The model's Gaussian
-sites are an affine function of ``E`` independent standard normal values ``eps``, the *columns*.
-Each column belongs to one node, and for a row with action ``a`` and context ``x``
+A model's Gaussian sites are an affine function of ``E`` independent standard normal values ``eps``,
+the *columns*, and so is ``η``: the reward's mean, logit or log rate. Whatever the model's spelling,
+that function is held in one of two canonical forms, `GaussianTree` or `GaussianTerms`.
 
-    θ_i = θ_parent(i) + Σ_{columns c of node i} loading[c] eps[c]       (zero mean, d-dimensional)
-    η   = offset(a, x) + gain[a] features(x)ᵀ θ_leaf[a]
-
-``η`` is the reward's mean, logit or log rate. Shapes: ``K`` actions, ``M`` nodes, ``p`` context
-columns (0 without context, and then ``d`` is 1), ``H`` unknown scales, ``n`` rows.
+Shapes: ``K`` actions, ``M`` nodes, ``p`` context fields, ``d`` features (1 without context),
+``H`` unknown scales, ``n`` rows.
 """
 
 from collections.abc import Callable
@@ -20,6 +17,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgm_bandits.base.arrays import Floats, Ints
+from pgm_bandits.modelling.contexts import ContextSpec
+from pgm_bandits.modelling.scales import Scales
 
 _ONE = np.ones(1)
 
@@ -31,6 +30,8 @@ class Verdict(StrEnum):
     UNKNOWN_SCALES = "a Gaussian tree given its unknown scales"
     OTHER_REWARD = "a Gaussian tree prior with a reward that is not Gaussian"
     NOT_A_TREE = "Gaussian, but not a tree"
+    NOT_A_TREE_UNKNOWN_SCALES = "Gaussian given its unknown scales, but not a tree"
+    NOT_A_TREE_OTHER_REWARD = "a Gaussian prior that is no tree, and a reward that is not Gaussian"
     GENERAL = "a general model"
 
 
@@ -113,43 +114,79 @@ class PlainDesign:
         return self.feature_map @ x, offset, self.action_noise.item(action % len(self.action_noise))
 
 
-def by_action(table: Floats, action: Ints) -> Floats:
+def by_action(table: NDArray[Any], action: Ints) -> NDArray[Any]:
     """Look up rows of a table that has one per action, or a single one for all."""
     return table[action if len(table) > 1 else np.zeros_like(action)]
 
 
-@dataclass(frozen=True)
-class Scales:
-    """The unknown scales of a tree, as functions of their unconstrained vector ``u``, ``(H,)``.
+@dataclass(frozen=True, kw_only=True)
+class Latent:
+    """The Gaussian part of a model, given its scales."""
 
-    The first three functions are differentiable JAX, to be called inside ``float64()``.
+    loading: Floats  # with unknown scales, each is still to be multiplied by its factor
+    design: Design
+    # The Gaussian sites' names and shapes, in the order of their columns.
+    column_sites: tuple[tuple[str, tuple[int, ...]], ...]
+    scales: Scales | None = None
+    # NumPy: eps (n, E) and u (n, H) -> the latent and deterministic sites that are free of data.
+    site_values: Callable[[Floats, Floats], dict[str, Floats]] | None = None
+
+    @property
+    def kind(self) -> Ints:
+        """Each loading's factor. With fixed scales the only factor is 1."""
+        return self.scales.kind if self.scales else np.zeros(self.loading.shape, np.int32)
+
+    def loading_at(self, factors: Floats) -> Floats:
+        return self.loading * factors[self.scales.kind] if self.scales else self.loading
+
+    def noise_at(self, factors: Floats) -> Floats:
+        """``(K,)`` or ``(1,)``: what multiplies the design's noise."""
+        scales = self.scales
+        return np.abs(scales.noise * factors[scales.noise_kind]) if scales else _ONE
+
+
+@dataclass(frozen=True, kw_only=True)
+class GaussianTree(Latent):
+    """Each column belongs to one node. For a row with action ``a`` and context ``x``,
+
+        θ_i = θ_parent(i) + Σ_{columns c of node i} loading[c] eps[c]       (d-dimensional)
+        η   = offset(a, x) + gain[a] features(x)ᵀ θ_leaf[a]
+
+    ``loading`` is ``(E, d)``. Nodes are in breadth-first order, so siblings are adjacent.
     """
-
-    log_prior: Callable[[Any], Any]  # the density of u, Jacobian included
-    loading: Callable[[Any], Any]  # (E, d)
-    noise: Callable[[Any], Any]  # (K,) or (1,): multiplies Design.noise
-    values: Callable[[Floats], dict[str, Floats]]  # NumPy: (n, H) -> each site's (n, ...) values
-    draw: Callable[[int, int], Floats]  # NumPy: (seed, n) -> (n, H) draws from the prior
-    is_log: NDArray[np.bool_]  # (H,): whether the entry is the log of a positive value
-    sizes: dict[str, int]  # each site's number of entries in u, in order
-
-
-@dataclass(frozen=True)
-class GaussianTree:
-    """The canonical tree. Nodes are in breadth-first order, so siblings are adjacent."""
 
     parent: Ints  # (M,) int32, non-decreasing; the root is node 0, with parent -1
     leaf: Ints  # (K,) int32; every action has a leaf of its own
     column_node: Ints  # (E,) int32; -1 where the reward does not depend on the column
-    loading: Floats  # (E, d); with unknown scales, at u = 0
     gain: Floats  # (K,), or one value for all actions
-    design: Design
-    # The Gaussian sites' names and shapes, in the order of their columns.
-    column_sites: tuple[tuple[str, tuple[int, ...]], ...]
     follows_hierarchy: bool  # whether the nodes are exactly those of the user's Hierarchy
-    scales: Scales | None = None
-    # NumPy: eps (n, E) and u (n, H) -> the latent and deterministic sites that are free of data.
-    site_values: Callable[[Floats, Floats], dict[str, Floats]] | None = None
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.column_node)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GaussianTerms(Latent):
+    """Any other graph, as a sum of ``T`` terms. Each picks one *line* of a table of loadings:
+
+        line = start[t] + groups[group_of[t], a] + stride[t]ᵀ x
+        η    = offset(a, x) + Σ_t gains[gain_of[t], a] Σ_{z in line} loading[z] f[z] eps[column[z]]
+
+    with ``f[z] = features(x)[feature[z]]``. A term has a line for each class of actions that it
+    tells apart, times the levels of the categories that it reads. ``loading`` is ``(Z,)``.
+    """
+
+    n_columns: int
+    start: Ints  # (T + 1,)
+    group_of: Ints  # (T,); -1 if the term's line is the same for all actions
+    groups: Ints  # (any, K) int32
+    gain_of: Ints  # (T,); -1 for a gain of 1
+    gains: Floats  # (any, K)
+    stride: Ints  # (T, p); 0 for numbers, and for categories that the term does not read
+    first: Ints  # (lines + 1,): where each line's entries start
+    column: Ints  # (Z,) int32
+    feature: Ints  # (Z,) int32
 
 
 @dataclass(frozen=True)
@@ -157,12 +194,26 @@ class Structure:
     """The compiler's account of one model."""
 
     n_actions: int
-    context_dim: int | None
+    context: ContextSpec
     verdict: Verdict
     obstacle: str | None  # a sentence naming the site and the operation that prevent "exact"
     reward: Reward
-    # Set when the family is not OTHER and its mean, logit or log rate is proved to be a tree.
-    tree: GaussianTree | None
+    # Set when the family is not OTHER and its mean, logit or log rate is proved to be Gaussian.
+    latent: GaussianTree | GaussianTerms | None
     # The user's model, taking the keywords action, context, reward and trials. None if it was
     # not given when an agent was loaded.
     model: Callable[..., Any] | None
+    not_a_tree: str | None = None  # a sentence naming the term that makes `latent` no tree
+    advice: str | None = None  # a sentence on a better way to write the model
+
+    @property
+    def context_dim(self) -> int | None:
+        return self.context.width or None
+
+    @property
+    def tree(self) -> GaussianTree | None:
+        return self.latent if isinstance(self.latent, GaussianTree) else None
+
+    @property
+    def scales(self) -> Scales | None:
+        return self.latent.scales if self.latent else None

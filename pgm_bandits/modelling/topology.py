@@ -1,4 +1,4 @@
-"""Walks over the canonical tree, and the smaller trees that are derived from it."""
+"""Walks over the canonical tree, and the baselines' flat trees that are derived from it."""
 
 from dataclasses import replace
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from pgm_bandits.base.arrays import Floats, Ints
 from pgm_bandits.base.jit import kernel
-from pgm_bandits.modelling.structure import GaussianTree, by_action
+from pgm_bandits.modelling.structure import GaussianTree
 
 
 def sum_below(tree: GaussianTree, values: Floats) -> Floats:
@@ -30,27 +30,6 @@ def _add_upwards(parent: Ints, totals: Floats) -> None:
         totals[parent[node]] += totals[node]
 
 
-def prune(tree: GaussianTree, actions: Ints) -> GaussianTree:
-    """The paths of ``actions`` alone, which become the codes 0, 1, ... in that order.
-
-    Data on those actions have the same likelihood under it. The design keeps the old codes.
-    """
-    is_listed = np.zeros(len(tree.leaf))
-    is_listed[actions] = 1.0
-    is_kept = sum_below(tree, is_listed) > 0
-    # The extra last entry is where -1, "no node", looks itself up.
-    renumber = np.append(np.where(is_kept, np.cumsum(is_kept) - 1, -1), -1).astype(np.int32)
-    return replace(
-        tree,
-        parent=renumber[tree.parent[is_kept]],
-        leaf=renumber[tree.leaf[actions]],
-        column_node=renumber[tree.column_node],
-        gain=by_action(tree.gain, actions),
-        follows_hierarchy=False,
-        site_values=None,
-    )
-
-
 def flatten(tree: GaussianTree, *, share_root: bool) -> GaussianTree:
     """Hang every action straight from the root, with its marginal prior unchanged.
 
@@ -70,8 +49,7 @@ def flatten(tree: GaussianTree, *, share_root: bool) -> GaussianTree:
         node = tree.parent[node]
     source, scales = np.concatenate(sources), tree.scales
     if scales is not None:
-        loading = scales.loading
-        scales = replace(scales, loading=lambda u: loading(u)[source])
+        scales = replace(scales, kind=scales.kind[source])
     return replace(
         tree,
         parent=np.append(-1, np.zeros(len(tree.leaf))).astype(np.int32),

@@ -8,10 +8,11 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from pgm_bandits.base.errors import RowError
-from pgm_bandits.evidence.checks import LARGEST, Checks
+from pgm_bandits.evidence.checks import Checks
 from pgm_bandits.evidence.counts import Counts
 from pgm_bandits.evidence.kinds import new_evidence
 from pgm_bandits.evidence.moments import Moments
+from pgm_bandits.evidence.numbers import LARGEST
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.evidence.rows import Rows
 from pgm_bandits.modelling.labels import Labels
@@ -206,16 +207,16 @@ def _reduce_partitions(
 ) -> Evidence:
     from dask import delayed
 
-    tree = structure.tree
-    if tree is not None and tree.design.matrices is None:
+    latent = structure.latent
+    if latent is not None and latent.design.matrices is None:
         # Checking these rows runs the model's feature map, which must stay in this process.
         reducer, evidence = _Reducer(structure, labels, columns), new_evidence(structure)
         for number, partition in enumerate(partitions):
             evidence.merge(reducer.reduce_partition(partition.compute(), number))
         return evidence
     # Without its callables the structure is arrays, so a worker needs neither model nor JAX.
-    tree = tree and dataclasses.replace(tree, scales=None, site_values=None)
-    reducer = _Reducer(dataclasses.replace(structure, tree=tree, model=None), labels, columns)
+    latent = latent and dataclasses.replace(latent, scales=None, site_values=None)
+    reducer = _Reducer(dataclasses.replace(structure, latent=latent, model=None), labels, columns)
     shipped, reduce = delayed(reducer), delayed(_Reducer.reduce_partition)
     parts = [reduce(shipped, part, number) for number, part in enumerate(partitions)]
     while len(parts) > 1:

@@ -1,6 +1,5 @@
 """A compiled model, some evidence, and the fit to it: what stands behind a `Posterior`."""
 
-from functools import cached_property
 from typing import Self
 
 from pgm_bandits.base.errors import warn
@@ -16,15 +15,18 @@ class Inference:
     def __init__(self, compiled: Compiled, evidence: Evidence) -> None:
         self.compiled = compiled
         self.evidence = evidence
+        self._fit: Fit | None = None
         # Kept, so that the many agents of a simulation share one engine for each baseline.
         self.baselines: dict[Pooling, Inference] = {}
 
-    @cached_property
+    @property
     def fit(self) -> Fit:
-        fit = self.compiled.engine.fit(self.evidence)
-        for problem in fit.diagnostics.problems:
-            warn(problem)
-        return fit
+        # Threads that come at once may each fit. A lock could be left held by a fork.
+        if self._fit is None:
+            self._fit = self.compiled.engine.fit(self.evidence)
+            for problem in self._fit.diagnostics.problems:
+                warn(problem)
+        return self._fit
 
     def fitted(self) -> Self:
         """Fit now, so that the wait and any warning come where the evidence was given."""
@@ -34,7 +36,6 @@ class Inference:
 
 def infer(compiled: Compiled, evidence: Evidence) -> Inference:
     """Fit new evidence, with a warning if a preset ill suits it."""
-    if compiled.recipe is not None:
-        for problem in misfits(compiled.recipe, evidence):
-            warn(problem)
+    for problem in misfits(compiled, evidence):
+        warn(problem)
     return Inference(compiled, evidence).fitted()

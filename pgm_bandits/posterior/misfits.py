@@ -9,6 +9,7 @@ from pgm_bandits.base.arrays import Floats
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.evidence.rows import Rows
 from pgm_bandits.modelling.recipes import Recipe
+from pgm_bandits.posterior.compiled import Compiled
 
 _FAR = 10.0  # sizes
 _FAR_RATE = 6.0  # logits or log rates
@@ -20,10 +21,9 @@ _ROUNDING = 1e-13  # relative
 _STEPS = np.linspace(0, 1, 65)
 
 
-def misfits(recipe: Recipe, evidence: Evidence) -> list[str]:
+def misfits(compiled: Compiled, evidence: Evidence) -> list[str]:
     """Sentences about data that the prior ill suits, each naming the setting to change."""
-    rows = evidence.rows()
-    if not rows.size:
+    if (recipe := compiled.recipe) is None or not (rows := evidence.rows()).size:
         return []
     check = _reward_misfit if recipe.name == "gaussian" else _rate_misfit
     found = [check(recipe, rows), _context_misfit(recipe.settings, rows)]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pgm_bandits.base.arrays import Floats, Label
-from pgm_bandits.evidence import checks
+from pgm_bandits.evidence.numbers import count, seed_or_none
 from pgm_bandits.posterior.inference import Inference, infer
 from pgm_bandits.posterior.reports import text
 
@@ -19,8 +19,9 @@ MOST_VALUES = 2**28  # in one request for draws: 2 GiB
 class Posterior:
     """An immutable belief about the actions' expected rewards. `compile` makes the first.
 
-    Methods take labels, never codes. Those with a ``context`` argument speak of one ``(d,)``
-    context and one trial, and return NumPy float64 arrays in the order of `actions`.
+    Methods take labels, never codes. Those with a ``context`` argument speak of one context, a
+    ``(d,)`` array or a mapping by name, and of one trial. They return NumPy float64 arrays in
+    the order of `actions`.
     """
 
     def __init__(self, inference: Inference) -> None:
@@ -34,7 +35,7 @@ class Posterior:
 
     @property
     def context_dim(self) -> int | None:
-        """The number of context columns, or None for a model without context."""
+        """The number of context fields, or None for a model without context."""
         return self._compiled.structure.context_dim
 
     @property
@@ -49,9 +50,8 @@ class Posterior:
 
     def explain(self) -> str:
         """What the compiler found, which engine runs and why, and how good the fit is."""
-        return text.explain(
-            self._compiled, self._evidence, self._inference.fit.diagnostics, pending=0
-        )
+        fit = self._inference.fit
+        return text.explain(self._compiled, self._evidence, fit.diagnostics, fit.learned(), 0)
 
     def condition(
         self,
@@ -71,7 +71,8 @@ class Posterior:
         reward
             One number, or ``(n,)``.
         context
-            ``(d,)`` or ``(n, d)``, for a contextual model.
+            ``(d,)`` or ``(n, d)``. If its fields are named: a mapping, in which a single value
+            stands for all the rows, or a frame.
         weight
             The power to which each row's likelihood is raised, so 2 is the row twice.
         trials
@@ -123,9 +124,7 @@ class Posterior:
         """Joint draws of the expected rewards, ``(n, K)``."""
         n = _draw_count(n, len(self.actions))
         context = self._compiled.checks.context(context)
-        return self._inference.fit.sample(
-            n, context, np.random.default_rng(checks.seed_or_none(seed))
-        )
+        return self._inference.fit.sample(n, context, np.random.default_rng(seed_or_none(seed)))
 
     def sample_sites(self, n: int, *, seed: int | None = None) -> dict[str, Floats]:
         """Joint draws of the model's latent and deterministic sites, as ``get_samples()`` gives.
@@ -133,15 +132,18 @@ class Posterior:
         Deterministic sites that depend on the rows are left out.
         """
         self._require_sites("sample_sites")
-        tree = self._compiled.structure.tree
-        n = _draw_count(n, len(tree.column_node) if tree else len(self.actions))
-        return self._inference.fit.sample_sites(n, np.random.default_rng(checks.seed_or_none(seed)))
+        latent = self._compiled.structure.latent
+        n = _draw_count(n, max(latent.n_columns, 1) if latent else len(self.actions))
+        return self._inference.fit.sample_sites(n, np.random.default_rng(seed_or_none(seed)))
 
     def log_evidence(self) -> float:
-        """The log marginal likelihood of the rewards: exact, or EP's approximation of it."""
-        value = self._inference.fit.log_evidence() if self.method in ("exact", "ep") else None
+        """The log marginal likelihood of the rewards: exact, or else an estimate."""
+        value = self._inference.fit.log_evidence()
         if value is None:
-            raise ValueError(f'"{self.method}" has no log evidence; only "exact" and "ep" do')
+            raise ValueError(
+                f'this "{self.method}" fit has no log evidence, since it is made of Markov chains '
+                'or of draws from a guide; "exact", "ep" and most "marginal" fits have one'
+            )
         return float(value)
 
     def summary(self, context: Any = None) -> "pd.DataFrame":
@@ -169,7 +171,8 @@ class Posterior:
     def _require_sites(self, caller: str) -> None:
         if self._compiled.options.pooling != "tree":
             raise ValueError(f"{caller} needs the model's sites, which a baseline does not have")
-        if self._compiled.structure.model is None:
+        structure = self._compiled.structure
+        if structure.model is None and not (structure.latent and structure.latent.site_values):
             raise ValueError(f"{caller} needs the model's code: pass model= to HierTS.load")
 
     def __repr__(self) -> str:
@@ -188,7 +191,7 @@ def inference_of(posterior: Any) -> Inference:
 
 
 def _draw_count(n: Any, width: int) -> int:
-    n = checks.count("n", n)
+    n = count("n", n)
     if n * width > MOST_VALUES:
         raise ValueError(
             f"{n:,} draws of {width:,} values are more than the limit of {MOST_VALUES:,} values; "

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from pgm_bandits.base.arrays import Floats, Label
-from pgm_bandits.evidence.checks import count
+from pgm_bandits.evidence.numbers import count
 from pgm_bandits.posterior.posterior import Posterior
 from pgm_bandits.studies.folding import Folded, fold
 from pgm_bandits.studies.simulation.result import Simulation

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import pgm_bandits as pb
-from pgm_bandits.engines.propagation.solver import Solver
+from pgm_bandits.engines.propagation.sweeps import Sweeps
 from tests.examples import T, log_for, normal_on, play, prior
 
 
@@ -28,7 +28,7 @@ def test_a_failed_or_interrupted_refit_loses_nothing(failure, monkeypatch):
     is_error = failure is ArithmeticError
     outcome = pytest.warns(match="no reward is lost") if is_error else pytest.raises(failure)
     with monkeypatch.context() as patch, outcome:
-        patch.setattr(Solver, "solve", fail)
+        patch.setattr(Sweeps, "solve", fail)
         agent.update("a1", 90, trials=100)
     assert "rows_not_yet_refitted=1" in agent.explain()
     assert agent.propensities()[0] > 0.5  # under the prior, 0.3
@@ -39,7 +39,7 @@ def test_a_failed_or_interrupted_refit_loses_nothing(failure, monkeypatch):
 def test_a_refit_that_keeps_failing_is_reported_and_not_retried_each_round(monkeypatch):
     attempts, agent = [], pb.HierTS(prior("ep").condition("a1", 1), seed=0)
     with monkeypatch.context() as patch, pytest.warns(match="A refit failed"):
-        patch.setattr(Solver, "solve", lambda *arguments: attempts.append(1) or 1 / 0)
+        patch.setattr(Sweeps, "solve", lambda *arguments: attempts.append(1) or 1 / 0)
         agent.decay(0.5)
         play(agent, "ep", 30)
         assert len(attempts) == 2

@@ -72,7 +72,7 @@ def test_the_wrong_model_is_noticed(model, path):
         pb.HierTS.load(path, model=model)
 
 
-@pytest.mark.parametrize("case", ["exact-curved", "marginal", "nuts"])
+@pytest.mark.parametrize("case", ["exact-curved", "nuts"])
 def test_a_missing_or_wrong_model_is_named(case, path):
     pb.HierTS(prior(case)).save(path)
     with pytest.raises(pb.StateFileError, match="model="):

@@ -11,12 +11,20 @@ from numpyro.infer.util import log_density
 from scipy import stats
 
 from pgm_bandits.base.float64 import float64
+from pgm_bandits.compiler import analysis
+from pgm_bandits.modelling.contexts import ContextSpec
 from pgm_bandits.modelling.structure import by_action
 
 # Twelve actions under five groups under two departments.
 GROUP = np.array([0, 0, 0, 1, 1, 2, 2, 2, 3, 3, 4, 4])
 DEPARTMENT = np.array([0, 0, 1, 1, 1])
 K, G, D = 12, 5, 2
+
+
+def analyse(model, n_actions, context=None, hierarchy=None):
+    """``context`` is None, a number of columns, or named fields."""
+    spec = ContextSpec.named(context) if isinstance(context, dict) else ContextSpec(context or 0)
+    return analysis.analyse(model, n_actions, spec, hierarchy)
 
 
 def normal(name, loc=0.0, scale=1.0, shape=None):
@@ -64,11 +72,8 @@ def tree_evidence(tree, action, context, reward, u=None):
     """The log density of the rewards, and of ``u`` if there are unknown scales."""
     noise, loading, log_prior = tree.design.noise(action, context), None, 0.0
     if u is not None:
-        scales = tree.scales
-        with float64():
-            parts = jax.jit(lambda u: (scales.loading(u), scales.noise(u), scales.log_prior(u)))(u)
-        loading, factor, log_prior = map(np.asarray, parts)
-        noise = noise * by_action(factor, action)
+        (log_prior,), (factors,) = tree.scales.law.evaluate(u[None])
+        loading, noise = tree.loading_at(factors), noise * by_action(tree.noise_at(factors), action)
     mean, covariance = moments(tree, action, context, loading)
     return (
         stats.multivariate_normal(mean, covariance + np.diag(noise**2)).logpdf(reward) + log_prior

@@ -12,10 +12,9 @@ import pytest
 from numpyro.contrib.control_flow import scan
 
 from pgm_bandits.base.errors import ModelError
-from pgm_bandits.compiler.analysis import analyse
 from pgm_bandits.compiler.contract import distributions
 from pgm_bandits.modelling.structure import Verdict
-from tests.compiler.oracle import GROUP, G, K, normal, observe
+from tests.compiler.oracle import GROUP, G, K, analyse, normal, observe
 
 
 def gaussian(loc=0.0, scale=1.0, size=K):

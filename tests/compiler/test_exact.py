@@ -12,7 +12,6 @@ from numpyro import handlers
 from numpyro.distributions.transforms import AffineTransform
 from numpyro.infer.reparam import LocScaleReparam, TransformReparam
 
-from pgm_bandits.compiler.analysis import analyse
 from pgm_bandits.modelling.structure import PlainDesign, Verdict
 from tests.compiler.oracle import (
     DEPARTMENT,
@@ -20,6 +19,7 @@ from tests.compiler.oracle import (
     D,
     G,
     K,
+    analyse,
     dense_evidence,
     leaves,
     moments,

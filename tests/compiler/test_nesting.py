@@ -11,11 +11,10 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import pgm_bandits as pb
-from pgm_bandits.compiler.analysis import analyse
 from pgm_bandits.compiler.graph.nodes import NotATree
 from pgm_bandits.compiler.tree.nesting import canonical_tree, factorise, find_supports
 from pgm_bandits.compiler.tree.placement import place_columns
-from tests.compiler.oracle import moments, normal, observe
+from tests.compiler.oracle import analyse, moments, normal, observe
 
 
 def families(n):

@@ -13,10 +13,20 @@ from numpyro.contrib.control_flow import scan
 from numpyro.distributions.transforms import AffineTransform
 from numpyro.infer.reparam import LocScaleReparam
 
-from pgm_bandits.compiler.analysis import analyse
+import pgm_bandits as pb
 from pgm_bandits.compiler.tree import proof as tree
 from pgm_bandits.modelling.structure import Family, Verdict
-from tests.compiler.oracle import GROUP, G, K, leaves, normal, observe
+from tests.compiler.oracle import (
+    GROUP,
+    G,
+    K,
+    analyse,
+    dense_evidence,
+    leaves,
+    normal,
+    observe,
+    rows,
+)
 
 TABLE = np.linspace(1, 2, K)
 
@@ -223,6 +233,10 @@ KERNEL = np.exp(-(np.abs(TABLE[:, None] - TABLE) ** 1.5))
 NOT_A_TREE = {
     "crossed": (crossed, "sites 'column', 'row' are crossed"),
     "group_covariate": (group_covariate, "'b' has different coefficients"),
+    "covariate_first": (
+        lambda action, reward: observe((normal("b") * TABLE + normal("a"))[action], reward),
+        "'b' has different",
+    ),
     "zero_sum": (drawn_from(lambda: dist.ZeroSumNormal(1.0, (K,))), "'theta' has different"),
     "minus_the_mean": (through(lambda z: z - z.mean()), "'theta' has different"),
     "process": (drawn_from(lambda: dist.MultivariateNormal(0, KERNEL)), "'theta' has different"),
@@ -239,13 +253,17 @@ def test_gaussian_models_that_are_not_trees(name):
     structure = analyse(model, K, None)
     assert (structure.verdict, structure.tree) == (Verdict.NOT_A_TREE, None)
     assert structure.reward.family is Family.NORMAL
-    assert re.search(reason, structure.obstacle), structure.obstacle
+    assert re.search(reason, structure.not_a_tree), structure.not_a_tree
+    if name != "crossed":  # whose scale of 1e-12 is too much for the dense oracle
+        data, prior = rows(), pb.compile(model, actions=K)
+        found = prior.condition(data[0], data[2]).log_evidence()
+        assert name == "zero_sum" or found == pytest.approx(dense_evidence(model, *data), rel=1e-9)
 
 
 CONTEXTUAL = {
-    "index": (lambda a, x: normal("t", shape=(K, 2))[a, (x[:, 0] > 9) * 1], "indexed by the con"),
-    "mixed": (lambda a, x: leaves()[a] * jnp.maximum(x[:, 0] * a, 1), "context alone"),
-    "squared": (lambda a, x: leaves()[a] * (m := x[:, 0] + a) * m, "context alone"),
+    "index": (lambda a, x: normal("t", shape=(K, 2))[a, (x[:, 0] > 9) * 1], "name a category"),
+    "mixed": (lambda a, x: leaves()[a] * jnp.maximum(x[:, 0] * a, 1), "numbers alone"),
+    "squared": (lambda a, x: leaves()[a] * (m := x[:, 0] + a) * m, "numbers alone"),
     "centres": (lambda a, x: normal("b") * (x[:, 0] - a), "'b' has different"),
     "one_each": (lambda a, x: normal("b") * jnp.where(a < 3, x[:, 0], x[:, 1]), "'b' has differ"),
     "far_apart": (
@@ -258,11 +276,19 @@ CONTEXTUAL = {
 @pytest.mark.parametrize("name", CONTEXTUAL)
 def test_features_that_differ_by_action_are_not_a_tree(name):
     mean, reason = CONTEXTUAL[name]
-    structure = analyse(
-        lambda action, context, reward: observe(mean(action, context), reward), K, 2
-    )
-    assert structure.verdict is Verdict.NOT_A_TREE
-    assert re.search(reason, structure.obstacle), structure.obstacle
+
+    def model(action, context, reward):
+        observe(mean(action, context), reward)
+
+    structure = analyse(model, K, 2)
+    is_linear = "'b'" in reason
+    assert structure.verdict is (Verdict.NOT_A_TREE if is_linear else Verdict.GENERAL)
+    assert re.search(reason, structure.not_a_tree or structure.obstacle)
+    if is_linear:
+        action, context, reward = rows(p=2)
+        found = pb.compile(model, actions=K, context_dim=2).condition(action, reward, context)
+        wanted = dense_evidence(model, action, context, reward)
+        assert found.log_evidence() == pytest.approx(wanted, rel=1e-9)
 
 
 def test_the_cross_check_stops_a_wrong_tree(monkeypatch):

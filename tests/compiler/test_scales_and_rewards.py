@@ -13,13 +13,14 @@ from numpyro import handlers
 from numpyro.infer.reparam import LocScaleReparam
 from scipy import stats
 
-from pgm_bandits.base.float64 import float64
-from pgm_bandits.compiler.analysis import analyse
+import pgm_bandits as pb
 from pgm_bandits.modelling.structure import Family, Verdict
+from pgm_bandits.posterior.posterior import inference_of
 from tests.compiler.oracle import (
     GROUP,
     G,
     K,
+    analyse,
     dense_evidence,
     leaves,
     moments,
@@ -94,7 +95,9 @@ def test_the_evidence_at_given_scales_is_numpyros(model, p, sizes):
     assert tree.scales.sizes == sizes
 
     u = np.random.default_rng(1).normal(0, 0.5, sum(sizes.values()))
-    fixed = {name: value[0] for name, value in tree.scales.values(u[None]).items()}
+    sites = tree.site_values(np.zeros((1, tree.n_columns)), u[None])
+    fixed = {name: sites[name][0] for name in sizes}
+    assert tree.scales.law.tape is not None
     log_jacobian = u[tree.scales.is_log].sum()
     if "corr" in fixed:
         log_jacobian += np.log1p(-(fixed["corr"][1, 0] ** 2))
@@ -102,21 +105,49 @@ def test_the_evidence_at_given_scales_is_numpyros(model, p, sizes):
     assert tree_evidence(tree, *data, u) == pytest.approx(expected, rel=1e-10)
 
 
-def test_loadings_are_differentiable_and_draws_follow_the_prior():
-    tree = analyse(level_scales, K, None).tree
-    with float64():
-        variance = jax.jit(jax.value_and_grad(lambda u: jnp.sum(tree.scales.loading(u) ** 2)))
-        value, gradient = map(np.asarray, variance(np.zeros(5)))
-    assert value == pytest.approx(np.sum(tree.loading**2))
-    np.testing.assert_allclose(gradient, [2, 4, 2 * G, 2 * K, 0])
+PRIORS = {
+    "half_cauchy": (dist.HalfCauchy(2.0), stats.halfcauchy(scale=2)),
+    "half_normal": (dist.HalfNormal(1e-4), stats.halfnorm(scale=1e-4)),
+    "exponential": (dist.Exponential(1e-5), stats.expon(scale=1e5)),
+    "log_normal": (dist.LogNormal(1.0, 2.0), stats.lognorm(2, scale=np.e)),
+    "gamma": (dist.Gamma(2.0, 3.0), stats.gamma(2, scale=1 / 3)),
+    "inverse_gamma": (dist.InverseGamma(2.0, 3.0), stats.invgamma(2, scale=3)),
+    "uniform": (dist.Uniform(0.0, 50.0), stats.uniform(0, 50)),
+}
 
-    u = tree.scales.draw(0, 2000)
-    np.testing.assert_array_equal(u, tree.scales.draw(0, 2000))
-    values = tree.scales.values(u)
-    assert stats.kstest(values["scales"].ravel(), stats.halfcauchy(scale=2).cdf).pvalue > 1e-3
-    assert stats.kstest(values["noise"], stats.halfnorm.cdf).pvalue > 1e-3
-    sites = tree.site_values(np.ones((2, 20)), u[:2])
-    np.testing.assert_allclose(sites["theta"][:, 0], 0.3 + values["scales"][:2].sum(axis=1))
+
+@pytest.mark.parametrize("name", PRIORS)
+def test_the_usual_priors_are_written_down_and_sampled(name):
+    ours, theirs = PRIORS[name]
+
+    def model(action, reward):
+        precision = numpyro.sample("s", ours)
+        observe(leaves(scales=(1.0, 1.0, precision, 2 / jnp.sqrt(precision)))[action], reward)
+
+    prior = pb.compile(model, actions=K)
+    assert inference_of(prior).compiled.structure.scales.law.tape is not None
+    assert stats.kstest(prior.sample_sites(500, seed=0)["s"], theirs.cdf).pvalue > 1e-3
+
+
+def shared_noise(action, reward):
+    """One Gaussian value under a sum of two scales, which no product of atoms gives."""
+    z, (a, b) = normal("z", shape=(K,)), half_normal("s", (2,))
+    observe((a * z + b * z)[action], reward)
+
+
+def through_erf(action, reward):
+    observe((jax.scipy.special.erf(half_normal("s")) * normal("z", shape=(K,)))[action], reward)
+
+
+@pytest.mark.parametrize("model", [shared_noise, through_erf])
+def test_scales_that_no_tape_holds_are_traced(model):
+    tree, data = analyse(model, K).tree, rows()
+    assert tree.scales.law.tape is None
+    u = tree.scales.law.draw(0, 2000)
+    assert stats.kstest(np.exp(u[:, 0]), stats.halfnorm.cdf).pvalue > 1e-3
+    fixed = {"s": tree.site_values(np.zeros((1, K)), u[:1])["s"][0]}
+    expected = dense_evidence(model, *data, fixed) + u[0].sum()
+    assert tree_evidence(tree, *data, u[0]) == pytest.approx(expected, rel=1e-10)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import numpy as np
 
 from pgm_bandits.evidence.kinds import new_evidence
 from pgm_bandits.evidence.rows import Rows
+from pgm_bandits.modelling.contexts import ContextSpec
 from pgm_bandits.modelling.structure import Family, Reward, Structure, Verdict
 
 NO_CONTEXT = np.empty(0)
@@ -20,7 +21,9 @@ def structure_of(model, n_actions, family=Family.OTHER, context_dim=None, **supp
         model(**{name: value for name, value in given.items() if name in accepted})
 
     reward = Reward("reward", "some family", family, "trials" in accepted, ("reward",), **support)
-    return Structure(n_actions, context_dim, Verdict.GENERAL, None, reward, None, with_keywords)
+    return Structure(
+        n_actions, ContextSpec(context_dim or 0), Verdict.GENERAL, None, reward, None, with_keywords
+    )
 
 
 def rows_of(action, reward, *, context=None, weight=1.0, trials=1.0):

@@ -8,7 +8,8 @@ import pytest
 from scipy import special, stats
 
 import pgm_bandits as pb
-from tests.examples import CASES, T_COVARIANCE, T, context_for, log_for, play, prior
+from pgm_bandits.agent.hierts import learner_of
+from tests.examples import BRAND, CASES, T_COVARIANCE, T, context_for, log_for, play, prior
 
 pytestmark = [
     pytest.mark.parametrize(
@@ -19,7 +20,7 @@ pytestmark = [
 
 # A mean's standard error is about 0.03 sd under NUTS, and half that where only the scales are
 # drawn. The reference's is about 0.005 sd.
-TOLERANCE = {"exact": 0.02, "marginal": 0.06, "ep": 0.06, "nuts": 0.12, "svi": 0.15}
+TOLERANCE = {"exact": 0.02, "marginal": 0.03, "ep": 0.06, "nuts": 0.12, "svi": 0.15}
 
 
 @cache
@@ -34,6 +35,8 @@ def reference(case, n=600_000):
     name, rng = model.__name__, np.random.default_rng(0)
     scale = np.abs(rng.normal(size=(n, 1))) if "learned" in name else 0.5 ** (name == "counts")
     intercept, slope = scale * rng.multivariate_normal(np.zeros(3), T_COVARIANCE, (2, n))
+    if "branded" in name:
+        intercept += scale * rng.normal(size=(n, 2))[:, BRAND]
     actions, y, x = log_for(case)
     codes = [T.actions.index(action) for action in actions]
     eta, at_context = intercept[:, codes], intercept
@@ -96,7 +99,7 @@ def test_draws_are_joint_and_seeded(case):
 
 
 def test_log_evidence_matches_or_is_refused(case):
-    if CASES[case][2] in ("exact", "ep"):
+    if CASES[case][2] in ("exact", "marginal", "ep"):
         assert posterior(case).log_evidence() == pytest.approx(reference(case)[1], abs=0.06)
         assert prior(case).log_evidence() == 0
     else:
@@ -109,10 +112,10 @@ def test_order_batching_and_weights_do_not_matter(case):
     backwards = actions[::-1], y[::-1], None if x is None else x[::-1]
     halves = np.full(8, 0.5)
     twice = prior(case).condition(*backwards, weight=halves).condition(actions, y, x, weight=halves)
-    is_deterministic = CASES[case][2] in ("exact", "ep") and "learned" not in case
+    is_deterministic = (
+        CASES[case][2] in ("exact", "ep") and "learned" not in CASES[case][0].__name__
+    )
     allowed = 1e-5 if is_deterministic else 1.5 * tolerance(case)
-    if case == "ep-context":  # a row's halves get a site each, which is another approximation
-        allowed = 0.02
     at = context_for(case)
     assert np.abs((twice.mean(at) - posterior(case).mean(at)) / twice.std(at)).max() < allowed
 
@@ -132,14 +135,18 @@ def test_arviz_data_is_labelled(case):
     data = posterior(case).to_arviz()
     assert list(data.posterior["theta"].coords["action"].values) == list(T.actions)
     assert data.posterior.attrs["method"] == CASES[case][2]
+    # R-hat is 1 for any independent draws, so the draws must also be those of the posterior.
     assert float(az.rhat(data, var_names=["theta"])["theta"].max()) < 1.02
+    if context_for(case) is None:
+        for chain in data.posterior["expected_reward"].values:
+            assert_moments(case, chain.mean(0), chain.std(0), slack=5 / np.sqrt(len(chain)))
     assert hasattr(data, "sample_stats") or CASES[case][2] not in ("marginal", "nuts")
 
 
 def test_summary_agrees_with_the_moments(case):
     table = posterior(case).summary(context_for(case))
     assert list(table.columns) == ["path", "depth", "is_action", "n", "mean", "std"]
-    assert len(table) == (3 if CASES[case][2] in ("nuts", "svi") else 6)
+    assert len(table) == (3 if CASES[case][2] in ("nuts", "svi") or "sparse" in case else 6)
     actions = table[table.is_action]
     assert [path[-1] for path in actions.path] == list(T.actions)
     np.testing.assert_allclose(actions.n, [4, 3, 1])
@@ -150,12 +157,15 @@ def test_an_agent_that_learns_row_by_row_samples_the_posterior(case):
     agent, (actions, y, x), at = pb.HierTS(prior(case), seed=0), log_for(case), context_for(case)
     for i, action in enumerate(actions):
         agent.update(action, y[i], None if x is None else x[i])
-    wanted, allowed = win_rates(reference(case)[0]), 0.04 if case.startswith("exact") else 0.1
-    chosen = [agent.select(at) for _ in range(2000)]
-    batch = agent.select_many(2000, None if at is None else np.tile(at, (2000, 1)))
+    # A share of 4,000 choices has a standard error of 0.008, and one of 800 draws of 0.018. An
+    # agent that ignored the rewards would be off by 0.13 or more.
+    wanted, allowed = win_rates(reference(case)[0]), 0.06 if case in ("nuts", "svi") else 0.035
+    assert np.abs(wanted - win_rates(prior(case).sample(4000, at, seed=0))).max() > 2 * allowed
+    chosen = [agent.select(at) for _ in range(4000)]
+    batch = agent.select_many(4000, None if at is None else np.tile(at, (4000, 1)))
     for choices in (chosen, batch):
-        assert np.abs([choices.count(a) / 2000 for a in T.actions] - wanted).max() < allowed
-    assert np.abs(agent.propensities(at, draws=2000) - wanted).max() < allowed
+        assert np.abs([choices.count(a) / 4000 for a in T.actions] - wanted).max() < allowed
+    assert np.abs(agent.propensities(at, draws=4000) - wanted).max() < allowed
     assert_moments(case, agent.posterior.mean(at), agent.posterior.std(at))
 
 
@@ -203,3 +213,48 @@ def test_play_resumes_unchanged_after_saving(case, tmp_path):
     loaded = pb.HierTS.load(tmp_path / "agent", model=CASES[case][0])
     assert loaded.explain() == agent.explain()
     assert play(loaded, case, 30, seed=1) == play(agent, case, 30, seed=1)
+
+
+def test_a_revised_reward_counts_once(case):
+    (actions, y, x), at = log_for(case), context_for(case)
+    agent = pb.HierTS(prior(case).condition(actions, np.r_[0.0, y[1:]], x), seed=0)
+    agent.revise(actions[0], 0.0, y[0], None if x is None else x[0])
+    assert np.abs(agent.propensities(at) - win_rates(reference(case)[0])).max() < 0.06
+    assert_moments(case, agent.posterior.mean(at), agent.posterior.std(at))
+
+
+class Spy:
+    def choose(self, belief, k):
+        self.seen = belief.mean(), belief.std(), belief.quantile(0.9)
+        self.draws = np.array([[belief.draw(), belief.draw(0.5)] for _ in range(4)])
+        return belief.top(k)
+
+
+def test_a_policy_sees_the_posterior_and_a_temperature_sharpens_choices(case):
+    at, truth = context_for(case), reference(case)[0]
+    agent, seen, draws = pb.HierTS(posterior(case), seed=0, policy=Spy()), [], []
+    for _ in range(250):
+        agent.select(at)
+        seen.append(agent.policy.seen)
+        draws.append(agent.policy.draws)
+    (mean, sd, high), (whole, half) = np.swapaxes(seen, 0, 1), np.concatenate(draws).swapaxes(0, 1)
+    total_sd = np.sqrt((sd**2).mean(0) + mean.var(0))  # over the blocks' draws of the scales
+    assert_moments(case, mean.mean(0), total_sd, slack=0.15)
+    assert_moments(case, whole.mean(0), whole.std(0), slack=0.2)
+    assert (half.std(0) < 0.8 * whole.std(0)).all() and (high > mean).all()
+    best = truth.mean(0).argmax()
+    agent.policy = pb.policies.Thompson(0.3)
+    assert agent.propensities(at, draws=1000)[best] > win_rates(truth)[best] + 0.1
+    agent.policy = pb.policies.Greedy()
+    assert agent.decide(at, k=2).actions[0] == T.actions[best]
+
+
+def test_a_background_refit_counts_every_row_once(case):
+    (actions, y, x), at = log_for(case), context_for(case)
+    agent = pb.HierTS(prior(case), seed=0, refit_every=2, background=True)
+    for i, action in enumerate(actions):
+        agent.update(action, y[i], None if x is None else x[i])
+        agent.select(at)
+    learner_of(agent).wait()
+    assert "8 observations" in agent.explain() and "Warning" not in agent.explain()
+    assert np.abs(agent.propensities(at) - win_rates(reference(case)[0])).max() < 0.08

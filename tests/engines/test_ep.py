@@ -8,8 +8,7 @@ from scipy import integrate, special, stats
 
 import pgm_bandits as pb
 from pgm_bandits.engines.mixtures.links import LogitLink
-from pgm_bandits.engines.propagation import solver
-from pgm_bandits.engines.propagation.importance import importance_sample
+from pgm_bandits.engines.propagation import sweeps
 from pgm_bandits.engines.propagation.potentials import tilt
 from tests.examples import T, prior
 
@@ -117,33 +116,15 @@ def test_the_running_sweep_stays_close_to_the_finished_fit():
         action = agent.select()
         agent.update(action, rng.random() < truth[action])
     assert "rows_not_yet_refitted=3,000" in agent.explain()
-    running = agent._learner.player.node_moments(np.ones(1))
-    mean, variance = agent.posterior._inference.fit.player().node_moments(np.ones(1))
+    running = agent._state.learner.player.gaussian.node_moments(np.ones(1))
+    mean, variance = agent.posterior._inference.fit.player().gaussian.node_moments(np.ones(1))
     assert (np.abs(running[0] - mean) / np.sqrt(variance)).max() < 0.02
     np.testing.assert_allclose(running[1], variance, rtol=0.05)
 
 
 def test_a_fit_that_does_not_converge_warns_with_a_remedy(monkeypatch):
-    monkeypatch.setattr(solver, "_SWEEPS", 1)
+    monkeypatch.setattr(sweeps, "_SWEEPS", 1)
     with pytest.warns(pb.ApproximationWarning, match='did not converge.*method="nuts"'):
         posterior = prior("ep").condition("a1", 0, trials=50)
     with warnings.catch_warnings(action="error"):
         assert "EP did not converge" in posterior.explain()
-
-
-def test_importance_sampling_finds_a_narrow_target_far_from_its_start():
-    rng, centre = np.random.default_rng(0), np.array([-3.0, 0.5, 1.0, -1.0])
-    sd = np.array([0.5, 0.02, 0.05, 0.01])
-    sample = importance_sample(
-        lambda u: (stats.norm.logpdf(u, centre, sd).sum() + 7.0, None),
-        np.log(np.abs(rng.normal(size=(500, 4)))),
-        np.full(500, 1 / 500),
-        np.ones(4, bool),
-        draws=64,
-        final_draws=256,
-        rng=rng,
-    )
-    error = np.sqrt(sample.weight @ sample.weight)
-    assert error < 0.1
-    assert (np.abs(sample.weight @ sample.u - centre) < 4 * error * sd).all()
-    assert sample.log_mass == pytest.approx(7.0, abs=4 * error)

@@ -32,7 +32,7 @@ def vector(action, context=None, reward=None):
 
 @pytest.mark.parametrize(("model", "context_dim"), [(scalar, None), (vector, 1)])
 def test_the_integrated_density_is_that_of_the_exact_engine(model, context_dim):
-    """Two separate recursions: the sampler's in JAX, and the kernels' that the oracles check."""
+    """Three separate recursions: NUTS's, the fitting solver's, and the one that oracles check."""
     rng = np.random.default_rng(0)
     start = pb.compile(model, actions=RAGGED, context_dim=context_dim)
     assert start.method == "marginal"
@@ -41,14 +41,20 @@ def test_the_integrated_density_is_that_of_the_exact_engine(model, context_dim):
     rewards, weights = 50 + rng.normal(size=30), rng.uniform(0.5, 2, 30)
     evidence.add(start._compiled.rows(rng.integers(4, size=30), rewards, context, weights, None))
 
-    def exact(u):
-        tree, log_prior = engine.weighed_prior(u)
-        return log_prior + engine.component(evidence, tree, None).log_evidence(evidence)
+    pooled, build = engine.pooled(evidence), engine.builder(evidence, None, False).build
 
-    points = engine.scales.draw(0, 4)
+    def exact(u):
+        (log_prior,), (factors,) = engine.scales.law.evaluate(u[None])
+        rest = pooled.log_rest(engine.latent.noise_at(factors))
+        return log_prior + rest + build(factors).gaussian.log_evidence()
+
+    points = rng.normal(size=(4, len(engine.scales.is_log)))
+    log_prior, factors = engine.scales.law.evaluate(points)
+    solved = log_prior + engine._likelihood(pooled).log_evidences(factors)
+    np.testing.assert_allclose(solved, list(map(exact, points)), rtol=1e-10)
     with float64():
-        density = jax.jit(jax.value_and_grad(engine.log_density))
-        found = [jax.device_get(density(u, engine._statistics(evidence))) for u in points]
+        density = jax.jit(jax.value_and_grad(engine._chains.log_density))
+        found = [jax.device_get(density(u, engine._chains.statistics(pooled))) for u in points]
     gaps = [value - exact(u) for u, (value, _) in zip(points, found, strict=True)]
     assert np.ptp(gaps) < 1e-9 * max(abs(value) for value, _ in found)
     steps = 1e-5 * np.eye(points.shape[1])

@@ -5,9 +5,10 @@ from copy import deepcopy
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 from pgm_bandits.gaussian import planner
+from pgm_bandits.gaussian.choice import ANY, IDENTITY, LOG, LOGIT, Choice, Values
 from pgm_bandits.gaussian.planner import FULL, LAZY, PATHS
 from pgm_bandits.gaussian.random import new_stream
 from pgm_bandits.gaussian.scalar.tree import ScalarTree
@@ -27,11 +28,12 @@ SIGNS = {"positive": (1,), "mixed": (1, 1, -1, 0), "negative": (-1,)}
 LEVEL = 1e-4  # of each test; there are about a hundred
 
 
-def forced(tree, method, n, k=1, codes=NO_CODES, keep=False, x=None, offset=ZERO):
+def forced(tree, method, n, k=1, codes=NO_CODES, keep=False, x=None, offset=ZERO, **asked):
     """``(n, k)`` choices by one pass, whatever the planner would prefer."""
     out = np.empty((n, k), np.int64)
     request = None if x is None else (np.tile(x, (n, 1)), np.tile(offset, (n, 1)))
-    tree._run(method, codes, keep, new_stream(method), out, request)
+    choice = Choice(available=codes, **asked) if keep else Choice(exclude=codes, **asked)
+    tree._run(method, choice, new_stream(method), out, request)
     return out
 
 
@@ -69,6 +71,47 @@ def test_the_lazy_pass_matches_the_full_pass(signs, size, widths):
     lazy, full = (forced(tree, method, n // 3, 3, favourites) for method in (LAZY, FULL))
     assert not np.isin(lazy, favourites).any()
     assert_same_ranking(lazy, full)
+
+
+LINKS = {IDENTITY: np.asarray, LOGIT: special.expit, LOG: np.exp}
+
+
+@pytest.mark.parametrize(
+    "temperature, link", [(0.4, None), (1.7, None), (1.0, IDENTITY), (0.6, LOGIT), (1.0, LOG)]
+)
+def test_temperatures_and_values_match_sorted_joint_draws(temperature, link):
+    rng, n = np.random.default_rng(4), 40_000
+    tree, leaf, offset, gain = uneven_scalar(rng, 200, SIGNS["mixed"], widths=(0, 0, 2, 5, 19))
+    worth = offset + gain * tree.draw(temperature * rng.normal(size=(n, 200)))[:, leaf]
+    asked = {"temperature": temperature}
+    if link is not None:
+        prices = rng.lognormal(0, 1, len(leaf))
+        worth, asked["values"] = prices * LINKS[link](worth), Values(prices, link)
+    for method in FULL, LAZY, PATHS:
+        found = forced(tree, method, n, 2, np.arange(len(leaf)), True, **asked)
+        assert_same_ranking(found, np.argsort(-worth)[:, :2])
+
+
+def test_a_vector_tree_takes_a_temperature_and_values():
+    rng, n = np.random.default_rng(5), 20_000
+    tree, (_, leaf, _, gain), _ = uneven_vector(rng, 150, 3, 20, SIGNS["positive"])
+    x, prices = rng.normal(size=3), rng.lognormal(0, 0.2, len(leaf))
+    eta = gain * (tree.draw(0.5 * rng.normal(size=(n, 150, 3))) @ x)[:, leaf]
+    for method in FULL, LAZY:
+        found = forced(tree, method, n, 2, x=x, temperature=0.5)
+        assert_same_ranking(found, np.argsort(-eta)[:, :2])
+    asked = {"temperature": 0.5, "values": Values(prices, LOGIT), "offset": -2 * ONE}
+    wanted = np.argsort(-prices * special.expit(eta - 2))[:, :2]
+    assert_same_ranking(forced(tree, FULL, n, 2, x=x, **asked), wanted)
+
+
+def test_the_lazy_pass_can_start_at_a_category():
+    rng, (parent, leaf) = np.random.default_rng(6), balanced(6, 3)
+    tree = ScalarTree(parent, leaf, np.ones(len(parent)), ZERO, rng.uniform(0.2, 2, len(leaf)))
+    tree.set_leaves(np.arange(30, 50), np.ones(20), rng.normal(3, 1, 20))
+    codes = np.arange(36, 72)  # those below node 2
+    lazy, paths = (forced(tree, way, 100_000, 2, codes, True, under=2) for way in (LAZY, PATHS))
+    assert_same_ranking(lazy, paths)
 
 
 @pytest.mark.parametrize("leaf_sd, bar", [(1.0, 3.8), (1.0, 4.4), (0.2, 3.0), (0.0, 2.6)])
@@ -141,7 +184,7 @@ def test_the_lazy_pass_matches_the_full_pass_on_a_deep_tree_after_play():
     rng, stream, tree = np.random.default_rng(8), new_stream(8), prior(2, 8)
     truth, rewards = tree.draw(rng.normal(size=(1, 511)))[0, 255:], defaultdict(list)
     for _ in range(20):
-        action = tree.best(stream)
+        action = tree.top(1, ANY, stream).item()
         rewards[action].append(truth[action] + 3 * rng.normal())
         tree.set_leaf(action, len(rewards[action]) / 9, np.mean(rewards[action]))
     assert_same_ranking(*(forced(tree, method, 100_000, 2) for method in (LAZY, FULL)))
@@ -150,11 +193,11 @@ def test_the_lazy_pass_matches_the_full_pass_on_a_deep_tree_after_play():
 def test_the_planner_picks_the_cheap_pass():
     stream, wide, tied, small = new_stream(0), prior(10, 5), prior(10, 4, 0.0), prior(3, 2)
     few = np.arange(0, 10**5, 999)
-    assert set(methods_used(wide, lambda: wide.best(stream), 50)) == {LAZY}
-    assert set(methods_used(wide, lambda: wide.top(10, stream, exclude=few), 50)) == {LAZY}
-    assert set(methods_used(wide, lambda: wide.best(stream, available=few), 5)) == {PATHS}
-    assert LAZY not in methods_used(small, lambda: small.best(stream), 5)
-    assert 1 < methods_used(tied, lambda: tied.best(stream), 600).count(LAZY) < 20
+    assert set(methods_used(wide, lambda: wide.top(1, ANY, stream).item(), 50)) == {LAZY}
+    assert set(methods_used(wide, lambda: wide.top(10, Choice(exclude=few), stream), 50)) == {LAZY}
+    assert set(methods_used(wide, lambda: wide.top(1, Choice(available=few), stream), 5)) == {PATHS}
+    assert LAZY not in methods_used(small, lambda: small.top(1, ANY, stream).item(), 5)
+    assert 1 < methods_used(tied, lambda: tied.top(1, ANY, stream).item(), 600).count(LAZY) < 20
 
 
 @pytest.mark.parametrize("shape", [(10, 4), (2, 8), (3, 7)])
@@ -162,14 +205,16 @@ def test_a_rebuilt_scalar_tree_makes_the_same_choices(shape):
     rng, stream = np.random.default_rng(4), new_stream(4)
     played, rebuilt, targets = prior(*shape), prior(*shape), {}
     for _ in range(300):
-        action = played.best(stream)
+        action = played.top(1, ANY, stream).item()
         targets[action] = rng.normal()
         played.set_leaf(action, 2.0, targets[action])
     rebuilt.set_leaves(np.array([*targets]), np.full(len(targets), 2.0), [*targets.values()])
     rebuilt.restore(played.state())
-    played.best_many(20, new_stream(0))
+    played.top_many(20, 1, ANY, new_stream(0))[:, 0]
     copy = stream.copy()
-    assert [played.best(stream) for _ in range(300)] == [rebuilt.best(copy) for _ in range(300)]
+    assert [played.top(1, ANY, stream).item() for _ in range(300)] == [
+        rebuilt.top(1, ANY, copy).item() for _ in range(300)
+    ]
 
 
 def test_a_vector_tree_rebuilt_in_another_order_makes_the_same_choices():
@@ -179,10 +224,12 @@ def test_a_vector_tree_rebuilt_in_another_order_makes_the_same_choices():
     for row in list(zip(*data, strict=True))[::-1]:
         rebuilt.add_row(*row)
     rebuilt.add_row(7, np.zeros(3), 1.0)
-    played.best(xs[0], ZERO, stream)
+    played.top(1, xs[0], ZERO, ANY, stream).item()
     rebuilt.restore(played.state())
     copy = stream.copy()
-    assert [played.best(x, ZERO, stream) for x in xs] == [rebuilt.best(x, ZERO, copy) for x in xs]
+    assert [played.top(1, x, ZERO, ANY, stream).item() for x in xs] == [
+        rebuilt.top(1, x, ZERO, ANY, copy).item() for x in xs
+    ]
 
 
 def test_a_vector_trees_choices_follow_its_updates_and_a_copy_goes_its_own_way():
@@ -191,7 +238,7 @@ def test_a_vector_trees_choices_follow_its_updates_and_a_copy_goes_its_own_way()
     rows = list(zip(*data, strict=True))
     for step in range(60):
         played, x = deepcopy(played), rng.normal(size=3)
-        actions = played.top(rng.choice([1, 1, 3, 100]), x, ZERO, new_stream(step))
+        actions = played.top(rng.choice([1, 1, 3, 100]), x, ZERO, ANY, new_stream(step))[0]
         batch = actions, rng.normal(size=(len(actions), 3)), rng.normal(size=len(actions))
         played.add_rows(*batch) if len(actions) > 1 else played.add_row(*(c[0] for c in batch))
         rows += zip(*batch, strict=True)
@@ -205,11 +252,11 @@ def test_a_batch_is_independent_draws_whatever_the_number_of_cores(monkeypatch):
     batches = []
     for cores in 1, 3:
         monkeypatch.setattr(planner, "_cores", lambda cores=cores: cores)
-        batches.append(tree.best_many(20_000, new_stream(6)))
+        batches.append(tree.top_many(20_000, 1, ANY, new_stream(6))[:, 0])
     np.testing.assert_array_equal(*batches)
     assert same_distribution(batches[0], forced(tree, FULL, 20_000)[:, 0]) > LEVEL
     assert len(np.unique(np.lib.stride_tricks.sliding_window_view(batches[0], 30), axis=0)) > 19_950
-    assert tree.best_many(0, new_stream(0)).shape == (0,)
+    assert tree.top_many(0, 1, ANY, new_stream(0))[:, 0].shape == (0,)
 
 
 def test_a_vector_batch_answers_each_request_with_its_own_context_and_offsets():
@@ -218,16 +265,16 @@ def test_a_vector_batch_answers_each_request_with_its_own_context_and_offsets():
     tree.add_rows(np.array([5, 700]), 100 * np.eye(2), np.full(2, 1e4))
     which = np.random.default_rng(7).integers(2, size=n)
     xs, stream = np.eye(2)[which], new_stream(7)
-    chosen = tree.best_many(xs, np.zeros((n, 1)), stream)
+    chosen = tree.top_many(1, xs, np.zeros((n, 1)), ANY, stream)[:, 0]
     np.testing.assert_array_equal(chosen, np.array([5, 700])[which])
-    chosen = tree.best_many(xs, 1e3 * np.eye(900)[np.arange(n) % 900], stream)
+    chosen = tree.top_many(1, xs, 1e3 * np.eye(900)[np.arange(n) % 900], ANY, stream)[:, 0]
     np.testing.assert_array_equal(chosen, np.arange(n) % 900)
 
 
 def test_one_action_a_whole_ranking_and_a_branch_without_actions():
     stream = new_stream(0)
-    assert ScalarTree(np.array([-1]), np.array([0]), ONE, ZERO, ONE).best(stream) == 0
-    assert sorted(prior(30, 2).top(900, stream)) == list(range(900))
+    assert ScalarTree(np.array([-1]), np.array([0]), ONE, ZERO, ONE).top(1, ANY, stream).item() == 0
+    assert sorted(prior(30, 2).top(900, ANY, stream)[0]) == list(range(900))
     parent, leaf = balanced(3, 2)
     barren = ScalarTree(parent, leaf[3:], np.ones(13), ZERO, ONE)
     assert_same_ranking(*(forced(barren, method, 20_000, 2) for method in (LAZY, FULL)))
@@ -237,4 +284,4 @@ def test_values_that_overflow_are_an_error_and_not_an_action():
     tree = prior(2, 2)
     tree.set_leaf(0, 1.0, np.nan)
     with pytest.raises(ValueError, match="finite"):
-        tree.best(new_stream(0))
+        tree.top(1, ANY, new_stream(0)).item()

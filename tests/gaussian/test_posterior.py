@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pgm_bandits.gaussian.choice import ANY
 from pgm_bandits.gaussian.random import new_stream
 from pgm_bandits.gaussian.scalar.tree import ScalarTree
 from pgm_bandits.gaussian.vector.columns import node_factors
@@ -161,19 +162,6 @@ def test_replaced_potentials_leave_no_trace():
     assert played.log_evidence() == fresh.log_evidence() > -np.inf
 
 
-def test_a_cleared_vector_tree_is_the_prior_again():
-    problem = centred(np.random.default_rng(0), d=3)
-    tree, x = vector_tree(problem)[0], np.arange(3.0)
-    before = tree.node_moments(x), tree.log_evidence()
-    tree.clear()
-    assert tree.log_evidence() == 0
-    tree.add_rows(problem.action, 1e-170 * problem.context, 1e-170 * problem.reward)
-    assert_close(tree.node_moments(x)[0], 0)
-    tree.add_rows(problem.action, problem.context, problem.reward)
-    assert_close(tree.node_moments(x), before[0])
-    assert_close(tree.log_evidence(), before[1])
-
-
 def test_a_chain_ten_thousand_deep():
     parent, leaf = np.r_[np.arange(-1, 9999), 9998], np.array([9999, 10_000])
     scalar = ScalarTree(parent, leaf, np.ones(10_001), ZERO, ONE)
@@ -183,8 +171,8 @@ def test_a_chain_ten_thousand_deep():
     expected = 50 * 9999 / 10_001, 10_000 - 9999**2 / 10_001
     assert_close([scalar.leaf_moments(0), vector.leaf_moments(0, ONE)], [expected] * 2)
     stream = new_stream(0)
-    assert set(scalar.best_many(30, stream)) == {0, 1}
-    assert set(vector.top(2, ONE, ZERO, stream)) == {0, 1}
+    assert set(scalar.top_many(30, 1, ANY, stream)[:, 0]) == {0, 1}
+    assert set(vector.top(2, ONE, ZERO, ANY, stream)[0]) == {0, 1}
 
 
 @given(seeds, st.integers(1, 4), st.integers(0, 12))

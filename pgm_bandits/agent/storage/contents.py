@@ -1,148 +1,143 @@
-"""What a saved agent holds: its model's identity, its evidence, and its working state."""
+"""What a saved agent holds: its model, its evidence, its policy and its working state."""
 
 import json
-from collections.abc import Callable
-from dataclasses import replace
+import math
+from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from pgm_bandits import policies
+from pgm_bandits.agent.chooser import Chooser
+from pgm_bandits.agent.horizon import Horizon
 from pgm_bandits.agent.learner import Learner
-from pgm_bandits.agent.storage import structure
-from pgm_bandits.agent.storage.archive import Contents, FilePath, damage_named, read
-from pgm_bandits.base.arrays import Arrays, Stream, nest, unnest
-from pgm_bandits.base.errors import NeedsModel, StateFileError
-from pgm_bandits.evidence.kinds import KINDS
+from pgm_bandits.agent.requests import Requests
+from pgm_bandits.agent.state import AgentState
+from pgm_bandits.agent.storage import archive, first_format, model
+from pgm_bandits.agent.storage.archive import Contents, FilePath, damage_named
+from pgm_bandits.base.arrays import nest, unnest
+from pgm_bandits.base.errors import StateFileError, warn
+from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.gaussian.random import new_stream
-from pgm_bandits.modelling import hierarchy
-from pgm_bandits.modelling.labels import Labels
-from pgm_bandits.modelling.recipes import Recipe
-from pgm_bandits.posterior import dispatch
-from pgm_bandits.posterior.compiled import Compiled, Options
+from pgm_bandits.posterior.compiled import Compiled
 
-Model = Callable[..., Any]
-
-_SAME_MODEL = 1e-6  # relative; loose enough for float32 constants computed on another machine
+_OUR_POLICIES = {
+    cls.__name__: cls for cls in (policies.Thompson, policies.BayesUCB, policies.Greedy)
+}
 
 
-def pack(learner: Learner, stream: Stream, metadata: dict[str, Any]) -> Contents:
+def save(state: AgentState, path: FilePath) -> None:
+    with state.save_lock:  # so that an older state cannot land on top of a newer one
+        with state.learner.lock:
+            contents = pack(state)
+        before = _identity(path)
+        if state.origin and before and state.origin[0] == before[0] and state.origin != before:
+            warn(
+                f"{path} has changed since this agent loaded or saved it, and what the other "
+                "writer added is now lost. To lose nothing, send all rewards through one process: "
+                "`pgm-bandits update`, whose runs take turns, or `pgm-bandits serve`.",
+                UserWarning,
+            )
+        archive.write(path, contents)
+        state.origin = _identity(path)
+
+
+def load(
+    path: FilePath, code: model.Model | None, guide: model.Model | None, *, has_policy: bool
+) -> AgentState:
+    """If the caller ``has_policy`` to put in place of the saved one, that may be the user's own."""
+    origin, contents = _identity(path), archive.read(path)
+    is_first = contents.header["version"] == 1
+    with damage_named(path):
+        contents = first_format.upgraded_header(contents) if is_first else contents
+        chooser = _unpack_chooser(path, contents.header, has_policy)
+    compiled = model.unpack(path, contents, code, guide)
+    with damage_named(path):
+        if is_first:
+            compiled, contents = first_format.upgraded(compiled, contents)
+        state = _unpack(path, contents, compiled, chooser)
+    state.origin = origin
+    return state
+
+
+def _identity(path: FilePath) -> tuple[Path, tuple[int, ...]] | None:
+    """Every save makes a new file, so these tell one save from another."""
+    if not (path := Path(path).resolve()).is_file():
+        return None
+    status = path.stat()
+    return path, (status.st_ino, status.st_mtime_ns, status.st_size)
+
+
+def pack(state: AgentState) -> Contents:
     """Copies of everything to be saved, so that the agent can go on while they are written."""
     try:
-        metadata = json.loads(json.dumps(metadata, allow_nan=False))
+        metadata = json.loads(json.dumps(state.metadata, allow_nan=False))
     except (TypeError, ValueError) as error:
         raise ValueError(f"metadata must hold only what JSON can: {error}") from None
-    player = learner.current()
-    header, arrays = _pack_model(learner.compiled)
+    learner, chooser, policy = state.learner, state.chooser, state.chooser.policy
+    player, is_ours = learner.current(), type(policy) in _OUR_POLICIES.values()
+    header, arrays = model.pack(learner.compiled)
     header |= {
         "evidence": learner.evidence.kind,
         "refit_every": learner.refit_every,
         "is_stale": learner.is_stale,
+        "seen": learner.seen,
+        "left": learner.left if math.isfinite(learner.left) else None,
+        "policy": {"name": type(policy).__name__, "settings": vars(policy) if is_ours else None},
+        "horizon": chooser.horizon and asdict(chooser.horizon),
+        "floor": chooser.floor,
         "metadata": metadata,
     }
-    changing = nest("evidence", learner.evidence.state()) | nest("player", player.state())
-    copies = {name: np.array(array) for name, array in (changing | {"stream": stream}).items()}
-    return Contents(header, arrays | copies)
-
-
-def _pack_model(compiled: Compiled) -> Contents:
-    options, labels, recipe = compiled.options, compiled.labels.values, compiled.recipe
-    header: dict[str, Any] = {
-        "method": compiled.engine.name,
-        "why": compiled.why,
-        "seed": options.seed,
-        "draws": options.draws,
-        "has_guide": options.guide is not None,
-        "pooling": options.pooling,
-        "context_dim": compiled.structure.context_dim,
+    changing = {
+        "stream": state.stream,
+        "retired": state.requests.retired,
+        **nest("evidence", learner.evidence.state()),
+        **nest("player", player.state()),
+        **nest("attachments", learner.attachments),
     }
-    arrays: Arrays = {"fingerprint": compiled.fingerprint}
-
-    def include(name: str, fields: dict[str, Any], parts: Arrays) -> None:
-        header[name] = fields
-        arrays.update(nest(name, parts))
-
-    if compiled.hierarchy is not None:
-        include("hierarchy", *hierarchy.pack(compiled.hierarchy))
-    else:
-        header["labels"] = len(labels) if labels == range(len(labels)) else list(labels)
-    if recipe is not None:
-        header["preset"] = {"name": recipe.name, "settings": recipe.settings}
-        if recipe.tree != compiled.hierarchy:
-            include("preset_tree", *hierarchy.pack(recipe.tree))
-    if structure.is_plain(compiled):
-        include("structure", *structure.pack(compiled.structure))
-    return Contents(header, arrays)
+    return Contents(header, arrays | {name: np.array(array) for name, array in changing.items()})
 
 
-def unpack(
-    path: FilePath, model: Model | None, guide: Model | None
-) -> tuple[Learner, Stream, dict[str, Any]]:
-    contents = header, arrays = read(path)
-    compiled = _unpack_model(path, contents, model, guide)
-    with damage_named(path):
-        if (arrays["stream"].shape, arrays["stream"].dtype) != (new_stream(0).shape, np.uint64):
-            raise ValueError("its random stream has the wrong shape")
-        compiled = replace(compiled, why=header["why"])
-        evidence = KINDS[header["evidence"]](len(compiled.labels), header["context_dim"] or 0)
-        evidence.restore(unnest("evidence", arrays))
-        player = compiled.engine.resume(evidence, unnest("player", arrays))
-        learner = Learner(compiled, evidence, player, header["refit_every"])
-        learner.is_stale = header["is_stale"]
-        return learner, arrays["stream"], header["metadata"]
-
-
-def _unpack_model(
-    path: FilePath, contents: Contents, model: Model | None, guide: Model | None
-) -> Compiled:
-    header, arrays = contents
-    with damage_named(path):
-        method, context_dim = header["method"], header["context_dim"]
-        options = Options(method, header["seed"], header["draws"], guide, header["pooling"])
-        if header["has_guide"] != (guide is not None):
-            need = "a guide of its own: pass it as" if guide is None else "no guide: leave out"
-            raise StateFileError(f"{path} was compiled with {need} guide=")
-        tree, labels, recipe = _unpack_names(contents)
-        if model is None and "structure" in header:
-            saved = structure.unpack(header["structure"], unnest("structure", arrays), context_dim)
-            return dispatch.bind(saved, labels, tree, recipe, options)
-        if model is None and recipe is not None:
-            from pgm_bandits import presets
-
-            if recipe.name not in presets.__all__:
-                raise ValueError(f"there is no preset {recipe.name!r}")
-            model = getattr(presets, recipe.name)(recipe.tree, **recipe.settings)
-    if model is None:
-        raise NeedsModel(
-            f'{path} holds a "{method}" agent that needs its model\'s code: pass it as model='
+def _unpack_chooser(path: FilePath, header: dict[str, Any], has_policy: bool) -> Chooser:
+    name, settings = header["policy"]["name"], header["policy"]["settings"]
+    if settings is None and not has_policy:
+        raise StateFileError(
+            f"{path} was saved with a policy of your own, {name}, and holds no code: "
+            "pass it as policy="
         )
-
-    wrong = (
-        f"this is not the model that {path} was saved with: %s. Load with the original model, "
-        "and use migrate() to move to a new one"
-    )
-    try:
-        compiled = dispatch.build(model, labels, tree, context_dim, options)
-    except ValueError as error:
-        raise StateFileError(wrong.replace("%s", str(error).rstrip("."))) from error
-    ours, theirs = compiled.fingerprint, arrays["fingerprint"]
-    is_same = ours.shape == theirs.shape and np.allclose(ours, theirs, _SAME_MODEL, 0, True)
-    if not is_same or compiled.new_evidence().kind != header["evidence"]:
-        raise StateFileError(wrong.replace("%s", "its prior or its likelihood differs"))
-    return compiled
+    policy = policies.Thompson() if settings is None else _OUR_POLICIES[name](**settings)
+    return Chooser(policy, header["horizon"] and Horizon(**header["horizon"]), header["floor"])
 
 
-def saved_tree(contents: Contents, name: str = "hierarchy") -> hierarchy.Hierarchy | None:
+def _unpack(path: FilePath, contents: Contents, compiled: Compiled, chooser: Chooser) -> AgentState:
     header, arrays = contents
-    return hierarchy.unpack(header[name], unnest(name, arrays)) if name in header else None
+    if (arrays["stream"].shape, arrays["stream"].dtype) != (new_stream(0).shape, np.uint64):
+        raise ValueError("its random stream has the wrong shape")
+    evidence = compiled.new_evidence()
+    if evidence.kind != header["evidence"]:
+        raise StateFileError(
+            f"this is not the model that {path} was saved with: its reward differs"
+        )
+    evidence.restore(unnest("evidence", arrays))
+    _check_codes(compiled, evidence)
+    player = compiled.engine.resume(evidence, unnest("player", arrays))
+    learner = Learner(compiled, evidence, player, header["refit_every"])
+    learner.is_stale, learner.seen = header["is_stale"], header["seen"]
+    learner.left = player.block if header["left"] is None else header["left"]
+    learner.attachments = unnest("attachments", arrays)
+    retired = np.unique(arrays["retired"].astype(np.int64))
+    if not ((retired >= 0) & (retired < len(compiled.labels))).all():
+        raise ValueError("it retires actions that do not exist")
+    return AgentState(
+        learner, chooser, Requests(compiled, retired), arrays["stream"], header["metadata"]
+    )
 
 
-def _unpack_names(contents: Contents) -> tuple[hierarchy.Hierarchy | None, Labels, Recipe | None]:
-    header, tree, recipe = contents.header, saved_tree(contents), None
-    if "preset" in header:
-        preset_tree = saved_tree(contents, "preset_tree") or tree
-        assert preset_tree is not None
-        recipe = Recipe(header["preset"]["name"], preset_tree, header["preset"]["settings"])
-    if tree is not None:
-        return tree, Labels(tree.actions, tree.nodes), recipe
-    values = header["labels"]
-    return None, Labels(range(values) if isinstance(values, int) else values), recipe
+def _check_codes(compiled: Compiled, evidence: Evidence) -> None:
+    """The kernels trust a category's code, so an edited file must not reach them."""
+    if any(sizes := compiled.structure.context.sizes):
+        _, context = evidence.keys(np.arange(evidence.n_cells))
+        for codes, size in zip(context.T, sizes, strict=False):
+            if size and not ((codes >= 0) & (codes < size)).all():
+                raise ValueError("its evidence is of levels that do not exist")

@@ -52,7 +52,10 @@ def select(
     # The saved stream would give every call the same draw.
     agent = state.load(state_file, model, secrets.randbits(63) if seed is None else seed)
     x, labels = state.context_values(agent, context), LabelReader(agent.actions)
-    choice = {"available": labels.typed(available), "exclude": labels.typed(exclude)}
+    choice: dict[str, Any] = {
+        "available": labels.typed(available),
+        "exclude": labels.typed(exclude),
+    }
     rows: list[tuple[Any, ...]]
     if top is not None:
         slates = (agent.rank(top, x, **choice) for _ in range(count))

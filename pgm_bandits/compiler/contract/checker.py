@@ -132,10 +132,13 @@ class _Checker:
 
     def check_context_is_used(self) -> None:
         is_used = any(Data.CONTEXT in node.sources for node in self.few.density)
-        if self.problem.context_dim is not None and not is_used:
+        if (spec := self.problem.context).width and not is_used:
+            keyword, given = (
+                ("context", list(spec.names)) if spec.names else ("context_dim", spec.width)
+            )
             raise ModelError(
-                f"context_dim is {self.problem.context_dim}, but the model's reward ignores the "
-                "context. Use the context argument in the model, or leave context_dim out."
+                f"{keyword} is {given}, but the model's reward ignores the context. "
+                f"Use the context argument in the model, or leave {keyword} out."
             )
 
     def check_rows_alone(self) -> list[np.ndarray]:

@@ -22,9 +22,13 @@ def data_probe(problem: Problem, trace: Trace, wide: bool = False) -> dict[Any, 
     action[[1, 2] if wide else [0, 3]] = problem.n_actions - 1, 0
     action[-1] = action[-2]  # rows may affect each other only when they share an action
     is_count = any(site.is_discrete for site in trace.samples)
+    context = reals(FEW, problem.context.width)
+    for field, size in enumerate(problem.context.sizes):
+        if size:
+            context[:, field] = rng.permutation([0, size - 1, *rng.integers(size, size=FEW - 2)])
     return {
         Data.ACTION: action,
-        Data.CONTEXT: reals(FEW, problem.context_dim or 0),
+        Data.CONTEXT: context,
         Data.REWARD: (np.arange(FEW) % (2 + wide) == wide) * 1.0 if is_count else reals(FEW),
         Data.TRIALS: rng.permutation(FEW) + 1.0,
     }
@@ -37,9 +41,16 @@ def latent_probe(shapes: Mapping[str, tuple[int, ...]], seed: int = 0) -> dict[A
 
 
 def every_action(problem: Problem) -> dict[Any, Any]:
-    """A row for each action, all with one context."""
-    context = np.linspace(0.2, 0.8, problem.context_dim or 0)
-    action = np.arange(problem.n_actions)
+    """A row for each action, with one context.
+
+    With categories, each action meets their first levels and their last, and every level occurs.
+    """
+    sizes, action = np.array(problem.context.sizes, int), np.arange(problem.n_actions)
+    context = np.linspace(0.2, 0.8, len(sizes))
+    if sizes.any():
+        steps = np.r_[np.zeros_like(action), np.full_like(action, -1), : sizes.max()]
+        action = np.arange(len(steps)) % problem.n_actions
+        context = np.where(sizes, steps[:, None] % np.maximum(sizes, 1), context)
     return {Data.ACTION: action, Data.CONTEXT: context, Data.REWARD: 1.0, Data.TRIALS: 1.0}
 
 

@@ -17,16 +17,26 @@ from pgm_bandits.compiler.contract.tracing import Trace
 from pgm_bandits.compiler.graph import budget, ops
 from pgm_bandits.compiler.graph.arithmetic import windows
 from pgm_bandits.compiler.graph.evaluate import compute, evaluate
-from pgm_bandits.compiler.graph.nodes import DATA, Data, Node, ancestry, named, resized, sites_of
+from pgm_bandits.compiler.graph.nodes import (
+    DATA,
+    Coded,
+    Data,
+    Node,
+    ancestry,
+    categories_of,
+    named,
+    resized,
+    sites_of,
+)
 
 
-def check_indices(trace: Trace, action: np.ndarray) -> None:
+def check_indices(trace: Trace, data: Mapping[Any, Any]) -> None:
     """Raise if an index that is out of range for these rows affects the density."""
-    rows, nodes = len(action), ancestry(trace.density)
+    rows, nodes = len(data[Data.ACTION]), ancestry(trace.density)
     lookups = {node: index for node in nodes if (index := _indices_of(node))}
     needed = [part for index in lookups.values() for part in index]
     budget.check_arrays(needed, rows)
-    values = dict(zip(needed, evaluate(needed, {Data.ACTION: action}, rows), strict=True))
+    values = dict(zip(needed, evaluate(needed, data, rows), strict=True))
     faults = {
         node: _faults(node, [values[x] for x in index], rows) for node, index in lookups.items()
     }
@@ -35,19 +45,13 @@ def check_indices(trace: Trace, action: np.ndarray) -> None:
     wrapped = {node: where for node, where in faults.items() if node.op == "select_n"}
     outside = {node: where for node, where in faults.items() if node not in wrapped}
     for node, where in outside.items():
-        if _reaches(trace, {node: where}, action):
+        if _reaches(trace, {node: where}, data):
             largest = max(int(np.abs(values[part]).max()) for part in lookups[node])
-            is_by_action = any(Data.ACTION in part.sources for part in lookups[node])
             raise ModelError(
                 f"An index is out of range: it reaches {largest} in {_table(node)}. JAX would "
-                "hide this by clamping or dropping it. "
-                + (
-                    "Give each table that action indexes an entry for every action, counted from 0."
-                    if is_by_action
-                    else "Check the model's index arrays, which count from 0."
-                )
+                "hide this by clamping or dropping it. " + _remedy(lookups[node])
             )
-    if wrapped and _reaches(trace, wrapped, action):
+    if wrapped and _reaches(trace, wrapped, data):
         warnings.warn(
             "An array of indices in the model has negative entries, which count from the end, as "
             "in NumPy. If -1 means 'no parent', the tree is not the one that you intended.",
@@ -55,8 +59,20 @@ def check_indices(trace: Trace, action: np.ndarray) -> None:
         )
 
 
+def _remedy(index: Sequence[Node]) -> str:
+    if any(map(categories_of, index)):
+        return "Give each table that a category indexes an entry for every level, None included."
+    if any(Data.ACTION in part.sources for part in index):
+        return "Give each table that action indexes an entry for every action, counted from 0."
+    return "Check the model's index arrays, which count from 0."
+
+
 def _is_static(node: Node) -> bool:
-    return node.sources <= {Data.ACTION}
+    """Whether the action and the categories determine it."""
+    if not categories_of(node):
+        return node.sources <= {Data.ACTION}
+    inputs = (part.value for part in ancestry([node]) if part.op == "input")
+    return all(source is Data.ACTION or isinstance(source, Coded) for source in inputs)
 
 
 def _indices_of(node: Node) -> Sequence[Node]:
@@ -114,13 +130,13 @@ def _table(node: Node) -> str:
     return f"a table of shape {shape}{made_of}".replace("'n',", "n,")
 
 
-def _reaches(trace: Trace, faults: Mapping[Node, np.ndarray], action: np.ndarray) -> bool:
+def _reaches(trace: Trace, faults: Mapping[Node, np.ndarray], data: Mapping[Any, Any]) -> bool:
     """Whether faulty elements can affect the density, or are all discarded, as by ``where``."""
-    rows, tainted = len(action), dict(faults)
+    rows, tainted = len(data[Data.ACTION]), dict(faults)
     outputs = [site.value if site.log_prob is None else site.log_prob for site in trace.samples]
     for node in ancestry(trace.density):
         if node in faults or any(operand in tainted for operand in node.inputs):
-            marks = faults.get(node, False) | _spread(node, tainted, action)
+            marks = faults.get(node, False) | _spread(node, tainted, data)
             tainted[node] = np.broadcast_to(marks, resized(node.shape, rows))
             if not budget.fits([node], rows):
                 return True
@@ -128,13 +144,13 @@ def _reaches(trace: Trace, faults: Mapping[Node, np.ndarray], action: np.ndarray
     return any(tainted[node].any() for node in outputs + parameters if node in tainted)
 
 
-def _spread(node: Node, tainted: Mapping[Node, np.ndarray], action: np.ndarray) -> Any:
+def _spread(node: Node, tainted: Mapping[Node, np.ndarray], data: Mapping[Any, Any]) -> Any:
     """The elements of a result that its operands' tainted elements may affect."""
-    rows = len(action)
+    rows = len(data[Data.ACTION])
     marks = [tainted.get(x, np.broadcast_to(False, resized(x.shape, rows))) for x in node.inputs]
 
     def value(operand: Node) -> np.ndarray:
-        return np.asarray(evaluate([operand], {Data.ACTION: action}, rows)[0])
+        return np.asarray(evaluate([operand], data, rows)[0])
 
     if node.op in ops.MOVEMENT:
         index = [i for i in range(len(marks)) if i not in ops.copied_operands(node)]
@@ -165,7 +181,7 @@ def check_scales(trace: Trace, data: Mapping[Any, Any], reward: str) -> str | No
         node: site.name
         for site in trace.samples
         for node in site.scales
-        if node.sources & DATA <= {Data.ACTION} and budget.fits([node], rows)
+        if (node.sources & DATA <= {Data.ACTION} or _is_static(node)) and budget.fits([node], rows)
     }
     used = {name: trace.inputs[name] for node in owners for name in sites_of(node)}
     extremes = [dict.fromkeys(used, value) for value in (0.0, -30.0, 30.0)]
@@ -195,10 +211,11 @@ def check_means(trace: Trace, data: Mapping[Any, Any], reward: str) -> None:
         owners.setdefault(terms[key], reward)
     if not budget.fits(list(owners), rows):
         return
+    codes = {c: data[Data.CONTEXT][..., c.field, None] for x in owners for c in categories_of(x)}
     undefined: dict[Node, Any] = dict.fromkeys(owners, True)
     for seed, stretch in enumerate((1.0, 1e6, -1e6, 0.0)):
         latents = latent_probe(trace.inputs, seed) if seed else dict.fromkeys(trace.inputs, 0.0)
-        given = {**data, **latents, Data.CONTEXT: stretch * data[Data.CONTEXT]}
+        given = {**data, **codes, **latents, Data.CONTEXT: stretch * data[Data.CONTEXT]}
         pairs = zip(undefined.items(), evaluate(list(undefined), given, rows), strict=True)
         found = {  # an infinite logit is a probability of 0 or 1
             node: where & (np.isnan(value) if owners[node] == reward else ~np.isfinite(value))

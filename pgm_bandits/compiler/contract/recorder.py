@@ -49,6 +49,7 @@ class Site:
     is_reweighted: bool = field(default=False, metadata=_STATIC)  # by a mask or a scale handler
     parameters: list[Any] = field(default_factory=list)
     scales: list[Any] = field(default_factory=list)
+    log_prior: Any = None  # of a latent site's input, if the site is not Gaussian
     # For sites with a given value: the density, and by name what `rewards` reads, one per row.
     log_prob: Any = None
     terms: dict[str, Any] = field(default_factory=dict)
@@ -159,7 +160,12 @@ class Recorder(Messenger):
             ) from None
         site.kind, site.input_shape = Kind.FREE, tuple(constrain.inverse_shape(shape))
         site.is_log = type(getattr(constrain, "base_transform", constrain)) is ExpTransform
-        return constrain(self._supply(site.name, site.input_shape, fn))
+        free = self._supply(site.name, site.input_shape, fn)
+        value = constrain(free)
+        site.log_prior = (
+            fn.log_prob(value).sum() + constrain.log_abs_det_jacobian(free, value).sum()
+        )
+        return value
 
 
 def _observe(site: Site, fn: Any, value: Any, weight: Any) -> None:

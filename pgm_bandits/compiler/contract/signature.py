@@ -2,13 +2,15 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import jax
 from numpyro.primitives import Messenger
 
 from pgm_bandits.base.errors import ModelError
 from pgm_bandits.compiler.graph.nodes import Data
+from pgm_bandits.modelling.contexts import ContextSpec
 
 _KEYWORDS = tuple(data.value for data in Data)
 
@@ -19,18 +21,35 @@ class KeywordModel:
 
     function: Callable[..., Any]
     accepted: tuple[str, ...]
+    spec: ContextSpec  # a named context arrives as an (n, p) array, and is passed on as a dict
 
     def __call__(
         self, *, action: Any, context: Any = None, reward: Any = None, trials: Any = None
     ) -> Any:
+        if self.spec.names:
+            context = _Fields(
+                (name, self._field(context, j)) for j, name in enumerate(self.spec.names)
+            )
         given = {"action": action, "context": context, "reward": reward, "trials": trials}
         return self.function(**{name: given[name] for name in self.accepted})
 
+    def _field(self, context: Any, j: int) -> Any:
+        values = jax.lax.slice_in_dim(context, j, j + 1, axis=1).reshape(-1)
+        return values.astype(int) if self.spec.sizes[j] else values
 
-def with_keywords(model: Callable[..., Any]) -> KeywordModel:
+
+class _Fields(dict[str, Any]):
+    def __missing__(self, key: Any) -> Any:
+        raise ModelError(
+            f"The model reads context[{key!r}], but the context has the names {list(self)}. "
+            "Read it by name, and list each name in compile's context=."
+        )
+
+
+def with_keywords(model: Callable[..., Any], spec: ContextSpec) -> KeywordModel:
     """Wrap a model, or raise `ModelError` with the wrapper that its signature needs."""
     if isinstance(model, KeywordModel):
-        return model
+        return replace(model, spec=spec)
     if not callable(model):
         raise ModelError(f"The model must be a NumPyro function, got {type(model).__name__}.")
     function = model
@@ -60,4 +79,4 @@ def with_keywords(model: Callable[..., Any]) -> KeywordModel:
             "    def wrapped(action, context=None, reward=None):\n"
             f"        {name}({arguments})"
         ) from None
-    return KeywordModel(model, accepted)
+    return KeywordModel(model, accepted, spec)

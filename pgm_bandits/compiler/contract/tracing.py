@@ -13,7 +13,8 @@ from pgm_bandits.base.errors import ModelError
 from pgm_bandits.compiler.contract import distributions
 from pgm_bandits.compiler.contract.recorder import Kind, Recorder, Site
 from pgm_bandits.compiler.graph.jaxprs import Supply, capture, eagerly
-from pgm_bandits.compiler.graph.nodes import Data, Node
+from pgm_bandits.compiler.graph.nodes import Coded, Data, Node, rewrite
+from pgm_bandits.modelling.contexts import ContextSpec
 
 
 @dataclass(frozen=True)
@@ -45,13 +46,13 @@ class Problem:
 
     model: Callable[..., Any]
     n_actions: int
-    context_dim: int | None
+    context: ContextSpec
 
     def data(self, rows: int, supply: Supply) -> dict[Data, Any]:
         data = {Data.ACTION: supply(Data.ACTION, (rows,), np.int64), Data.CONTEXT: None}
         data |= {key: supply(key, (rows,), np.float64) for key in (Data.REWARD, Data.TRIALS)}
-        if self.context_dim is not None:
-            data[Data.CONTEXT] = supply(Data.CONTEXT, (rows, self.context_dim), np.float64)
+        if self.context.width:
+            data[Data.CONTEXT] = supply(Data.CONTEXT, (rows, self.context.width), np.float64)
         return data
 
     def run(self, recorder: Recorder, data: Mapping[Data, Any]) -> None:
@@ -96,7 +97,22 @@ class Problem:
         except ModelError as error:
             error.__notes__ = []  # JAX's note on its own traceback would bury the advice
             raise
+        if any(self.context.sizes):
+            nodes, layout = jax.tree.flatten(found)
+            found = jax.tree.unflatten(layout, rewrite(nodes, self._coded))
         return Trace({site.name: site for site in found}, obstacles, rows)
+
+    def _coded(self, node: Node) -> Node:
+        """An input of its own for a categorical field, so that each term shows which it reads."""
+        if node.op == "slice" and node.inputs[0].value is Data.CONTEXT:
+            field = node.params["start_indices"][1]
+        elif node.value is Data.CONTEXT and self.context.width == 1:
+            field = 0
+        else:
+            return node
+        if not self.context.sizes[field]:
+            return node
+        return Node("input", node.shape, node.dtype, value=Coded(field))
 
     @contextmanager
     def _explaining(self, recorder: Recorder) -> Iterator[None]:
@@ -109,7 +125,7 @@ class Problem:
         except Exception as error:
             if recorder.is_busy:
                 raise
-            raise ModelError(_advice(error, self.context_dim)) from error
+            raise ModelError(_advice(error, self.context)) from error
 
 
 _LEAK = (
@@ -128,7 +144,7 @@ def _validate(recorder: Recorder) -> None:
                 raise ModelError(f"At site {name!r}, the {error}") from error
 
 
-def _advice(error: Exception, context_dim: int | None) -> str:
+def _advice(error: Exception, spec: ContextSpec) -> str:
     """The cause and the fix for an error that the model itself raised."""
     said = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
     frames, trace = [], error.__traceback__
@@ -162,12 +178,14 @@ def _advice(error: Exception, context_dim: int | None) -> str:
             f"A site does not fit the plate around it. ({said}) Put the reward outside the plates "
             "of actions and groups: it has one entry per row."
         )
-    if context_dim is None and "None" in said:
+    if not spec.width and "None" in said:
         return (
             f"The model raised {said}. It was called with context=None. If it needs a context, "
-            "pass context_dim, the number of context columns, to compile."
+            "pass compile its names as context=, or its number of columns as context_dim=."
         )
-    context = "None" if context_dim is None else f"of shape (n, {context_dim})"
+    context = f"of shape (n, {spec.width})" if spec.width else "None"
+    if spec.names:
+        context = f"a dict of (n,) arrays named {list(spec.names)}"
     return (
         f"The model raised {said}. It is called with integer action codes and rewards of shape "
         f"(n,), for any n, and context {context}."

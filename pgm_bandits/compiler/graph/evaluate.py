@@ -11,7 +11,7 @@ import numpy as np
 from pgm_bandits.base.float64 import float64
 from pgm_bandits.compiler.graph.arithmetic import RULES
 from pgm_bandits.compiler.graph.jaxprs import SIZE_PARAMS
-from pgm_bandits.compiler.graph.nodes import Node, ancestry, constant, resized
+from pgm_bandits.compiler.graph.nodes import Coded, Data, Node, Source, ancestry, constant, resized
 
 Step: TypeAlias = Callable[[Node, Sequence[Any], int | None], Any]
 
@@ -53,7 +53,7 @@ def evaluate(
                 continue
             operands = [values[operand] for operand in node.inputs]
             if node.primitive is None:
-                value = given[node.value] if node.op == "input" else node.value
+                value = _input(node.value, given) if node.op == "input" else node.value
             else:
                 value = step(node, operands, rows)
             values[node] = _conformed(node, value, rows, step)
@@ -62,6 +62,12 @@ def evaluate(
                 if not uses[operand]:
                     del values[operand]
     return [values[node] for node in outputs]
+
+
+def _input(source: Source, given: Mapping[Any, Any]) -> Any:
+    if isinstance(source, Coded) and source not in given:
+        return given[Data.CONTEXT][..., source.field, None]
+    return given[source]
 
 
 def _conformed(node: Node, value: Any, rows: int | None, step: Step) -> Any:

@@ -19,6 +19,13 @@ class Data(Enum):
     TRIALS = "trials"
 
 
+@dataclass(frozen=True)
+class Coded:
+    """The categorical field at this position of the context, as an ``(n, 1)`` input of codes."""
+
+    field: int
+
+
 class RowCount(int):
     """A size that stands for the number of rows, and is replaced when the graph is evaluated."""
 
@@ -31,8 +38,9 @@ class NotATree(Obstacle):
     """The predictor is linear in the Gaussian sites, but their loadings do not form a tree."""
 
 
-# What an input stands for: an argument, a latent site (by name) or a context feature (by number).
-Source: TypeAlias = Data | str | int
+# What an input stands for: an argument, a latent site (by name), a category, or a feature of the
+# context's numbers (by number). Whatever reads a category also counts as reading the context.
+Source: TypeAlias = Data | str | Coded | int
 DATA = frozenset(Data)
 
 _serials = itertools.count()
@@ -62,6 +70,8 @@ class Node:
     def __post_init__(self) -> None:
         self.serial = next(_serials)
         own = frozenset([self.value] if self.op == "input" else [])
+        if isinstance(self.value, Coded):
+            own |= {Data.CONTEXT}
         self.sources = own.union(*(node.sources for node in self.inputs))
 
     @property
@@ -97,6 +107,11 @@ def constant(array: Any, shape: tuple[int, ...] | None = None) -> Node:
     return Node("constant", shape, array.dtype, value=array)
 
 
+def uniform(value: float, like: Node) -> Node:
+    """A constant with one value throughout, and the shape and type of another node."""
+    return constant(np.full((1,) * len(like.shape), value, like.dtype), like.shape)
+
+
 def resized(sizes: Iterable[Any], rows: int | None) -> tuple[Any, ...]:
     """``sizes`` with the row count set to ``rows``, or as traced if that is None."""
     return tuple(int(rows or size) if isinstance(size, RowCount) else size for size in sizes)
@@ -128,8 +143,7 @@ def with_fixed(outputs: Iterable[Node], values: Mapping[Any, float]) -> list[Nod
 
     def fix(node: Node) -> Node:
         if node.op == "input" and node.value in values:
-            filled = np.full((1,) * len(node.shape), values[node.value], node.dtype)
-            return constant(filled, node.shape)
+            return uniform(values[node.value], node)
         return node
 
     return rewrite(outputs, fix)
@@ -138,6 +152,10 @@ def with_fixed(outputs: Iterable[Node], values: Mapping[Any, float]) -> list[Nod
 def sites_of(node: Node) -> set[str]:
     """The latent sites that a node depends on."""
     return {source for source in node.sources if isinstance(source, str)}
+
+
+def categories_of(node: Node) -> list[Coded]:
+    return sorted((s for s in node.sources if isinstance(s, Coded)), key=lambda s: s.field)
 
 
 def named(sites: Iterable[str]) -> str:

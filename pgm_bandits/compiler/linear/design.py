@@ -12,13 +12,22 @@ from pgm_bandits.base.arrays import Floats, Ints
 from pgm_bandits.compiler.graph import ops
 from pgm_bandits.compiler.graph.evaluate import batched, bind, evaluate, folded
 from pgm_bandits.compiler.graph.generic import generic_point, generic_step
-from pgm_bandits.compiler.graph.nodes import Data, Node, Obstacle, named, sites_of
+from pgm_bandits.compiler.graph.nodes import (
+    Data,
+    Node,
+    Obstacle,
+    categories_of,
+    named,
+    rewrite,
+    sites_of,
+    uniform,
+)
 from pgm_bandits.compiler.linear.features import FAR, Features
 from pgm_bandits.compiler.linear.linearity import is_affine, monomials
 from pgm_bandits.modelling.structure import Design, PlainDesign
 
 # The noise is the product of these nodes, each to the power 1 or -1.
-Factors: TypeAlias = list[tuple[Node, int]]
+Powers: TypeAlias = list[tuple[Node, int]]
 RowFunction: TypeAlias = Callable[[Ints, Floats], Floats]
 
 
@@ -55,9 +64,7 @@ class TracedDesign:
         return (self.traced_noise or self.plain.noise)(action, context)
 
 
-def build_design(
-    features: Features, offset: Node, noise: Factors, n_actions: int, p: int
-) -> Design:
+def build_design(features: Features, offset: Node, noise: Powers, n_actions: int, p: int) -> Design:
     """``offset`` and ``noise`` depend on the action and the context alone."""
     action = {Data.ACTION: np.arange(n_actions)}
     feature_map, offset_map, action_noise = features.feature_map, np.zeros((1, 1 + p)), np.ones(1)
@@ -69,6 +76,8 @@ def build_design(
         traced_features = _traced(features.uses, _products(features))
 
     (offset,) = folded([offset])
+    if categories_of(offset):
+        (offset,) = rewrite([offset], _without_idle_lookup)
     if is_affine([offset], Data.CONTEXT):
         offset_map = _offset_map(offset, action, p)
     else:
@@ -91,6 +100,15 @@ def build_design(
     if not (traced_features or traced_offset or traced_noise):
         return plain
     return TracedDesign(plain, traced_features, traced_offset, traced_noise, distinct_offsets)
+
+
+def _without_idle_lookup(node: Node) -> Node:
+    """A lookup in a table whose entries are all equal, such as a prior's means, reads no index."""
+    table = node.inputs[0] if node.op == "gather" else node
+    if table is not node and table.op == "constant" and table.value.size == 1:
+        is_filled = node.params["mode"].name == "FILL_OR_DROP"
+        return node if is_filled else uniform(table.value.item(), node)
+    return node
 
 
 def require_finite(what: str, *arrays: Floats) -> None:
@@ -143,10 +161,10 @@ def _traced(nodes: Sequence[Node], combine: Callable[[Sequence[Any]], Any]) -> R
     return lambda action, context: run(np.asarray(action, np.int64), np.asarray(context, float))
 
 
-def split_noise(scale: Node) -> tuple[Factors, Factors]:
+def split_noise(scale: Node) -> tuple[Powers, Powers]:
     """The factors of the reward's scale that are known, and those with latent sites."""
-    known: Factors = []
-    unknown: Factors = []
+    known: Powers = []
+    unknown: Powers = []
     pending = [(scale, 1)]
     while pending:
         node, power = pending.pop()

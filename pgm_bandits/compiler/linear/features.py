@@ -22,7 +22,6 @@ from pgm_bandits.compiler.graph.jaxprs import apply
 from pgm_bandits.compiler.graph.nodes import (
     Data,
     Node,
-    NotATree,
     Obstacle,
     Source,
     resized,
@@ -55,6 +54,13 @@ class Features:
             values[use].flat[position] = 1
         return dict(enumerate(values))
 
+    def of(self, term: Node) -> "Features":
+        """The same features for one term of the predictor, with only the probes that it can see."""
+        seen = [tuple(part for part in probe if part[0] in term.sources) for probe in self.probes]
+        probes = sorted(set(seen))
+        merging = np.array([[ours == probe for probe in probes] for ours in seen], float)
+        return replace(self, predictor=term, probes=probes, mixing=self.mixing @ merging)
+
     def only(self, kept: Sequence[int]) -> "Features":
         mixing = self.mixing[kept]
         needed = np.flatnonzero(mixing.any(axis=0))
@@ -67,17 +73,21 @@ class Features:
         )
 
 
-def find_features(predictor: Node, linear: set[str], p: int) -> Features:
-    """The features that multiply the ``linear`` sites, for a context of ``p`` columns."""
+def find_features(predictor: Node, linear: set[str], p: int, *, compact: bool = True) -> Features:
+    """The features that multiply the ``linear`` sites, for a context of ``p`` fields.
+
+    If ``compact``, affine features that outnumber the fields give way to the fields themselves.
+    """
     predictor, uses = _cut(predictor)
     symbols: dict[Source, int] = {use: use for use in range(len(uses))}
     (found,) = monomials([predictor], symbols | dict.fromkeys(linear, NOISE))
     products = sorted(sorted(monomial - {NOISE}) for monomial in found if NOISE in monomial)
     if any(OPAQUE in product for product in products):
-        raise NotATree(
-            "A Gaussian site is indexed by the context, or multiplied by a function of both the "
-            "context and the action or a latent scale. Features must depend on the context alone: "
-            "to choose by the context, multiply by jax.nn.one_hot(kind, n_kinds)."
+        raise Obstacle(
+            "A Gaussian site is indexed by a number of the context, or multiplied by a function "
+            "that mixes such a number with the action, a category or a latent scale. Features must "
+            "depend on the context's numbers alone. To choose by the context, name a category, as "
+            'in compile(..., context={"kind": ["a", "b"]}), and index with context["kind"].'
         )
     widths = [math.prod(resized(use.shape, 1)) for use in uses]
     if sum(math.prod(widths[use] for use in product) for product in products) > _MOST_TERMS:
@@ -93,7 +103,7 @@ def find_features(predictor: Node, linear: set[str], p: int) -> Features:
     if max(map(len, terms)) <= 1 and is_affine(nodes, Data.CONTEXT):
         maps = dict(zip(needed, affine_maps(nodes, p), strict=True))
         rows = np.array([maps[t[0][0]][t[0][1]] if t else np.eye(1, 1 + p)[0] for t in terms])
-        feature_map, merging = _affine_basis(rows)
+        feature_map, merging = _affine_basis(rows, compact)
         features = []
     else:
         point = generic_point({Data.CONTEXT: (1, p)}, seed=0)
@@ -160,11 +170,12 @@ def affine_maps(nodes: Sequence[Node], p: int) -> list[Floats]:
     return maps
 
 
-def _affine_basis(rows: Floats) -> tuple[Floats, Floats]:
+def _affine_basis(rows: Floats, compact: bool) -> tuple[Floats, Floats]:
     """Few features that span these: ``rows = merging.T @ feature_map``."""
     first, merging = _distinct(rows)
     columns = np.flatnonzero(rows.any(axis=0))
-    if len(first) <= max(len(columns), 1):  # the model's own are often the better conditioned
+    # The model's own are often the better conditioned.
+    if not compact or len(first) <= max(len(columns), 1):
         return rows[first], merging
     return np.eye(rows.shape[1])[columns], rows[:, columns].T
 

@@ -3,10 +3,16 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
-import numpy as np
-
 from pgm_bandits.compiler.graph import ops
-from pgm_bandits.compiler.graph.nodes import Node, Source, ancestry, constant, sites_of
+from pgm_bandits.compiler.graph.nodes import (
+    Data,
+    Node,
+    Source,
+    ancestry,
+    categories_of,
+    sites_of,
+    uniform,
+)
 
 # A product of distinct symbols. OPAQUE stands for any other function of them.
 Monomial: TypeAlias = frozenset[int]
@@ -97,10 +103,12 @@ def without_zeros(output: Node) -> Node:
         if terms or node.op == "constant":
             new[node] = node.with_inputs(new[operand] for operand in node.inputs)
         else:
-            new[node] = constant(np.zeros((1,) * len(node.shape), node.dtype), node.shape)
+            new[node] = uniform(0, node)
     return new[output]
 
 
 def is_affine(outputs: Sequence[Node], source: Source) -> bool:
     """Whether all the outputs are proved affine in one input."""
+    if source is Data.CONTEXT and any(map(categories_of, outputs)):
+        return False
     return all(OPAQUE not in term for terms in monomials(outputs, {source: 0}) for term in terms)

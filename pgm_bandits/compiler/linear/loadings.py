@@ -33,10 +33,11 @@ def loadings(
     """For each feature, ``seed @ W``, where ``W`` is ``(K, E)``: each action's loadings.
 
     ``sites`` are the linear ones, in the order of their columns, and ``given`` the other sites.
+    It may also hold other rows than one for each action.
     """
     height, n_actions = seed.shape
     nodes = [node for node in ancestry([features.predictor]) if not node.sources.isdisjoint(sites)]
-    given = {**given, Data.ACTION: np.arange(n_actions)}
+    given = {Data.ACTION: np.arange(n_actions), **given}
 
     def pull(cotangents: Cotangents, through: list[Node], known: Mapping[Any, Any]) -> Cotangents:
         fixed = [x for node in through for x in _coefficients(node) if x.sources.isdisjoint(sites)]
@@ -53,6 +54,8 @@ def loadings(
     by_feature: list[Cotangents] = [{} for _ in features.mixing]
     by_row = [node for node in nodes if node.row_axes]
     for probe, weights in zip(features.probes, features.mixing.T, strict=True):
+        if not weights.any():
+            continue
         start = {features.predictor: seed} if nodes else {}
         for node, part in pull(start, by_row, given | features.at(probe)).items():
             for feature in np.flatnonzero(weights if part.nnz else []):

@@ -99,11 +99,21 @@ def factorise(
             varies[matrix.indices[~(np.abs(ratio - 1) <= TOLERANCE)]] = True
             if varies.any():
                 raise NotATree(
-                    f"A value of site {site_of(int(varies.argmax()))!r} has different coefficients "
-                    "for the actions that share it, as a group-level covariate or a zero-sum "
-                    "effect has. A tree allows only one factor for each action."
+                    f"A value of site {site_of(_uneven(matrix, supports, varies))!r} has different "
+                    "coefficients for the actions that share it, as a group-level covariate or a "
+                    "zero-sum effect has. A tree allows only one factor for each action."
                 )
     return gain, loading
+
+
+def _uneven(matrix: sparse.csr_array, supports: Supports, varies: np.ndarray) -> int:
+    """The column to blame. Gains that were read off a covariate make the innocent ones vary."""
+    one = np.zeros(matrix.shape[1])
+    one[matrix.indices] = matrix.data
+    is_uneven = np.zeros(matrix.shape[1], bool)
+    is_uneven[matrix.indices[~np.isclose(matrix.data, one[matrix.indices], TOLERANCE, 0)]] = True
+    has_gains = is_uneven[(supports.size > 1) & (one != 0)].all()
+    return int((varies if has_gains or not is_uneven.any() else is_uneven).argmax())
 
 
 def canonical_tree(supports: Supports) -> tuple[Ints, Ints, Ints]:

@@ -1,5 +1,5 @@
-"""What the engines that work on a Gaussian tree share: "exact", "marginal" and "ep".
+"""What the engines that work on the proved structure share: "exact", "marginal" and "ep".
 
-Each gives a weighted mixture of Gaussian trees, one per value of the unknown scales. With fixed
-scales the mixture has one component.
+Each gives a weighted mixture of Gaussians, one per value of the unknown scales. With fixed scales
+the mixture has one component.
 """

@@ -1,127 +1,160 @@
-"""The steps that every engine on a Gaussian tree takes in the same way."""
+"""The steps that every engine on a Gaussian part takes in the same way."""
 
 from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from pgm_bandits.base.arrays import Arrays, Floats, unnest
-from pgm_bandits.engines.mixtures.components import Component, Prior
-from pgm_bandits.engines.mixtures.fingerprint import fingerprint, probe
-from pgm_bandits.engines.mixtures.fit import TreeFit
-from pgm_bandits.engines.mixtures.mixture import Mixture, MixturePlayer
-from pgm_bandits.engines.protocol import Diagnostics, Engine, Player
+from pgm_bandits.base.arrays import Arrays, Floats
+from pgm_bandits.base.errors import FitError
+from pgm_bandits.base.progress import steps
+from pgm_bandits.engines.backends.fingerprint import fingerprint, probe
+from pgm_bandits.engines.backends.protocol import Backend
+from pgm_bandits.engines.backends.trees import ScalarBackend, VectorBackend
+from pgm_bandits.engines.mixtures.fit import MixtureFit
+from pgm_bandits.engines.mixtures.importance import importance_sample
+from pgm_bandits.engines.mixtures.mixture import Mixture, effective_size
+from pgm_bandits.engines.mixtures.peak import find_peak, stencil_size
+from pgm_bandits.engines.mixtures.player import MixturePlayer
+from pgm_bandits.engines.mixtures.protocol import Method
+from pgm_bandits.engines.protocol import Diagnostics, Player
 from pgm_bandits.evidence.protocol import Evidence
-from pgm_bandits.modelling.structure import GaussianTree, Scales
+from pgm_bandits.modelling.scales import Scales
 
-FIXED = np.empty(0)  # the value of the unknown scales when there are none
+_PRIOR_DRAWS = 2_000
+_POINT_WORK = 1_000.0  # of proposing and weighing one value of the scales
+# A finished fit takes as many draws as the first amount of work buys, but 256 while they cost less
+# than the second, and never under 64.
+_SMALL_WORK, _LARGE_WORK = 1.5e6, 1.5e9
+_FEWEST_EFFECTIVE, _FEWEST_EFFECTIVE_RUNNING = 25, 2.5
+_REMEDY = "Fewer distinct contexts or unknown scales, or scales that you give, would make it short."
 
-_RUNNING_TREES = (4, 16)  # the fewest and the most
-_RUNNING_ENTRIES = 2**22  # between those, as many trees as fit in this
-_PRIOR_DRAWS = 1_000
+
+class Likelihood(NamedTuple):
+    """The log evidence as a function of ``(S, J)`` factors, and the work for each of them."""
+
+    log_evidences: Callable[[Floats], Floats]
+    work: float
 
 
-class TreeEngine(Engine):
-    """A subclass says how to find the mixture, and how to build one of its trees."""
-
-    @abstractmethod
-    def mixture(self, evidence: Evidence, previous: Mixture | None) -> Mixture:
-        """A finished fit, or, given the ``previous`` one, a cheaper one to play on with."""
-
-    @abstractmethod
-    def component(self, evidence: Evidence, prior: Prior, sites: Arrays | None) -> Component: ...
-
-    @cached_property
-    def tree(self) -> GaussianTree:
-        assert self.structure.tree is not None
-        return self.structure.tree
+class MixtureEngine(Method):
+    """A subclass says how likely each value of the scales is, and how to build its Gaussian."""
 
     @cached_property
+    def backend(self) -> Backend:
+        if self.structure.tree is None:
+            from pgm_bandits.engines.backends.sparse import SparseBackend  # which imports SciPy
+
+            return SparseBackend(self.structure)
+        return (VectorBackend if self.structure.context.width else ScalarBackend)(self.structure)
+
+    def describe(self) -> str:
+        return self.backend.description
+
+    @property
     def scales(self) -> Scales:
-        assert self.tree.scales is not None
-        return self.tree.scales
+        assert self.latent.scales is not None
+        return self.latent.scales
+
+    def mixture(self, evidence: Evidence, previous: Mixture | None, size: int = 0) -> Mixture:
+        if len(evidence.observed()):
+            return self.posterior_mixture(evidence, previous, size or self.draws or 0)
+        return self.prior_mixture if self.latent.scales else Mixture(log_evidence=0.0)
+
+    @abstractmethod
+    def posterior_mixture(self, evidence: Evidence, previous: Mixture | None, size: int) -> Mixture:
+        """`mixture`, for evidence that is not empty. A ``size`` of 0 leaves that to the engine."""
 
     @cached_property
-    def _evaluate(self) -> Callable[[Floats], tuple[Floats, ...]]:
-        """``u`` -> the loadings, the noise factors and the log prior, in NumPy."""
-        import jax
-
-        from pgm_bandits.base.float64 import float64
-
-        scales = self.scales
-        jitted: Any = jax.jit(lambda u: (scales.loading(u), scales.noise(u), scales.log_prior(u)))
-
-        def evaluate(u: Floats) -> tuple[Floats, ...]:
-            with float64():
-                return tuple(np.array(result, np.float64) for result in jitted(u))
-
-        return evaluate
-
-    def weighed_prior(self, u: Floats) -> tuple[Prior, float]:
-        """The tree at one value of the scales, and that value's log prior density."""
-        if self.tree.scales is None:
-            return Prior(self.tree, self.tree.loading, np.ones(1)), 0.0
-        loading, noise, log_prior = self._evaluate(u)
-        return Prior(self.tree, loading, noise), float(log_prior)
-
-    def prior(self, u: Floats) -> Prior:
-        return self.weighed_prior(u)[0]
-
     def prior_mixture(self) -> Mixture:
-        """Independent draws of the scales, for when there is no evidence."""
-        n = self.draws or _PRIOR_DRAWS
-        return Mixture(self.scales.draw(self.seed, n), np.full(n, 1 / n), log_evidence=0.0)
+        n, origin = self.draws or _PRIOR_DRAWS, np.zeros(len(self.scales.is_log))
+        if (u := self.scales.law.draw(self.seed, n)) is not None:
+            return Mixture(u, np.full(n, 1 / n), log_evidence=0.0)
+        flat = Likelihood(lambda factors: np.zeros(len(factors)), 0.0)
+        sample = self._sample(flat, origin, None, max(n, _PRIOR_DRAWS), self.seed)
+        return replace(sample, log_evidence=0.0, work=0.0)
 
-    def fit_seed(self, evidence: Evidence, previous: Mixture | None) -> int:
+    def seed_for(self, evidence: Evidence, previous: Mixture | None) -> int:
         """A finished fit's seed ignores the number of rows, which batching can change."""
         key = [self.seed] if previous is None else [self.seed, evidence.size]
         return int(np.random.SeedSequence(key).generate_state(1)[0] >> 1)
 
-    def _build(self, evidence: Evidence, mixture: Mixture, i: int) -> Component:
-        sites = mixture.sites[i] if mixture.sites else None
-        return self.component(evidence, self.prior(mixture.u[i]), sites)
+    def sample_scales(
+        self, likelihood: Likelihood, evidence: Evidence, previous: Mixture | None, size: int
+    ) -> Mixture:
+        """By importance sampling. A running fit needs few draws, and starts from the last."""
+        near, work = previous or self.prior_mixture, likelihood.work + _POINT_WORK
+        start = np.array([np.median(column) for column in near.u[near.thin(33)[0]].T])
+        spacing = None
+        if previous is not None:
+            spread = np.sqrt(near.weight @ (near.u - near.weight @ near.u) ** 2)
+            size, spacing = 0, np.clip(spread / 2, 1e-5, 0.3)
+        elif not size:
+            affordable = max(_SMALL_WORK / work, min(256, _LARGE_WORK / work))
+            size = int(max(affordable, 64, 12 * len(start)))
+        return self._sample(likelihood, start, spacing, size, self.seed_for(evidence, previous))
 
-    def fit(self, evidence: Evidence) -> TreeFit:
-        mixture = self.mixture(evidence, None)
-        return TreeFit(
-            self.structure,
-            evidence,
-            mixture,
-            lambda i: self._build(evidence, mixture, i),
-            lambda: self._player(evidence, mixture),
+    def _sample(
+        self, likelihood: Likelihood, start: Floats, spacing: Floats | None, size: int, seed: int
+    ) -> Mixture:
+        """A ``size`` of 0 asks for a running fit."""
+        law, work, stencil = (
+            self.scales.law,
+            likelihood.work + _POINT_WORK,
+            stencil_size(len(start)),
+        )
+        running = int(np.clip(_SMALL_WORK / 4 / work, 16 + 4 * len(start), 128))
+        wanted, repairs = (max(size / 4, 1.5 * _FEWEST_EFFECTIVE), 24) if size else (8, 4)
+        rng = np.random.default_rng(seed)
+        with steps("Fitting the scales", (size or running) + 4 * stencil, work, _REMEDY) as advance:
+
+            def density(u: Floats) -> Floats:
+                values, batch = np.empty(len(u)), int(1e8 / work) + 1 if law.tape else 1
+                for i in range(0, len(u), batch):
+                    log_prior, factors = law.evaluate(u[i : i + batch])
+                    is_fine = np.isfinite(log_prior) & (np.abs(factors) < 1e100).all(axis=1)
+                    values[i : i + batch] = np.where(is_fine, log_prior, -np.inf)
+                    if is_fine.any():
+                        values[i : i + batch][is_fine] += likelihood.log_evidences(factors[is_fine])
+                    advance(len(is_fine))
+                return np.where(np.isfinite(values), values, -np.inf)
+
+            with np.errstate(all="ignore"):
+                peak, is_log = find_peak(density, start, spacing), self.scales.is_log
+                sample = peak and importance_sample(
+                    density, peak, is_log, size or running, wanted, repairs, rng
+                )
+        if sample is None:
+            raise FitError(
+                "The rewards have no finite likelihood at any value of the scales that was tried; "
+                'give the scales priors that suit the data, or compile with method="nuts"'
+            )
+        effective, problems = effective_size(sample.weight), []
+        if effective < (_FEWEST_EFFECTIVE if size else _FEWEST_EFFECTIVE_RUNNING):
+            problems.append(
+                f"Only {effective:.1f} draws of the scales are effective; compile with a larger "
+                'draws=, fix some of the scales, or use method="nuts".'
+            )
+        return Mixture(
+            sample.u,
+            sample.weight,
+            Diagnostics({"draws": len(sample.u), "ess": effective}, tuple(problems)),
+            log_density=sample.log_density,
+            log_evidence=sample.log_mass,
+            work=(running + 2 * stencil) * work,
         )
 
-    def _refit(self, evidence: Evidence, previous: Mixture | None = None) -> Player:
-        return self._player(evidence, self.mixture(evidence, previous))
-
-    def _player(self, evidence: Evidence, mixture: Mixture) -> Player:
-        if self.tree.scales is None:
-            component = self._build(evidence, mixture, 0)
-            component.fresh, component.report = self._refit, mixture.diagnostics
-            return component
-        entries = len(self.tree.parent) * self.tree.loading.shape[1] ** 2
-        chosen, weight = mixture.thin(int(np.clip(_RUNNING_ENTRIES // entries, *_RUNNING_TREES)))
-        components = [self._build(evidence, mixture, i) for i in chosen]
-        return MixturePlayer(mixture, chosen, weight, components, self._refit)
+    def fit(self, evidence: Evidence) -> MixtureFit:
+        return MixtureFit(self, evidence, self.mixture(evidence, None))
 
     def resume(self, evidence: Evidence, state: Arrays) -> Player:
-        def resumed(u: Floats, state: Arrays) -> Component:
-            component = self.component(evidence, self.prior(u), unnest("sites", state) or None)
-            component.fresh = self._refit
-            component.restore(state)
-            return component
-
-        if self.tree.scales is None:
-            return resumed(FIXED, state)
-        source = Mixture(state["u"], state["weight"], Diagnostics.from_state(state))
-        chosen = state["chosen"]
-        trees = [resumed(source.u[j], unnest(f"tree{i}", state)) for i, j in enumerate(chosen)]
-        player = MixturePlayer(source, chosen, state["first_weight"], trees, self._refit)
-        player.restore(state)
-        return player
+        return MixturePlayer.resume(self, evidence, state)
 
     def fingerprint(self) -> Floats:
-        u = FIXED if self.tree.scales is None else probe(len(self.scales.is_log)) - 0.5
-        return fingerprint(self.structure, *self.weighed_prior(u))
+        if self.latent.scales is None:
+            return fingerprint(self.backend, np.ones(1), 0.0)
+        log_prior, factors = self.scales.law.evaluate(probe(len(self.scales.is_log))[None] - 0.5)
+        return fingerprint(self.backend, factors[0], float(log_prior[0]))

@@ -1,19 +1,22 @@
-"""From the tree's value η to the expected reward, and to a simulated reward."""
+"""From the Gaussian value η to the expected reward, and to a simulated reward."""
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 
 from pgm_bandits.base.arrays import Floats
 from pgm_bandits.base.jit import kernel
 from pgm_bandits.engines.mixtures.skew import bend, shape
+from pgm_bandits.gaussian.choice import IDENTITY, LOG, LOGIT
 from pgm_bandits.modelling.structure import Family
 
 
 class Link(ABC):
     """An increasing map, so the action with the largest η has the largest expected reward."""
 
+    code: int  # by which the kernels know it
     most_skew = 2.0  # that of an exponential tail, the most that a log-concave posterior can have
 
     @abstractmethod
@@ -27,8 +30,14 @@ class Link(ABC):
     def draw(self, expected: float, noise: float, rng: np.random.Generator) -> float:
         """The reward of one trial."""
 
+    @abstractmethod
+    def noise(self, eta: Callable[[], Floats], given: Floats) -> Floats:
+        """The sd of one trial's reward. ``given`` is the model's own, if it states one."""
+
 
 class IdentityLink(Link):
+    code = IDENTITY
+
     def expected(self, eta: Floats) -> Floats:
         return eta
 
@@ -38,8 +47,13 @@ class IdentityLink(Link):
     def draw(self, expected: float, noise: float, rng: np.random.Generator) -> float:
         return expected + noise * rng.standard_normal()
 
+    def noise(self, eta: Callable[[], Floats], given: Floats) -> Floats:
+        return given
+
 
 class LogitLink(Link):
+    code = LOGIT
+
     def expected(self, eta: Floats) -> Floats:
         return np.exp(-np.logaddexp(0.0, -eta))
 
@@ -49,8 +63,12 @@ class LogitLink(Link):
     def draw(self, expected: float, noise: float, rng: np.random.Generator) -> float:
         return float(rng.random() < expected)
 
+    def noise(self, eta: Callable[[], Floats], given: Floats) -> Floats:
+        return 0.5 / np.cosh(eta().clip(-600, 600) / 2)
+
 
 class LogLink(Link):
+    code = LOG
     most_skew = 0.0  # bent to the right, exp(η) would have no mean
 
     def expected(self, eta: Floats) -> Floats:
@@ -66,6 +84,9 @@ class LogLink(Link):
 
     def draw(self, expected: float, noise: float, rng: np.random.Generator) -> float:
         return float(rng.poisson(expected))
+
+    def noise(self, eta: Callable[[], Floats], given: Floats) -> Floats:
+        return np.exp(eta().clip(-600, 600) / 2)
 
 
 LINKS: dict[Family, Link] = {

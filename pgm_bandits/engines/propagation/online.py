@@ -1,49 +1,54 @@
-"""EP between refits: a reward refreshes its own site, at the cost of one path."""
+"""EP between refits: a reward refreshes its own potential, at the cost of one path."""
 
-import math
 from array import array
 from typing import cast
 
 import numpy as np
 
-from pgm_bandits.base.arrays import Arrays, nest
-from pgm_bandits.engines.mixtures.components import Prior, ScalarComponent, VectorComponent
+from pgm_bandits.base.arrays import Arrays, Floats
+from pgm_bandits.engines.backends.protocol import Gaussian
+from pgm_bandits.engines.backends.trees import ScalarGaussian
+from pgm_bandits.engines.mixtures.mixture import Fitted
+from pgm_bandits.engines.mixtures.protocol import Component
+from pgm_bandits.engines.mixtures.skew import spread_skew
 from pgm_bandits.engines.propagation.potentials import refresh, tilt
 from pgm_bandits.evidence.counts import Counts
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.evidence.rows import Row, Rows
+from pgm_bandits.modelling.structure import Design, by_action
 
-_SHORT_BATCH = 100  # sites; one that is longer, and a large share of all sites, calls for a refit
+_SHORT_BATCH = 100  # rows; one that is longer, and a large share of all, calls for a refit
+_FAINT = 1e-12  # a precision that is enough to carry a shift, and too little to be seen
 
 
-class EpScalar(ScalarComponent):
-    """One site per observed action, always computed from the action's total counts.
+class EpByAction(Component):
+    """One potential per observed action, always computed from the action's total counts.
 
-    Each reward also refreshes one other site in turn, so a sweep is always under way.
+    Each reward also refreshes one other potential in turn, so a sweep is always under way.
     """
 
-    def __init__(self, prior: Prior, is_poisson: bool, sites: Arrays | None) -> None:
-        super().__init__(prior)
-        self._is_poisson = is_poisson
-        self._sites = np.zeros((len(self.offset), 2))
-        self._observed = array("q")
+    gaussian: ScalarGaussian
+
+    def __init__(self, gaussian: Gaussian, factors: Floats, design: Design, fitted: Fitted) -> None:
+        super().__init__(gaussian, factors)
+        self._kernel, n_actions = self.gaussian.kernel, len(self.gaussian.tree.leaf)
+        self._offset = np.broadcast_to(design.offsets(np.empty(0)), n_actions)
+        self._values = np.zeros((n_actions, 3))
+        self._values[fitted.cell] = fitted.values
+        self._observed = array("q", fitted.cell.astype(np.int64).tobytes())
         self._turn = 0
-        self._is_outrun = False
-        if sites is not None:
-            self._observed.extend(sites["action"].tolist())
-            self._sites[sites["action"]] = sites["values"]
-            self.kernel.set_leaves(sites["action"], *sites["values"].T.copy())
+        self._skew: Floats | None = None
 
     def _refresh(self, counts: Counts, action: int) -> None:
-        old_precision, old_target = self._sites[action].tolist()
+        old_precision, old_target, _ = self._values[action].tolist()
         events, trials = counts.totals_one(action)
-        mean, variance = self.kernel.leaf_moments(action)
+        mean, variance = self._kernel.leaf_moments(action)
         precision, target, _, _ = refresh(
-            self._is_poisson, events, trials, self.offset.item(action),
+            counts.is_poisson, events, trials, self._offset.item(action),
             mean, variance, old_precision, old_target,
         )  # fmt: skip
-        self._sites[action, 0], self._sites[action, 1] = precision, target
-        self.kernel.set_leaf(action, precision, target)
+        self._values[action, 0], self._values[action, 1] = precision, target
+        self._kernel.set_leaf(action, precision, target)
         if old_precision == 0.0:
             self._observed.append(action)
 
@@ -53,91 +58,90 @@ class EpScalar(ScalarComponent):
         self._refresh(counts, self._observed[self._turn])
 
     def observe_one(self, evidence: Evidence, row: Row) -> None:
-        self._learn(cast(Counts, evidence), row.action)
-        self.pending += 1
+        self._learn(evidence, row.action)  # type: ignore[arg-type]
 
     def observe(self, evidence: Evidence, rows: Rows) -> None:
         actions = np.unique(rows.action).tolist()
-        if len(actions) > max(_SHORT_BATCH, len(self.offset) // 4):
-            self._is_outrun = True
+        if len(actions) > max(_SHORT_BATCH, len(self._observed) // 4):
+            self.is_outrun = True
         else:
             for action in actions:
                 self._learn(cast(Counts, evidence), action)
-        self.pending += rows.size
 
-    def is_degenerate(self) -> bool:
-        return self._is_outrun
+    def revise(self, evidence: Evidence, rows: Rows, reward: Floats) -> None:
+        self.observe(evidence, rows)
 
-    def cadence(self, fitted_rows: int) -> int:
-        # The running sweep keeps the sites current, and a refit costs a pass over the whole tree.
-        return max(100, fitted_rows, len(self.offset))
+    def potentials(self) -> Fitted:
+        cell = np.frombuffer(self._observed[:], np.int64)
+        return Fitted(cell, self._values[cell])
 
-    def log_predictive(self, row: Row) -> float:
-        mean, variance = self.kernel.leaf_moments(row.action)
-        return _tilt(self._is_poisson, row, self.offset.item(row.action) + mean, variance)[0]
+    def skew(self, context: Floats) -> Floats | None:
+        if self._skew is None and len(self._observed):
+            tree, (action, values) = self.gaussian.tree, self.potentials()
+            own = np.zeros(len(tree.parent))
+            own[tree.leaf[action]] = values[:, 2] * np.sign(by_action(tree.gain, action))
+            variance = self._kernel.node_moments()[1]
+            self._skew = spread_skew(tree.parent, self.gaussian.variances(), variance, own)
+        return self._skew
 
     def state(self) -> Arrays:
-        action = np.array(self._observed, np.int64)
-        sites = nest("sites", {"action": action, "values": self._sites[action]})
-        progress = {"turn": np.array(self._turn), "is_outrun": np.array(self._is_outrun)}
-        return super().state() | sites | progress
+        return {"turn": np.array(self._turn), "is_outrun": np.array(self.is_outrun)}
 
     def restore(self, state: Arrays) -> None:
-        super().restore(state)
-        self._turn, self._is_outrun = int(state["turn"]), bool(state["is_outrun"])
+        self._turn, self.is_outrun = int(state["turn"]), bool(state["is_outrun"])
 
 
-class EpVector(VectorComponent):
-    """One site per row. A new row's site is fitted once, and revisited at the next refit."""
+class EpByRow(Component):
+    """A new row's potential is fitted once. It joins its cell's, which the next refit revisits."""
 
-    def __init__(
-        self, prior: Prior, is_poisson: bool, sites: Arrays | None, evidence: Evidence
-    ) -> None:
-        super().__init__(prior)
-        self._is_poisson = is_poisson
-        self._sites = array("d")  # precision and target, for each of the evidence's first rows
-        self._is_outrun = False
-        if sites is not None and len(values := sites["values"]):
-            self._sites.frombytes(values.tobytes())
-            rows, scale = evidence.rows().take(slice(len(values))), np.sqrt(values[:, 0])
-            features = self.design.features(rows.context) * scale[:, None]
-            self.kernel.add_rows(rows.action, features, values[:, 1] * scale)
+    def __init__(self, gaussian: Gaussian, factors: Floats, design: Design, fitted: Fitted) -> None:
+        super().__init__(gaussian, factors)
+        self._design, self._fitted = design, fitted
+        self._later = array("d")  # for each row since: its cell, precision and target
+
+    def _add(self, counts: Counts, row: Row, shift: float | None = None) -> None:
+        """The row's own potential, or else ``exp(shift η)``."""
+        action, reward, context, weight, trials = row
+        x, offset, _ = self._design.row(action, context)
+        mean, variance = self.gaussian.moments_one(action, context, x)
+        if shift is None:
+            counted = weight * reward, weight * trials
+            _, precision, target, _ = tilt(counts.is_poisson, *counted, offset + mean, variance)
+            target -= offset
+        else:
+            precision, target = _FAINT, shift / _FAINT
+            self.is_outrun |= abs(shift) * variance > 2  # too far for the present curvature
+        self.gaussian.add_one(action, context, x, precision, target)
+        self._later.extend((counts.find_one(action, context), precision, target))
 
     def observe_one(self, evidence: Evidence, row: Row) -> None:
-        self.pending += 1
-        if self._is_outrun:
-            return  # the sites must stay in step with the rows
-        features, offset, _ = self.terms(row)
-        mean, variance = self.kernel.leaf_moments(row.action, features)
-        _, precision, target, _ = _tilt(self._is_poisson, row, offset + mean, variance)
-        self._sites.extend((precision, target - offset))
-        scale = math.sqrt(precision)
-        self.kernel.add_row(row.action, features * scale, (target - offset) * scale)
+        self._add(cast(Counts, evidence), row)
 
     def observe(self, evidence: Evidence, rows: Rows) -> None:
-        if rows.size > max(_SHORT_BATCH, evidence.size // 10):
-            self._is_outrun = True
-            self.pending += rows.size
+        if rows.size > max(_SHORT_BATCH, min(evidence.size, evidence.n_cells) // 10):
+            self.is_outrun = True
         else:
             for i in range(rows.size):
                 self.observe_one(evidence, rows.row(i))
 
-    def is_degenerate(self) -> bool:
-        return self._is_outrun
+    def revise(self, evidence: Evidence, rows: Rows, reward: Floats) -> None:
+        """Either likelihood gains the factor ``exp(weight (new - old) η)``."""
+        self.is_outrun |= rows.size > max(_SHORT_BATCH, evidence.size // 10)
+        for i, shift in enumerate(rows.weight * (reward - rows.reward)):
+            if shift and not self.is_outrun:
+                self._add(cast(Counts, evidence), rows.row(i), shift)
 
-    def log_predictive(self, row: Row) -> float:
-        features, offset, _ = self.terms(row)
-        mean, variance = self.kernel.leaf_moments(row.action, features)
-        return _tilt(self._is_poisson, row, offset + mean, variance)[0]
+    def potentials(self) -> Fitted:
+        if not (later := self._later[:]):
+            return self._fitted
+        rows = np.c_[self._fitted.cell, self._fitted.values[:, :2]]
+        cell, precision, target = np.vstack([rows, np.reshape(later, (-1, 3))]).T
+        cell, which = np.unique(cell.astype(np.int64), return_inverse=True)
+        precision, shift = np.bincount(which, precision), np.bincount(which, precision * target)
+        return Fitted(cell, np.c_[precision, shift / precision, np.zeros(len(cell))])
 
     def state(self) -> Arrays:
-        sites = nest("sites", {"values": np.array(self._sites).reshape(-1, 2)})
-        return super().state() | sites | {"is_outrun": np.array(self._is_outrun)}
+        return {"is_outrun": np.array(self.is_outrun)}
 
     def restore(self, state: Arrays) -> None:
-        super().restore(state)
-        self._is_outrun = bool(state["is_outrun"])
-
-
-def _tilt(is_poisson: bool, row: Row, mean: float, variance: float) -> tuple[float, ...]:
-    return tilt(is_poisson, row.weight * row.reward, row.weight * row.trials, mean, variance)
+        self.is_outrun = bool(state["is_outrun"])

@@ -12,18 +12,21 @@ import numpy as np
 
 from pgm_bandits.base.arrays import Arrays, Floats, Ints, Stream
 from pgm_bandits.base.errors import ModelError, RowError, StateFileError
-from pgm_bandits.engines.protocol import Chains, Choice, Diagnostics, Engine, Fit, Player, World
+from pgm_bandits.engines.mixtures.mixture import effective_size
+from pgm_bandits.engines.protocol import Chains, Diagnostics, Engine, Fit, Player, World
 from pgm_bandits.engines.sampling.batches import Batches
 from pgm_bandits.engines.sampling.program import Program, pad
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.evidence.rows import Row, Rows
-from pgm_bandits.gaussian.random import next_seed, uniform
+from pgm_bandits.gaussian.choice import Choice, leaders
+from pgm_bandits.gaussian.random import uniform
 from pgm_bandits.modelling.structure import Family, Structure
 
 CHAINS = 4
 ONLINE_DRAWS = 400  # after a refit; a larger ``draws`` than the default raises it in proportion
 _DEFAULT_DRAWS = 4000
 _DEFAULT_VALUES = 2 * 10**7  # large models keep fewer draws, to stay within this many numbers
+_SIMULATED = 100  # rewards behind an estimate of the noise
 _WORN_OUT = 0.1  # the share of effective draws at which a refit is due
 
 
@@ -179,7 +182,7 @@ class DrawsFit(Fit):
             lambda action, context, rng: batches.reward(z[0], action, context, rng),
         )
 
-    def player(self) -> Player:
+    def player(self, phase: float = 0.5) -> Player:
         z = self._draws.z
         kept = np.linspace(0, len(z) - 1, min(len(z), 2 * self._engine.online_draws)).astype(int)
         return DrawsPlayer(self._engine, self._draws._replace(z=z[kept]), _after(self._engine.seed))
@@ -202,7 +205,8 @@ class DrawsPlayer(Player):
         log_weights = log_weights - log_weights.max()
         weights = np.exp(log_weights)
         self._log_weights, self._cumulative = log_weights, weights.cumsum()
-        self._effective = float(weights.sum() ** 2 / (weights @ weights))
+        self._weight = weights / self._cumulative[-1]
+        self._effective = effective_size(weights)
 
     @cached_property
     def _table(self) -> Floats:
@@ -212,27 +216,71 @@ class DrawsPlayer(Player):
         point = uniform(stream) * self._cumulative[-1]
         return int(self._cumulative[:-1].searchsorted(point, side="right"))
 
+    def _expected(self, context: Floats) -> Floats:
+        """Every draw's expected rewards, ``(S, K)``."""
+        return self._batches.expected(self._draws.z, context) if context.size else self._table
+
     def top(self, k: int, context: Floats, choice: Choice, stream: Stream) -> Ints:
-        if not context.size:
-            return _top(self._table[self._pick(stream)], k, choice, stream)
+        if not context.size or choice.temperature != 1:
+            return self._top_of(self._expected(context), 1, k, choice, stream)
         advanced = stream.copy()  # a context that is refused must leave the stream alone
         values = self._batches.expected(self._draws.z[[self._pick(advanced)]], context)[0]
         stream[:] = advanced
-        return _top(values, k, choice, stream)
+        return leaders(values, k, choice, stream)[None]
 
-    def best_many(self, contexts: Floats, choice: Choice, stream: Stream) -> Ints:
-        if not contexts.size or len(contexts) < 20 or (contexts != contexts[0]).any():
-            return super().best_many(contexts, choice, stream)
-        table = self._batches.expected(self._draws.z, contexts[0])
-        return np.array([_top(table[self._pick(stream)], 1, choice, stream)[0] for _ in contexts])
+    def top_many(self, k: int, contexts: Floats, choice: Choice, stream: Stream) -> Ints:
+        if contexts.size and (len(contexts) < 20 or (contexts != contexts[0]).any()):
+            return np.concatenate([self.top(k, context, choice, stream) for context in contexts])
+        return self._top_of(self._expected(contexts[0]), len(contexts), k, choice, stream)
+
+    def _top_of(self, table: Floats, n: int, k: int, choice: Choice, stream: Stream) -> Ints:
+        table = self._tempered(table, choice.temperature)
+        return np.array([leaders(table[self._pick(stream)], k, choice, stream) for _ in range(n)])
+
+    def _tempered(self, table: Floats, temperature: float) -> Floats:
+        if temperature == 1:
+            return table
+        mean = self._weight @ table
+        return mean + temperature * (table - mean)
+
+    def draw(self, context: Floats, temperature: float, rng: np.random.Generator) -> Floats:
+        pick = rng.choice(len(self._weight), p=self._weight)
+        if context.size and temperature == 1:
+            return self._batches.expected(self._draws.z[[pick]], context)[0]
+        return self._tempered(self._expected(context), temperature)[pick].copy()
+
+    def moments(self, context: Floats) -> tuple[Floats, Floats]:
+        table = self._expected(context)
+        mean = self._weight @ table
+        return mean, np.sqrt(self._weight @ (table - mean) ** 2)
+
+    def quantile(self, level: float, context: Floats) -> Floats:
+        table = self._expected(context)
+        return np.quantile(table, level, axis=0, weights=self._weight, method="inverted_cdf")
+
+    def noise(self, context: Floats) -> Floats:
+        """The scatter of a few simulated rewards, pooled over the actions."""
+        rng, z = np.random.default_rng(0), self._draws.z[self._weight.argmax()]
+        expected = self._batches.expected(z[None], context)[0]
+        action = rng.integers(len(expected), size=_SIMULATED).tolist()
+        misses = [self._batches.reward(z, a, context, rng) - expected[a] for a in action]
+        return np.full(len(expected), np.sqrt(np.mean(np.square(misses))))
 
     def observe(self, evidence: Evidence, rows: Rows) -> None:
-        log_weights = self._log_weights + self._batches.log_likelihood(self._draws.z, rows)
+        self._weigh(self._batches.log_likelihood(self._draws.z, rows), rows.size)
+
+    def revise(self, evidence: Evidence, rows: Rows, reward: Floats) -> None:
+        both = rows, rows._replace(reward=reward)
+        old, new = (self._batches.log_likelihood(self._draws.z, each) for each in both)
+        self._weigh(np.where(np.isfinite(old), new, -np.inf) - np.nan_to_num(old), rows.size)
+
+    def _weigh(self, log_likelihood: Floats, n_rows: int) -> None:
+        log_weights = self._log_weights + log_likelihood
         if np.isfinite(log_weights.max()):
             self.reweight(log_weights)
         else:
             self.is_lost = True
-        self.pending += rows.size
+        self.pending += n_rows
 
     def is_degenerate(self) -> bool:
         return self.is_lost or self._effective < max(_WORN_OUT * len(self._draws.z), 1.5)
@@ -257,15 +305,3 @@ class DrawsPlayer(Player):
             "is_lost": np.array(self.is_lost),
             **self._draws.diagnostics.state(),
         }
-
-
-def _top(values: Floats, k: int, choice: Choice, stream: Stream) -> Ints:
-    """The allowed actions with the ``k`` largest values, best first, with ties in random order."""
-    codes = np.arange(len(values)) if choice.available is None else choice.available
-    if choice.exclude is not None:
-        codes = np.delete(codes, choice.exclude)
-    values = np.fmax(values[codes], -np.inf)  # NaN comes last
-    leaders = np.flatnonzero(values >= np.partition(values, -k)[-k])
-    if len(leaders) > 1:
-        leaders = np.random.default_rng(next_seed(stream)).permutation(leaders)
-    return codes[leaders[np.argsort(-values[leaders], kind="stable")[:k]]]

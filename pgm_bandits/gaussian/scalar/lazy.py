@@ -20,6 +20,9 @@ them. That holds only while the bar at a trial is independent of its ``u``.
 ``prior`` is None for a scalar tree. A vector tree searches its parts without data as scalar trees
 whose sds depend on the context. It passes ``(kind, sd, spread)``: node ``i`` has the sd
 ``sd[kind[i]]``, and ``spread[h]`` bounds the sd of a leaf given an ancestor ``h`` levels up.
+
+``worth`` is None to rank by η. Otherwise it is ``(link, values, ranges)``, the bar is in units of
+value, and a branch is bounded by its highest value. The ``temperature`` multiplies every sd.
 """
 
 import math
@@ -29,10 +32,11 @@ import numpy as np
 
 from pgm_bandits.base.arrays import Ints, Stream
 from pgm_bandits.base.jit import Records, inline, inner, kernel, pinned, signed, unsigned
+from pgm_bandits.gaussian.choice import rate, worth_of
 from pgm_bandits.gaussian.layout import FAN_OUT
 from pgm_bandits.gaussian.podium import ENTRY, drain, is_allowed, offer, reset
 from pgm_bandits.gaussian.random import PICKS, TRIALS, next_key, normal, unit
-from pgm_bandits.gaussian.scalar.bounds import rise
+from pgm_bandits.gaussian.scalar.bounds import rise, tempered_top
 from pgm_bandits.gaussian.scores import ceiling, score
 
 # Work on the stack: a leaf that has reached the bar, or the children of a branch whose numbers lie
@@ -62,26 +66,32 @@ def stack_size(nodes: Records, depth: int) -> int:
 
 
 @inline
-def _sd(node: Records, i: int, prior: Any) -> float:
+def _sd(node: Records, i: int, prior: Any, temperature: float) -> float:
     """Without data, a node's slope is 1 at a branch and its action's gain at a leaf."""
     if prior is None:
-        return node.sd
-    return prior[1][prior[0][i]] * abs(node.slope)
+        return temperature * node.sd
+    return temperature * prior[1][prior[0][i]] * abs(node.slope)
 
 
 @inline
 def _bounds(
-    branch: Records, here: int, theta: float, key: np.uint64, prior: Any
-) -> tuple[float, float]:
+    branch: Records, here: int, theta: float, key: np.uint64, prior: Any, temperature: float,
+    worth: Any,
+) -> tuple[float, float]:  # fmt: skip
     """A branch's ``likely`` and ``bound``."""
     if prior is None:
-        top, sd = branch.top, branch.high_sd
+        top, sd = tempered_top(branch, temperature), temperature * branch.high_sd
     else:
-        sd = prior[2][branch.levels] * max(branch.high_slope, -branch.low_slope)
+        sd = temperature * prior[2][branch.levels] * max(branch.high_slope, -branch.low_slope)
         top = sd * branch.typical
     likely = top + rise(branch, theta)
     z = ceiling(unit(key, TRIALS + here) / branch.count)
-    return likely, likely + sd * max(z - branch.typical, 0.0)
+    bound = likely + sd * max(z - branch.typical, 0.0)
+    if worth is None:
+        return likely, bound
+    low, high = worth[2][here, 0], worth[2][here, 1]
+    likely, bound = rate(worth[0], likely), rate(worth[0], bound)
+    return max(low * likely, high * likely), max(low * bound, high * bound)
 
 
 @inline
@@ -104,7 +114,7 @@ def _make_room(stack: Records, bottom: int, size: int, likely: float) -> Records
 @inner
 def _try(
     nodes: Records, branches: Records, prior: Any, here: int, theta: float, bar: float,
-    key: np.uint64, path: Records,
+    key: np.uint64, path: Records, temperature: float, worth: Any,
 ) -> tuple[int, bool]:  # fmt: skip
     """Step 1. Returns the length of the picked action's ``path``, and whether it reaches the bar.
 
@@ -122,12 +132,13 @@ def _try(
             here += 1
         if here == branch.end_branch:
             here = branch.first_leaf + rank
-        node, sd = nodes[here], _sd(nodes[here], here, prior)
+        node, sd = nodes[here], _sd(nodes[here], here, prior, temperature)
         theta = node.slope * theta + node.shift
         variance = node.slope * node.slope * variance + sd * sd
         path[length].node, path[length].loading = here, sd
         length += 1
-    if not (variance > 0 and theta + math.sqrt(variance) * z >= bar):
+    eta = theta + math.sqrt(variance) * z
+    if not (variance > 0 and worth_of(worth, nodes[here].action, eta) >= bar):
         return length, False
 
     # The score is the noise's component along a unit vector: draw freely, then set that component.
@@ -146,14 +157,15 @@ def _try(
 @inner
 def search(
     nodes: Records, branches: Records, prior: Any, here: int, theta: float, podium: Records,
-    codes: Ints, keep: bool, key: np.uint64, stack: Records, path: Records,
+    codes: Ints, keep: bool, key: np.uint64, stack: Records, path: Records, temperature: float,
+    worth: Any,
 ) -> float:  # fmt: skip
     """Offer every action below the branch ``here``, at ``theta``, that reaches the podium's bar.
 
     Returns the work done.
     """
     bar, zero, end, work = podium[0].value, signed(0), len(nodes), _BRANCH_COST
-    likely, bound = _bounds(branches[here], here, theta, key, prior)
+    likely, bound = _bounds(branches[here], here, theta, key, prior, temperature, worth)
     _write(stack[0], here, zero, end, theta, likely, bound)
     # While a trial is on, nothing is offered, so the bar stands still.
     size, trial = signed(1), signed(-1)
@@ -178,7 +190,8 @@ def search(
             for child in range(max(branch.first_leaf, start), min(branch.end_leaf, stop)):
                 leaf = nodes[unsigned(child)]
                 value = leaf.slope * theta + leaf.shift
-                value += _sd(leaf, child, prior) * normal(key, child)
+                value += _sd(leaf, child, prior, temperature) * normal(key, child)
+                value = worth_of(worth, leaf.action, value)
                 work += _LEAF_COST
                 if value >= bar and is_allowed(leaf.action, codes, keep):
                     room = _make_room(stack, bottom, size, value)
@@ -187,8 +200,10 @@ def search(
             for child in range(max(branch.first_branch, start), min(branch.end_branch, stop)):
                 node = nodes[unsigned(child)]
                 value = node.slope * theta + node.shift
-                value += _sd(node, child, prior) * normal(key, child)
-                likely, bound = _bounds(branches[unsigned(child)], child, value, key, prior)
+                value += _sd(node, child, prior, temperature) * normal(key, child)
+                likely, bound = _bounds(
+                    branches[unsigned(child)], child, value, key, prior, temperature, worth
+                )
                 work += _BRANCH_COST
                 if bound >= bar:
                     room = _make_room(stack, bottom, size, likely)
@@ -196,7 +211,9 @@ def search(
                     size += 1
 
         else:
-            length, reaches = _try(nodes, branches, prior, here, theta, bar, key, path)
+            length, reaches = _try(
+                nodes, branches, prior, here, theta, bar, key, path, temperature, worth
+            )
             work += _OPEN_COST + _STEP_COST * length
             if reaches and is_allowed(nodes[path[length - 1].node].action, codes, keep):
                 # From the bottom: the right sides, the leaf, the left sides.
@@ -205,30 +222,39 @@ def search(
                     _write(stack[size + i], here, child + 1, end, theta, np.inf, np.inf)
                     _write(stack[size + length + 1 + i], here, zero, child, theta, np.inf, np.inf)
                     here, theta = child, nodes[child].slope * theta + nodes[child].shift
-                    theta += _sd(nodes[child], child, prior) * path[i].noise
-                _write(stack[size + length], here, size, trial, theta, np.inf, np.inf)
+                    theta += _sd(nodes[child], child, prior, temperature) * path[i].noise
+                value = worth_of(worth, nodes[here].action, theta)
+                _write(stack[size + length], here, size, trial, value, np.inf, np.inf)
                 size, trial = size + 2 * length + 1, size + length
     return work
 
 
-@pinned
 @kernel
-def lazy_pass(
-    nodes: Records,
-    branches: Records,
-    depth: int,
-    codes: Ints,
-    keep: bool,
-    stream: Stream,
-    out: Ints,
-) -> float:
-    """Fill ``out``, ``(n, k)``, with the best actions of ``n`` draws. Returns the work done."""
+def _lazy_pass(
+    nodes: Records, branches: Records, depth: int, start: int, codes: Ints, keep: bool,
+    temperature: float, worth: Any, stream: Stream, out: Ints,
+) -> float:  # fmt: skip
+    """Fill ``out``, ``(n, k)``, with the best actions below the branch ``start`` in ``n`` draws.
+
+    Returns the work done.
+    """
     podium = np.empty(out.shape[1], ENTRY)
     stack, path = np.empty(stack_size(nodes, depth), TASK), np.empty(depth, STEP)
     work = 0.0
     for row in range(len(out)):
         reset(podium)
-        key, root = next_key(stream), signed(0)
-        work += search(nodes, branches, None, root, 0.0, podium, codes, keep, key, stack, path)
+        key, here, theta, weight = next_key(stream), start, 0.0, 1.0
+        while here:
+            node = nodes[here]
+            theta += weight * (node.shift + temperature * node.sd * normal(key, here))
+            here, weight = signed(node.parent), weight * node.slope
+        work += search(
+            nodes, branches, None, start, theta, podium, codes, keep, key, stack, path,
+            temperature, worth,
+        )  # fmt: skip
         drain(podium, out, row)
     return work
+
+
+# Each is indexed by whether there are values, which changes the type of an argument.
+lazy_pass = pinned(_lazy_pass), pinned(_lazy_pass)

@@ -76,6 +76,27 @@ def _pool(nodes: Records, branches: Records, beliefs: Records, here: int) -> Non
 
 
 @kernel
+def start(
+    nodes: Records,
+    n_leaves: int,
+    beliefs: Records,
+    place: Ints,
+    variance: Floats,
+    offset: Floats,
+    gain: Floats,
+) -> None:
+    """Set every node to its prior, given ``(M,)`` variances and beliefs that are all zero."""
+    for i in range(len(place)):
+        beliefs[place[i]].variance = variance[i]
+    for here, node in enumerate(nodes):
+        node.slope, node.shift, node.sd = 1.0, 0.0, math.sqrt(beliefs[here].variance)
+        if here >= len(nodes) - n_leaves:
+            node.slope = gain[node.action if len(gain) > 1 else 0]
+            node.shift = offset[node.action if len(offset) > 1 else 0]
+            node.sd *= abs(node.slope)
+
+
+@kernel
 def update_path(
     nodes: Records,
     branches: Records,

@@ -3,23 +3,32 @@
 Each fills ``out``, ``(n, k)``, with the best ``k`` actions under each of ``n`` independent draws.
 """
 
+from typing import Any
+
 import numpy as np
 
 from pgm_bandits.base.arrays import Ints, Stream
 from pgm_bandits.base.jit import Records, inline, kernel, pinned, signed, unsigned
+from pgm_bandits.gaussian.choice import worth_of
 from pgm_bandits.gaussian.podium import ENTRY, drain, is_allowed, offer, reset
 from pgm_bandits.gaussian.random import next_key, normal
 
 
 @inline
-def _draw(node: Records, above: float, key: np.uint64, i: int) -> float:
-    return node.slope * above + node.shift + node.sd * normal(key, i)
+def _draw(node: Records, above: float, key: np.uint64, i: int, temperature: float) -> float:
+    return node.slope * above + node.shift + temperature * node.sd * normal(key, i)
 
 
-@pinned
 @kernel
-def full_pass(
-    nodes: Records, n_branches: int, codes: Ints, keep: bool, stream: Stream, out: Ints
+def _full_pass(
+    nodes: Records,
+    n_branches: int,
+    codes: Ints,
+    keep: bool,
+    temperature: float,
+    worth: Any,
+    stream: Stream,
+    out: Ints,
 ) -> None:
     """Algorithm 1 as it stands: one normal draw for each node."""
     podium = np.empty(out.shape[1], ENTRY)
@@ -28,9 +37,12 @@ def full_pass(
     for row in range(len(out)):
         bar, key = reset(podium), next_key(stream)
         for i in range(unsigned(1), unsigned(n_branches)):
-            theta[i] = _draw(nodes[i], theta[np.uint32(nodes[i].parent)], key, signed(i))
+            theta[i] = _draw(
+                nodes[i], theta[np.uint32(nodes[i].parent)], key, signed(i), temperature
+            )
         for i in range(unsigned(n_branches), unsigned(len(nodes))):
-            value = _draw(nodes[i], theta[np.uint32(nodes[i].parent)], key, signed(i))
+            value = _draw(nodes[i], theta[np.uint32(nodes[i].parent)], key, signed(i), temperature)
+            value = worth_of(worth, nodes[i].action, value)
             if value >= bar and is_allowed(nodes[i].action, codes, keep):
                 bar = offer(podium, value, nodes[i].action, key)
         drain(podium, out, row)
@@ -81,10 +93,16 @@ def subtree(nodes: Records, leaf: Ints, codes: Ints, depth: int) -> tuple[Ints, 
     return members[:size], above[:size]
 
 
-@pinned
 @kernel
-def path_pass(
-    nodes: Records, leaf: Ints, depth: int, codes: Ints, stream: Stream, out: Ints
+def _path_pass(
+    nodes: Records,
+    leaf: Ints,
+    depth: int,
+    codes: Ints,
+    temperature: float,
+    worth: Any,
+    stream: Stream,
+    out: Ints,
 ) -> None:
     """Draw only the paths to the actions in ``codes``."""
     members, above = subtree(nodes, leaf, codes, depth)
@@ -95,7 +113,14 @@ def path_pass(
         bar, key = reset(podium), next_key(stream)
         for i in range(1, len(members)):
             node = nodes[members[i]]
-            theta[i] = _draw(node, theta[above[i]], key, signed(members[i]))
-            if members[i] >= len(nodes) - len(leaf) and theta[i] >= bar:
-                bar = offer(podium, theta[i], node.action, key)
+            theta[i] = _draw(node, theta[above[i]], key, signed(members[i]), temperature)
+            if members[i] >= len(nodes) - len(leaf):
+                value = worth_of(worth, node.action, theta[i])
+                if value >= bar:
+                    bar = offer(podium, value, node.action, key)
         drain(podium, out, row)
+
+
+# Each is indexed by whether there are values, which changes the type of an argument.
+full_pass = pinned(_full_pass), pinned(_full_pass)
+path_pass = pinned(_path_pass), pinned(_path_pass)

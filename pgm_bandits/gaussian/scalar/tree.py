@@ -1,10 +1,13 @@
 """The exact posterior of a tree of scalar nodes."""
 
+from typing import Any
+
 import numpy as np
 
 from pgm_bandits.base.arrays import Arrays, Floats, Ints, Stream
 from pgm_bandits.base.jit import pinned, plain
-from pgm_bandits.gaussian.layout import lay_out
+from pgm_bandits.gaussian.choice import Choice
+from pgm_bandits.gaussian.layout import Layout, lay_out
 from pgm_bandits.gaussian.planner import FULL, PATHS, Planner
 from pgm_bandits.gaussian.scalar import bounds, messages
 from pgm_bandits.gaussian.scalar.lazy import lazy_pass
@@ -18,8 +21,7 @@ class ScalarTree:
 
     Action ``a`` is worth ``offset[a] + gain[a] θ_leaf[a]``, and its potential is
     ``exp(-precision (target - gain[a] θ_leaf[a])² / 2)``. The moments, `draw` and `log_evidence`
-    only read, so threads may share them. In a choice, ``available`` and ``exclude`` are sorted
-    distinct codes, at most one is given, and ties are broken uniformly at random.
+    only read, so threads may share them. In a choice, ties are broken uniformly at random.
 
     Parameters
     ----------
@@ -31,22 +33,31 @@ class ScalarTree:
         Of each node around its parent. May be zero.
     offset, gain : (K,) or (1,) floats
         Gains may be zero or negative.
+    layout
+        `lay_out` of the tree, if that is at hand. It is copied.
     """
 
     def __init__(
-        self, parent: Ints, leaf: Ints, variance: Floats, offset: Floats, gain: Floats
+        self,
+        parent: Ints,
+        leaf: Ints,
+        variance: Floats,
+        offset: Floats,
+        gain: Floats,
+        layout: Layout | None = None,
     ) -> None:
-        self.layout = layout = lay_out(parent, leaf)
+        self.layout = layout = lay_out(parent, leaf) if layout is None else layout.copy()
         self._nodes, self._branches, self._place, self._leaf, self._depth = layout
         self._parent, self._offset, self._gain = plain(parent, np.int32), plain(offset), plain(gain)
         if not {self._offset.shape, self._gain.shape} <= {(1,), (len(leaf),)}:
             raise ValueError("offset and gain need one value, or one for each action.")
         self._beliefs = np.zeros(len(self._nodes), messages.BELIEF)
-        self._beliefs["variance"][self._place] = variance
+        variance = plain(np.broadcast_to(variance, len(parent)))
+        messages.start(
+            self._nodes, len(leaf), self._beliefs, self._place, variance, self._offset, self._gain
+        )
         self._is_bounded = False
         self._planner = Planner(layout)
-        nothing = np.zeros(len(leaf))
-        self._update(self._leaf, nothing, nothing, rebuild=True)
 
     def set_leaf(self, action: int, precision: float, target: float) -> None:
         """Replace one action's potential, touching only its path."""
@@ -60,9 +71,7 @@ class ScalarTree:
         leaves, precision, target = self._leaf[actions], plain(precision), plain(target)
         if not leaves.shape == precision.shape == target.shape:
             raise ValueError("Each action needs one precision and one target.")
-        self._update(leaves, precision, target, len(leaves) * self._depth > len(self._branches))
-
-    def _update(self, leaves: Ints, precision: Floats, target: Floats, rebuild: bool) -> None:
+        rebuild = len(leaves) * self._depth > len(self._branches)
         messages.update_many(
             self._nodes, self._branches, self._beliefs, self._is_bounded, self._offset, self._gain,
             leaves, precision, target, rebuild,
@@ -91,37 +100,39 @@ class ScalarTree:
         messages.draw_nodes(self._parent, self._place, self._beliefs, noise, theta)
         return theta
 
-    def best(
-        self, stream: Stream, available: Ints | None = None, exclude: Ints | None = None
-    ) -> int:
-        """The best action under one draw."""
-        return self._planner.top(self._run, None, 1, stream, available, exclude).item()
+    def top(self, k: int, choice: Choice, stream: Stream) -> Ints:
+        """The best ``k`` actions under one draw, best first, as ``(1, k)``."""
+        lazy = choice.values is None or choice.values.is_monotone
+        return self._planner.top(self._run, None, k, choice, stream, lazy)
 
-    def top(
-        self, k: int, stream: Stream, available: Ints | None = None, exclude: Ints | None = None
-    ) -> Ints:
-        """The best ``k`` actions under one draw, best first."""
-        return self._planner.top(self._run, None, int(k), stream, available, exclude)[0]
+    def top_many(self, n: int, k: int, choice: Choice, stream: Stream) -> Ints:
+        """The same for ``n`` independent draws, on all cores."""
+        lazy = choice.values is None or choice.values.is_monotone
+        return self._planner.top_many(self._run, lambda _: None, (n, k), choice, stream, lazy)
 
-    def best_many(
-        self, n: int, stream: Stream, available: Ints | None = None, exclude: Ints | None = None
-    ) -> Ints:
-        """The best action under each of ``n`` independent draws, on all cores."""
-        return self._planner.best_many(self._run, lambda _: None, n, stream, available, exclude)
-
-    def _run(
-        self, method: int, codes: Ints, keep: bool, stream: Stream, out: Ints, _: None
-    ) -> float:
-        nodes = self._nodes
+    def _run(self, method: int, choice: Choice, stream: Stream, out: Ints, _: None) -> float:
+        nodes, branches, (codes, keep) = self._nodes, self._branches, choice.filter()
+        temperature, values, under = choice.temperature, choice.values, choice.under
+        valued = values is not None
+        worth: Any = choice.worth() if valued else None
         if method == FULL:
-            full_pass(nodes, len(self._branches), codes, keep, stream, out)
+            full_pass[valued](nodes, len(branches), codes, keep, temperature, worth, stream, out)
             return 1.0
         if method == PATHS:
-            path_pass(nodes, self._leaf, self._depth, codes, stream, out)
+            path_pass[valued](
+                nodes, self._leaf, self._depth, codes, temperature, worth, stream, out
+            )
             return 1.0
         if not self._is_bounded:
             self.bound()
-        return lazy_pass(nodes, self._branches, self._depth, codes, keep, stream, out) / len(nodes)
+        if values is not None:
+            if values.by_branch is None:
+                values.by_branch = bounds.value_ranges(nodes, len(branches), values.by_action)
+            worth = (*worth, values.by_branch)
+        start = under and self._place.item(under)
+        return lazy_pass[valued](
+            nodes, branches, self._depth, start, codes, keep, temperature, worth, stream, out
+        ) / len(nodes)
 
     def bound(self) -> None:
         """Build the lazy pass's bounds. From then on, updates keep them fresh."""

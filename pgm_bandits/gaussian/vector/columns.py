@@ -21,6 +21,19 @@ def node_factors(column_node: Ints, loading: Floats, n_nodes: int) -> Floats:
     return factors
 
 
+def node_variances(column_node: Ints, loading: Floats, n_nodes: int) -> Floats:
+    """The same for scalar nodes, and squared: ``(M,)``."""
+    variance = np.zeros(n_nodes + 1)  # the last is for the columns to skip
+    _add_squares(plain(column_node, np.int32), plain(loading[:, 0]), variance)
+    return variance[:-1]
+
+
+@kernel
+def _add_squares(column_node: Ints, loading: Floats, variance: Floats) -> None:
+    for column in range(len(loading)):
+        variance[column_node[column]] += loading[column] ** 2
+
+
 @kernel
 def _accumulate(column_node: Ints, loading: Floats, factors: Floats) -> None:
     d = loading.shape[1]

@@ -9,11 +9,13 @@ Each pass fills ``out``, ``(n, k)``, for features ``(n, d)`` and offsets ``(n, 1
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
 from pgm_bandits.base.arrays import Floats, Ints, Stream
 from pgm_bandits.base.jit import Records, inline, inner, kernel, signed
+from pgm_bandits.gaussian.choice import worth_of
 from pgm_bandits.gaussian.podium import ENTRY, drain, is_allowed, offer, reset
 from pgm_bandits.gaussian.random import next_key, normal
 from pgm_bandits.gaussian.scalar.lazy import STEP, TASK, search, stack_size
@@ -44,14 +46,14 @@ def _spread(sd: Floats, kind_level: Ints, spread: Floats) -> None:
 @inline
 def _leaf_value(
     tree: tuple, here: int, above: float, x: Floats, pairs: Floats, sd: Floats, offset: float,
-    bar: float, key: np.uint64,
+    bar: float, key: np.uint64, temperature: float,
 ) -> float:  # fmt: skip
     """An action's value, or any number under the bar if it is under the bar.
 
     ``above`` is the parent's ``x·θ``. For a leaf with data, ``pairs`` is from its parent's θ.
     """
     nodes, kind, _, slot, means, noises = tree
-    gain, at, z = nodes[here].slope, signed(slot[here]), normal(key, here)
+    gain, at, z = nodes[here].slope, signed(slot[here]), temperature * normal(key, here)
     if at < 0:
         return offset + gain * (above + sd[kind[here]] * z)
     mean = leaf_mean(means, at, pairs)
@@ -70,6 +72,8 @@ def plain_pass(
     offsets: Floats,
     codes: Ints,
     keep: bool,
+    temperature: float,
+    worth: Any,
     stream: Stream,
     out: Ints,
 ) -> None:
@@ -96,14 +100,22 @@ def plain_pass(
                     pair(x, theta, parent, pairs)
                     paired = parent
                 offset = offsets[request, node.action] if offsets.shape[1] > 1 else 0.0
-                value = _leaf_value(tree, here, value, x, pairs, sd, offset, bar, key)
+                least = bar
+                if worth is not None:  # then even a shared offset matters, and the bar is no η
+                    offset, least = offsets[request, node.action % offsets.shape[1]], -np.inf
+                value = _leaf_value(
+                    tree, here, value, x, pairs, sd, offset, least, key, temperature
+                )
+                value = worth_of(worth, node.action, value)
                 if value >= bar and is_allowed(node.action, codes, keep):
                     bar = offer(podium, value, node.action, key)
             elif slot[here] >= 0:
                 at = signed(slot[here])
-                values[i] = draw_branch(means, noises, here, at, parent, x, theta, z, key)
+                values[i] = draw_branch(
+                    means, noises, here, at, parent, x, theta, z, key, temperature
+                )
             else:
-                values[i] = value + sd[kind[here]] * normal(key, here)
+                values[i] = value + sd[kind[here]] * temperature * normal(key, here)
         drain(podium, out, request)
 
 
@@ -116,6 +128,7 @@ def lazy_pass(
     xs: Floats,
     codes: Ints,
     keep: bool,
+    temperature: float,
     stream: Stream,
     out: Ints,
 ) -> float:
@@ -149,12 +162,16 @@ def lazy_pass(
                 at = signed(slot[child])
                 if at >= 0:
                     queue[size] = child
-                    values[size] = draw_branch(means, noises, child, at, parent, x, theta, z, key)
+                    values[size] = draw_branch(
+                        means, noises, child, at, parent, x, theta, z, key, temperature
+                    )
                     size += 1
             if branch.end_leaf > branch.first_leaf:
                 pair(x, theta, parent, pairs)
             for child in range(signed(branch.first_leaf), signed(branch.end_leaf)):
-                value = _leaf_value(tree, child, values[i], x, pairs, sd, 0.0, bar, key)
+                value = _leaf_value(
+                    tree, child, values[i], x, pairs, sd, 0.0, bar, key, temperature
+                )
                 if value >= bar and is_allowed(nodes[child].action, codes, keep):
                     bar = offer(podium, value, nodes[child].action, key)
             work += 1 + branch.end_leaf - branch.first_leaf
@@ -164,10 +181,10 @@ def lazy_pass(
             branch = branches[queue[i]]
             for child in range(branch.first_branch, branch.end_branch):
                 if slot[child] < 0:
-                    value = values[i] + sd[kind[child]] * normal(key, signed(child))
+                    value = values[i] + sd[kind[child]] * temperature * normal(key, signed(child))
                     work += search(
                         nodes, branches, (kind, sd, spread), signed(child),
-                        value, podium, codes, keep, key, stack, path,
+                        value, podium, codes, keep, key, stack, path, temperature, None,
                     )  # fmt: skip
         drain(podium, out, request)
     return work

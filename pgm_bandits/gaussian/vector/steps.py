@@ -76,12 +76,12 @@ def fetch(table: Floats, slot: Ints, start: int, stop: int) -> None:
 @inner
 def draw_branch(
     means: Floats, noises: Floats, node: int, at: int, parent: int, x: Floats, theta: Floats,
-    z: Floats, key: np.uint64,
+    z: Floats, key: np.uint64, temperature: float,
 ) -> float:  # fmt: skip
     """Draw ``theta[at]`` given ``theta[parent]``, and return ``x·θ``. ``z`` is scratch."""
     d, value = len(x), 0.0
     for j in range(d):
-        z[j] = normal(key, VECTORS + node * d + j)
+        z[j] = temperature * normal(key, VECTORS + node * d + j)
     for i in range(d):
         entry = means[at, i, d]
         for j in range(d):

@@ -4,6 +4,8 @@ import numpy as np
 
 from pgm_bandits.base.arrays import Arrays, Floats, Ints, Stream
 from pgm_bandits.base.jit import plain
+from pgm_bandits.gaussian.choice import Choice
+from pgm_bandits.gaussian.layout import Layout
 from pgm_bandits.gaussian.planner import LAZY, PATHS, Planner
 from pgm_bandits.gaussian.scalar.tree import ScalarTree
 from pgm_bandits.gaussian.vector import contextual, givens, marginals, steps
@@ -14,7 +16,7 @@ class VectorTree:
 
     At features ``x``, action ``a`` is worth ``offset[a] + gain[a] x·θ_leaf[a]``. A row multiplies
     in ``exp(-(target - gain[a] features·θ_leaf[a])² / 2)``. Only nodes with data below them hold a
-    matrix. Threads, ``available``, ``exclude`` and ties are as for `ScalarTree`.
+    matrix. Threads and ties are as for `ScalarTree`.
 
     Parameters
     ----------
@@ -25,14 +27,18 @@ class VectorTree:
     factor : (M, d, d) floats
         ``L``, where ``L Lᵀ`` is a node's covariance around its parent. May be singular.
     gain : (K,) or (1,) floats
+    layout
+        As for `ScalarTree`.
     """
 
-    def __init__(self, parent: Ints, leaf: Ints, factor: Floats, gain: Floats) -> None:
+    def __init__(
+        self, parent: Ints, leaf: Ints, factor: Floats, gain: Floats, layout: Layout | None = None
+    ) -> None:
         self._parent, self._d = plain(parent, np.int32), factor.shape[1]
         self._gain = np.broadcast_to(plain(gain), len(leaf))
         distinct, which = _distinct(factor)
         # It has no variance and no data. It lends its layout, and its gains as slopes and bounds.
-        self._gains = ScalarTree(parent, leaf, np.zeros(len(parent)), np.zeros(1), gain)
+        self._gains = ScalarTree(parent, leaf, np.zeros(len(parent)), np.zeros(1), gain, layout)
         self._gains.bound()
         self._nodes, self._branches, self._place, self._leaf, self._depth = self._gains.layout
         self._planner = Planner(self._gains.layout)
@@ -48,10 +54,6 @@ class VectorTree:
         self._factors = distinct[keys // width]
         self._slot = np.empty(len(self._nodes), np.int32)
         self._pool = np.empty((1, self._d, 2 * self._d + 1))
-        self.clear()
-
-    def clear(self) -> None:
-        """Forget every row."""
         self._slot[:] = -1
         self._slot[0] = 0
         self._used, self._misfit = 0, 0.0
@@ -151,40 +153,14 @@ class VectorTree:
         marginals.draw_nodes(self._tree, self._parent, self._place, noise, theta)
         return theta[:, 1:]
 
-    def best(
-        self,
-        x: Floats,
-        offset: Floats,
-        stream: Stream,
-        available: Ints | None = None,
-        exclude: Ints | None = None,
-    ) -> int:
-        """The best action under one draw. ``offset`` is ``(K,)`` or ``(1,)``."""
-        return self.top(1, x, offset, stream, available, exclude).item()
-
-    def top(
-        self,
-        k: int,
-        x: Floats,
-        offset: Floats,
-        stream: Stream,
-        available: Ints | None = None,
-        exclude: Ints | None = None,
-    ) -> Ints:
-        """The best ``k`` actions under one draw, best first."""
+    def top(self, k: int, x: Floats, offset: Floats, choice: Choice, stream: Stream) -> Ints:
+        """The best ``k`` under one draw, as ``(1, k)``. ``offset`` is ``(K,)`` or ``(1,)``."""
         shared = len(offset) == 1
         request = self._one(x), plain(offset).reshape(1, 1 if shared else len(self._leaf))
-        return self._planner.top(self._run, request, int(k), stream, available, exclude, shared)[0]
+        return self._planner.top(self._run, request, k, choice, stream, _is_lazy(shared, choice))
 
-    def best_many(
-        self,
-        xs: Floats,
-        offsets: Floats,
-        stream: Stream,
-        available: Ints | None = None,
-        exclude: Ints | None = None,
-    ) -> Ints:
-        """The best action for each of ``(n, d)`` features, independently and on all cores.
+    def top_many(self, k: int, xs: Floats, offsets: Floats, choice: Choice, stream: Stream) -> Ints:
+        """The same for each of ``(n, d)`` features, independently and on all cores.
 
         ``offsets`` is ``(n, K)`` or ``(n, 1)``.
         """
@@ -196,31 +172,30 @@ class VectorTree:
 
         self._ready_steps()  # before the threads start
         node_cost = 1 + self._d**2 * self._used / (10 * len(self._nodes))
-        return self._planner.best_many(
-            self._run, requests, n, stream, available, exclude, shared, node_cost
+        return self._planner.top_many(
+            self._run, requests, (n, k), choice, stream, _is_lazy(shared, choice), node_cost
         )
 
     def _run(
-        self,
-        method: int,
-        codes: Ints,
-        keep: bool,
-        stream: Stream,
-        out: Ints,
-        request: tuple[Floats, Floats],
+        self, method: int, choice: Choice, stream: Stream, out: Ints, request: tuple[Floats, Floats]
     ) -> float:
-        xs, offsets = request
+        (xs, offsets), (codes, keep) = request, choice.filter()
         tree = self._nodes, self._kind, self._factors, self._slot, *self._ready_steps()
         if method == LAZY:
             return contextual.lazy_pass(
                 tree, self._branches, self._depth, self._kind_level,
-                xs, codes, keep, stream, out,
+                xs, codes, keep, choice.temperature, stream, out,
             ) / len(self._nodes)  # fmt: skip
         contextual.plain_pass(
             tree, self._leaf, self._depth, method == PATHS,
-            xs, offsets, codes, keep, stream, out,
+            xs, offsets, codes, keep, choice.temperature, choice.worth(), stream, out,
         )  # fmt: skip
         return 1.0
+
+    @property
+    def size(self) -> int:
+        """The numbers that it holds for the nodes with data."""
+        return self._pool[: self._used].size
 
     def state(self) -> Arrays:
         """What a tree with the same rows needs, to make the same choices from a stream."""
@@ -229,6 +204,11 @@ class VectorTree:
     def restore(self, state: Arrays) -> None:
         """Take up another tree's `state`."""
         self._planner.restore(state)
+
+
+def _is_lazy(shares_offset: bool, choice: Choice) -> bool:
+    """Whether the lazy pass applies: it searches the whole tree, for the highest ``x·θ``."""
+    return shares_offset and choice.values is None and not choice.under
 
 
 def _distinct(factor: Floats) -> tuple[Floats, Ints]:

@@ -1,14 +1,15 @@
 """The text of ``explain()``."""
 
 import textwrap
+from collections.abc import Sequence
 
 import numpy as np
 
-from pgm_bandits.engines.protocol import Diagnostics
+from pgm_bandits.engines.protocol import Diagnostics, Learned
 from pgm_bandits.engines.table import ENGINES
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.modelling.hierarchy import level_starts
-from pgm_bandits.modelling.structure import GaussianTree
+from pgm_bandits.modelling.structure import GaussianTree, Latent, Structure
 from pgm_bandits.posterior.compiled import Compiled
 
 _WIDTH = 96
@@ -20,28 +21,41 @@ _BASELINES = {
 }
 
 
-def explain(compiled: Compiled, evidence: Evidence, diagnostics: Diagnostics, pending: int) -> str:
-    structure, method = compiled.structure, compiled.engine.name
-    tree, reward = structure.tree, structure.reward
-    counts = evidence.counts()
-    lines = [("Engine", ENGINES[method].description), ("Why", compiled.why)]
-    if tree is not None:
-        lines += [
-            ("Baseline", _BASELINES.get(compiled.options.pooling, "")),
-            ("Tree", _shape(tree)),
-            ("Sites", _listed([repr(name) for name, _ in tree.column_sites])),
-            ("Learned", _unknown(tree)),
-        ]
+def explain(
+    compiled: Compiled, evidence: Evidence, diagnostics: Diagnostics, learned: Learned,
+    pending: int, more: Sequence[tuple[str, str]] = (),
+) -> str:  # fmt: skip
+    """``more`` holds further lines, each with its heading."""
+    structure, engine = compiled.structure, compiled.engine
+    latent, reward, counts = structure.latent, structure.reward, evidence.counts()
+    lines = [
+        ("Engine", ENGINES[engine.name].description),
+        ("Why", compiled.why),
+        ("Solver", ". ".join(filter(None, [engine.describe(), structure.not_a_tree]))),
+        ("Baseline", _BASELINES.get(compiled.options.pooling, "")),
+    ]
+    if isinstance(latent, GaussianTree):
+        lines.append(("Tree", _shape(latent)))
+    elif latent is not None:
+        terms = _count(len(latent.group_of), "term")
+        lines.append(("Graph", f"{_count(latent.n_columns, 'Gaussian value')} in {terms}"))
+    if latent is not None:
+        lines.append(("Sites", _listed([repr(name) for name, _ in latent.column_sites])))
+        lines.append(("Learned", _unknown(latent)))
     lines += [
-        ("Context", _context(structure.context_dim, tree)),
+        ("Context", _context(structure)),
         ("Reward", f"{reward.distribution}, at site {reward.site!r}"),
         ("Evidence", _evidence(counts)),
     ]
-    if not compiled.engine.is_exact and counts.any():
+    if counts.any() and learned:
+        lines.append(("Scales", "median (90% interval)\n" + _estimates(learned)))
+    if not engine.is_exact and counts.any():
         figures = {**diagnostics.figures, "rows_not_yet_refitted": pending}
         lines.append(("Fit", ", ".join(f"{k}={_figure(v)}" for k, v in figures.items())))
+    lines += [*more, ("Advice", structure.advice or "")]
     lines += [("Warning", problem) for problem in diagnostics.problems]
-    headline = f"{method}: {structure.verdict}{',' * (not compiled.engine.is_exact)} with "
+    is_short = engine.is_exact and structure.tree is not None
+    headline = f"{engine.name}: {structure.verdict}{',' * (not is_short)} with "
     return "\n".join(
         [headline + _count(structure.n_actions, "action")]
         + [_line(name, text) for name, text in lines if text]
@@ -49,7 +63,16 @@ def explain(compiled: Compiled, evidence: Evidence, diagnostics: Diagnostics, pe
 
 
 def _line(name: str, text: str) -> str:
-    return textwrap.fill(text, _WIDTH, initial_indent=f"  {name:<10}", subsequent_indent=" " * 12)
+    wrapped = (line for part in text.splitlines() for line in textwrap.wrap(part, _WIDTH - 12))
+    return f"  {name:<10}" + ("\n" + " " * 12).join(wrapped)
+
+
+def _estimates(learned: Learned) -> str:
+    width = max(map(len, learned))
+    return "\n".join(
+        f"{name:<{width}}  {median:.3g} ({low:.3g} to {high:.3g})"
+        for name, (median, low, high) in learned.items()
+    )
 
 
 def _shape(tree: GaussianTree) -> str:
@@ -60,19 +83,24 @@ def _shape(tree: GaussianTree) -> str:
     return f"{_count(len(tree.parent), kind)}; by depth, {by_depth}"
 
 
-def _unknown(tree: GaussianTree) -> str:
-    sizes = tree.scales.sizes if tree.scales else {}
+def _unknown(latent: Latent) -> str:
+    sizes = latent.scales.sizes if latent.scales else {}
     return _listed([f"{name!r} ({_count(size, 'value')})" for name, size in sizes.items()])
 
 
-def _context(width: int | None, tree: GaussianTree | None) -> str:
-    if width is None:
-        return ""
-    if tree is None:
-        return _count(width, "column")
-    is_plain = tree.design.matrices is not None
-    how = "entering linearly" if is_plain else "through the model's own feature map"
-    return f"{_count(width, 'column')}, {how}"
+def _context(structure: Structure) -> str:
+    spec, latent = structure.context, structure.latent
+    fields = _count(spec.width, "column") if spec.width else ""
+    if spec.names:
+        sizes = (_count(size, "level") if size else "a number" for size in spec.sizes)
+        fields = _listed(
+            [f"{name!r} ({size})" for name, size in zip(spec.names, sizes, strict=True)]
+        )
+    if latent is None or not fields:
+        return fields
+    if latent.design.matrices is None:
+        return f"{fields}, through the model's own feature map"
+    return fields + ", entering linearly" * (not any(spec.sizes))
 
 
 def _evidence(counts: np.ndarray) -> str:

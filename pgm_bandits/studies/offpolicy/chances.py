@@ -9,7 +9,7 @@ from scipy import sparse
 from pgm_bandits.base.arrays import Floats, Ints
 from pgm_bandits.base.errors import RowError
 from pgm_bandits.base.progress import progress
-from pgm_bandits.evidence.checks import numbers
+from pgm_bandits.evidence.numbers import numbers
 from pgm_bandits.studies.offpolicy.data import DecisionLog
 
 MOST_DRAWS = 200_000  # for one situation, however many rows share it

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pgm_bandits.base.arrays import Floats, Ints
-from pgm_bandits.evidence.checks import numbers, require
+from pgm_bandits.evidence.numbers import numbers, require
 from pgm_bandits.modelling.labels import Labels
 
 SMALLEST_PROPENSITY = 1e-50  # so that a weight times a reward cannot overflow

@@ -14,7 +14,7 @@ from pgm_bandits.agent.hierts import HierTS
 from pgm_bandits.base.arrays import Floats, Ints, Label
 from pgm_bandits.base.errors import ApproximationWarning
 from pgm_bandits.base.progress import progress
-from pgm_bandits.evidence import checks
+from pgm_bandits.evidence.numbers import count, seed_or_none
 from pgm_bandits.modelling.labels import Labels
 from pgm_bandits.posterior.posterior import Posterior, inference_of
 from pgm_bandits.studies.offpolicy import overlap
@@ -116,7 +116,7 @@ def evaluate(
     """
     if not 0.5 <= level < 1:
         raise ValueError(f"level must be at least 0.5 and below 1, such as 0.95, not {level!r}")
-    draws, rng = checks.count("draws", draws, 1), np.random.default_rng(checks.seed_or_none(seed))
+    draws, rng = count("draws", draws, 1), np.random.default_rng(seed_or_none(seed))
     if isinstance(target, HierTS | Posterior):
         if actions is not None:
             raise ValueError("actions= labels an array of probabilities; this target has its own")

@@ -10,7 +10,8 @@ import numpy as np
 from pgm_bandits.agent.hierts import HierTS
 from pgm_bandits.base.arrays import Floats
 from pgm_bandits.base.progress import progress
-from pgm_bandits.evidence.checks import NO_CONTEXT, count, seed_or_none
+from pgm_bandits.evidence.checks import NO_CONTEXT
+from pgm_bandits.evidence.numbers import count, seed_or_none
 from pgm_bandits.posterior.posterior import Posterior, inference_of
 from pgm_bandits.studies.simulation.parallel import play_all
 from pgm_bandits.studies.simulation.result import Simulation

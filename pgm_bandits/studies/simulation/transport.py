@@ -1,7 +1,7 @@
 """Copying a study, with its lambdas and its posteriors, to this program's own worker processes.
 
-What JAX has traced cannot be copied. A plain tree travels as arrays, so that its workers need no
-JAX, and any other model is compiled again on arrival.
+What JAX has traced cannot be copied. A plain structure travels as arrays, so that its workers need
+no JAX, and any other model is compiled again on arrival.
 """
 
 import io
@@ -37,21 +37,21 @@ class _Pickler(cloudpickle.Pickler):
             return Inference, (value.compiled, value.evidence)
         if not isinstance(value, Compiled):
             return super().reducer_override(value)
-        structure, tree = value.structure, value.structure.tree
+        structure, latent = value.structure, value.structure.latent
         source = (
             structure.model,
             value.labels,
             value.hierarchy,
-            structure.context_dim,
+            structure.context,
             value.options,
         )
-        if tree is None or not is_plain(value):
+        if latent is None or not is_plain(value):
             return _recompiled, (source, value.fingerprint)
-        if tree.site_values is not None:
+        if structure.model is not None:
             # Few agents ask for the model's sites, so the model stays packed until one does.
             packed = dumps(_Call(build, source))
-            tree = replace(tree, site_values=partial(_sites, packed))
-            structure = replace(structure, tree=tree, model=partial(_model, packed))
+            latent = replace(latent, site_values=partial(_sites, packed))
+            structure = replace(structure, latent=latent, model=partial(_model, packed))
         return bind, (structure, value.labels, value.hierarchy, value.recipe, value.options)
 
 
@@ -77,7 +77,7 @@ def _recompiled(source: tuple, fingerprint: Floats) -> Compiled:
 
 
 def _sites(packed: bytes, *arguments: Floats) -> Any:
-    return loads(packed).structure.tree.site_values(*arguments)
+    return loads(packed).structure.latent.site_values(*arguments)
 
 
 def _model(packed: bytes, **arguments: Any) -> Any:

@@ -1,0 +1,68 @@
+"""Reading format 1, by turning its contents into those of the present format."""
+
+import math
+
+import numpy as np
+
+from pgm_bandits.agent.storage.archive import Contents
+from pgm_bandits.base.arrays import Arrays, nest, unnest
+from pgm_bandits.engines.protocol import Diagnostics
+from pgm_bandits.evidence.rows import Rows
+from pgm_bandits.posterior import dispatch
+from pgm_bandits.posterior.compiled import Compiled
+
+
+def upgraded_header(contents: Contents) -> Contents:
+    """As much as can be done without the model."""
+    header, arrays = contents
+    header = header | {
+        "context": header["context_dim"] or 0,
+        "policy": {"name": "Thompson", "settings": {}},
+        "horizon": None,
+        "floor": 0.0,
+        "seen": 0.0,
+        "left": None,
+    }
+    if "structure" in header:
+        header["structure"] |= {"form": "tree", "scales": None, "not_a_tree": None, "advice": None}
+    return Contents(header, arrays | {"retired": np.empty(0, np.int64)})
+
+
+def upgraded(compiled: Compiled, contents: Contents) -> tuple[Compiled, Contents]:
+    """The model on the engine that it gets today, and the evidence and player to go with that."""
+    header, arrays = contents
+    saved, player = unnest("evidence", arrays), unnest("player", arrays)
+    if header["method"] == "nuts" and not header["why"].startswith(dispatch.ASKED):
+        names = compiled.labels, compiled.hierarchy, compiled.recipe
+        better = dispatch.bind(compiled.structure, *names, compiled.options._replace(method="auto"))
+        compiled = compiled if better.engine.runs_model else better
+
+    evidence = compiled.new_evidence()
+    if header["evidence"] == "rows":  # every row was kept, where today equal ones are pooled
+        evidence.add(Rows(**saved))
+        header, saved = header | {"evidence": evidence.kind}, evidence.state()
+    else:
+        evidence.restore(saved)
+
+    if compiled.engine.name != header["method"]:
+        player = compiled.engine.fit(evidence).player().state()
+    elif not compiled.engine.runs_model:
+        # EP's potentials were saved for each row or for each of several trees, and a mixture's
+        # weights held the pending rows. A refit replaces all of these.
+        is_whole = "u" not in player and (compiled.engine.is_exact or not header["context"])
+        is_refitted = compiled.engine.name == "marginal" and not player["pending"]
+        header = header | {"is_stale": header["is_stale"] or not (is_whole or is_refitted)}
+        player = _mixture_player(player, is_whole)
+    kept = {name: a for name, a in arrays.items() if not name.startswith(("evidence/", "player/"))}
+    return compiled, Contents(header, kept | nest("evidence", saved) | nest("player", player))
+
+
+def _mixture_player(old: Arrays, is_whole: bool) -> Arrays:
+    block = 1.0 if "u" in old else math.inf
+    numbers = {"phase": 0.5, "work": 0.0, "block": block, "turn": 0, "is_outrun": False}
+    new = {"u": np.empty((1, 0)), "weight": np.ones(1), "kernel/planner": np.empty((0, 3))}
+    new |= Diagnostics().state() | {name: np.array(value) for name, value in numbers.items()} | old
+    if is_whole and "sites/action" in old:
+        values = np.pad(old["sites/values"], ((0, 0), (0, 1)))
+        new |= nest("potentials", {"cell": old["sites/action"], "values": values})
+    return new

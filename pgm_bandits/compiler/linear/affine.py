@@ -1,0 +1,77 @@
+"""The proof that a predictor is affine in the Gaussian sites, given the unknown scales."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pgm_bandits.compiler.contract.checker import Checked
+from pgm_bandits.compiler.contract.recorder import Kind
+from pgm_bandits.compiler.contract.rewards import name_of
+from pgm_bandits.compiler.contract.tracing import Problem
+from pgm_bandits.compiler.graph import budget
+from pgm_bandits.compiler.graph.nodes import Node, Obstacle, with_fixed
+from pgm_bandits.compiler.linear import design
+from pgm_bandits.compiler.linear.features import Features
+from pgm_bandits.compiler.linear.linearity import nonlinear_sites, without_zeros
+from pgm_bandits.compiler.linear.sites import Shapes, data_free_sites, site_function
+
+
+@dataclass(frozen=True)
+class Affine:
+    """A predictor that is affine in the ``linear`` sites, given the ``unknown`` ones."""
+
+    problem: Problem
+    checked: Checked
+    predictor: Node
+    linear: Shapes
+    unknown: Shapes
+    reasons: Mapping[str, str]  # why each unknown site is not among the linear ones
+    offset: Node
+    known_noise: design.Powers
+    unknown_noise: design.Powers
+
+    @cached_property
+    def sites(self) -> dict[str, Node]:
+        return data_free_sites(self.checked)
+
+    def site_of(self, column: int) -> str:
+        edges = np.cumsum([math.prod(shape) for shape in self.linear.values()])
+        return list(self.linear)[np.searchsorted(edges, column, "right")]
+
+    def common_fields(self, features: Features) -> dict[str, Any]:
+        """The fields of a `Latent` that are the same for a tree and for terms."""
+        sizes = self.problem.n_actions, self.problem.context.width
+        return {
+            "design": design.build_design(features, self.offset, self.known_noise, *sizes),
+            "column_sites": tuple(self.linear.items()),
+            "site_values": site_function(self.sites, self.linear, self.unknown),
+        }
+
+
+def prove_affine(problem: Problem, checked: Checked, predictor: Node, noise: Node | None) -> Affine:
+    """Raise `Obstacle` unless every site that is not Gaussian and linear is a mere scale."""
+    trace, n_actions = checked.many, problem.n_actions
+    free = [site for site in trace.samples if site.kind is Kind.FREE]
+    others = {x: f"sets the prior of site {site.name!r}" for site in free for x in site.parameters}
+    others |= {noise: "sets the reward's noise"} if noise else {}
+    reasons = {site.name: f"is {name_of(site)}, not Gaussian" for site in free}
+    reasons |= nonlinear_sites(predictor, others, trace.inputs.keys() - reasons.keys())
+    linear = {name: shape for name, shape in trace.inputs.items() if name not in reasons}
+    unknown = {name: shape for name, shape in trace.inputs.items() if name in reasons}
+
+    budget.check_arrays([predictor], n_actions)
+    offset = without_zeros(*with_fixed([predictor], dict.fromkeys(linear, 0.0)))
+    if name := design.sites_in_offset(offset, unknown, n_actions, problem.context.width):
+        fix = ' With a Normal prior there, the model may get a faster engine than "nuts".'
+        is_free = trace.sites[name].kind is Kind.FREE
+        raise Obstacle(
+            f"Site {name!r} {reasons[name]}, and is more than a scale: it moves the mean."
+            + fix * is_free
+        )
+    (offset,) = with_fixed([offset], dict.fromkeys(unknown, 0.0))
+    noises = design.split_noise(noise) if noise else ([], [])
+    return Affine(problem, checked, predictor, linear, unknown, reasons, offset, *noises)

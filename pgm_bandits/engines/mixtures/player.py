@@ -1,0 +1,156 @@
+"""Playing from a mixture: one Gaussian, at one draw of the scales, serves a block of decisions.
+
+The draws follow the golden ratio through the mixture's quantiles, so a few blocks cover it evenly.
+Blocks and refits are spaced by counted work, so that each costs less than the rounds between.
+"""
+
+import math
+from dataclasses import replace
+from statistics import NormalDist
+from typing import Self
+
+import numpy as np
+
+from pgm_bandits.base.arrays import Arrays, Floats, Ints, Stream, nest, unnest
+from pgm_bandits.engines.mixtures.links import LINKS
+from pgm_bandits.engines.mixtures.mixture import Fitted, Mixture
+from pgm_bandits.engines.mixtures.protocol import Builder, Method
+from pgm_bandits.engines.protocol import Diagnostics, Learned, Player
+from pgm_bandits.evidence.protocol import Evidence
+from pgm_bandits.evidence.rows import Row, Rows
+from pgm_bandits.gaussian.choice import Choice
+
+_KEPT_DRAWS = 128
+_GOLDEN = (math.sqrt(5) - 1) / 2
+_PATIENCE = 2.0  # the work of the rounds in a block, over that of its Gaussian
+_DEAR = 8e6  # work at which a refit waits for the rows to double, rather than to grow by a quarter
+
+
+class MixturePlayer(Player):
+    """``phase``, from 0 to 1, is the quantile of the ``mixture`` that it plays on."""
+
+    def __init__(
+        self, method: Method, mixture: Mixture, builder: Builder, phase: float, pending: int = 0
+    ) -> None:
+        self._method, self._mixture, self._phase, self.pending = method, mixture, phase, pending
+        self._link, self._design = LINKS[method.structure.reward.family], method.latent.design
+        self._is_learning = not method.is_exact
+        place = np.cumsum(mixture.weight)[:-1].searchsorted(phase)
+        self._component = builder.build(method.factors(mixture.u[place]))
+        self.gaussian = self._component.gaussian
+        if method.latent.scales:
+            self.block = math.ceil(_PATIENCE * builder.work / self._round_work())
+
+    @classmethod
+    def start(
+        cls,
+        method: Method,
+        evidence: Evidence,
+        mixture: Mixture,
+        phase: float,
+        builder: Builder | None = None,
+    ) -> Self:
+        """From a new fit, of which it keeps only what later blocks and refits need."""
+        builder = builder or method.builder(evidence, mixture.potentials, not method.latent.scales)
+        chosen, weight = mixture.thin(_KEPT_DRAWS)
+        kept = Mixture(mixture.u[chosen], weight, mixture.diagnostics, work=mixture.work)
+        return cls(method, kept, builder, phase)
+
+    @classmethod
+    def resume(cls, method: Method, evidence: Evidence, state: Arrays) -> Self:
+        found = Diagnostics.from_state(state)
+        mixture = Mixture(state["u"], state["weight"], found, work=float(state["work"]))
+        potentials = unnest("potentials", state)
+        builder = method.builder(evidence, Fitted(**potentials) if potentials else None, True)
+        player = cls(method, mixture, builder, float(state["phase"]), int(state["pending"]))
+        player.block = float(state["block"])
+        player._component.restore(state)
+        player.gaussian.restore(unnest("kernel", state))
+        return player
+
+    def state(self) -> Arrays:
+        mixture, potentials = self._mixture, self._component.potentials()
+        numbers = {"phase": self._phase, "pending": self.pending, "block": self.block}
+        return {
+            "u": mixture.u,
+            "weight": mixture.weight,
+            "work": np.array(mixture.work),
+            **{name: np.array(number) for name, number in numbers.items()},
+            **mixture.diagnostics.state(),
+            **nest("kernel", self.gaussian.state()),
+            **nest("potentials", potentials._asdict() if potentials else {}),
+            **self._component.state(),
+        }
+
+    def top(self, k: int, context: Floats, choice: Choice, stream: Stream) -> Ints:
+        return self.gaussian.top(k, context, choice, stream)
+
+    def top_many(self, k: int, contexts: Floats, choice: Choice, stream: Stream) -> Ints:
+        return self.gaussian.top_many(k, contexts, choice, stream)
+
+    def draw(self, context: Floats, temperature: float, rng: np.random.Generator) -> Floats:
+        (values,) = self.gaussian.values(self.gaussian.draw(1, rng, temperature), context)
+        return self._link.expected(self._design.offsets(context) + values)
+
+    def link_moments(self, context: Floats) -> tuple[Floats, Floats]:
+        """The mean and variance of each action's ``η``."""
+        mean, variance = self.gaussian.moments(context)
+        return self._design.offsets(context) + mean, variance
+
+    def moments(self, context: Floats) -> tuple[Floats, Floats]:
+        mean, variance = self.link_moments(context)
+        mean, variance = self._link.moments(mean, variance, np.zeros(len(mean)))
+        return mean, np.sqrt(variance)
+
+    def quantile(self, level: float, context: Floats) -> Floats:
+        mean, variance = self.link_moments(context)
+        return self._link.expected(mean + NormalDist().inv_cdf(level) * np.sqrt(variance))
+
+    def noise(self, context: Floats) -> Floats:
+        action = np.arange(self._method.structure.n_actions)
+        known = self._design.noise(action, np.broadcast_to(context, (len(action), len(context))))
+        noise = known * self._method.latent.noise_at(self._component.factors)
+        return self._link.noise(lambda: self.link_moments(context)[0], noise)
+
+    def observe(self, evidence: Evidence, rows: Rows) -> None:
+        self._component.observe(evidence, rows)
+        self.pending += self._is_learning * rows.size
+
+    def observe_one(self, evidence: Evidence, row: Row) -> None:
+        self._component.observe_one(evidence, row)
+        self.pending += self._is_learning
+
+    def revise(self, evidence: Evidence, rows: Rows, reward: Floats) -> None:
+        self._component.revise(evidence, rows, reward)
+        self.pending += self._is_learning * rows.size
+
+    def _round_work(self) -> float:
+        return self.gaussian.round_work * self._method.round_factor
+
+    def cadence(self, fitted_rows: int) -> int:
+        method = self._method
+        if method.backend.replaces and not method.latent.scales:
+            # The running sweep keeps the potentials current, and a refit passes over the tree.
+            return max(100, fitted_rows, method.structure.n_actions)
+        work = self._mixture.work + method.backend.work
+        rows = min(fitted_rows * min(work / _DEAR, 1.0), _PATIENCE * work / self._round_work())
+        return int(max(4 if method.latent.scales else 50, fitted_rows / 4, rows))
+
+    def is_degenerate(self) -> bool:
+        return self._component.is_outrun
+
+    def refit(self, evidence: Evidence) -> Player:
+        previous = replace(self._mixture, potentials=self._component.potentials())
+        mixture = self._method.mixture(evidence, previous)
+        return self.start(self._method, evidence, mixture, (self._phase + _GOLDEN) % 1)
+
+    def redraw(self, evidence: Evidence, phase: float | None = None) -> Player:
+        builder = self._method.builder(evidence, self._component.potentials(), False)
+        phase = (self._phase + _GOLDEN) % 1 if phase is None else phase
+        return MixturePlayer(self._method, self._mixture, builder, phase, self.pending)
+
+    def diagnostics(self) -> Diagnostics:
+        return self._mixture.diagnostics
+
+    def learned(self) -> Learned:
+        return self._mixture.learned(self._method.latent.scales)

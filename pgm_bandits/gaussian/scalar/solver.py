@@ -1,0 +1,134 @@
+"""The scalar tree's recursion on the observed paths alone, for many values of the scales at once.
+
+The notation is that of messages.py. The rows are distinct actions.
+"""
+
+import math
+
+import numpy as np
+
+from pgm_bandits.base.arrays import Floats, Ints
+from pgm_bandits.base.jit import kernel, plain, unsigned
+from pgm_bandits.gaussian.solver import paths
+from pgm_bandits.modelling.structure import GaussianTree, by_action
+
+_LANES = 32  # values of the scales that go through the tree together, in SIMD registers
+_FLUSH = 1e100  # a product is turned into a log at this size, which spares a log for each node
+
+
+class ScalarSolver:
+    """A `Solver`."""
+
+    def __init__(self, tree: GaussianTree, action: Ints) -> None:
+        parent, leaf, column, first = paths(tree, action)
+        row = np.full(len(parent), -1, np.int32)
+        row[leaf] = np.arange(len(leaf))
+        slot = plain(np.cumsum(row < 0) - 1, np.int32)  # a branch's place among the branches
+        kind = plain(tree.kind[column, 0], np.int32)
+        square, gain = tree.loading[column, 0] ** 2, plain(by_action(tree.gain, action))
+        self._tree = parent, row, slot, first, kind, square, gain
+        self.work = 2.0 * len(parent)
+
+    def log_evidences(
+        self, factors: Floats, precision: Floats, target: Floats, noise_kind: Ints
+    ) -> Floats:
+        rows, out = (plain(precision), plain(target), plain(noise_kind, np.int32)), []
+        for start in range(0, len(factors), _LANES):
+            out.append(_log_evidences(*self._tree, plain(factors[start : start + _LANES].T), *rows))
+        return np.concatenate(out)
+
+    def marginals(
+        self, factors: Floats, precision: Floats, target: Floats
+    ) -> tuple[Floats, Floats, float]:
+        return _marginals(*self._tree, plain(factors), plain(precision), plain(target))
+
+
+@kernel(fastmath={"contract", "arcp"})
+def _log_evidences(
+    parent: Ints, row: Ints, slot: Ints, first: Ints, kind: Ints, square: Floats, gain: Floats,
+    factors: Floats, precision: Floats, target: Floats, noise_kind: Ints,
+) -> Floats:  # fmt: skip
+    """``-Σ_i [log(1 + J v) + J w (m_i - m_parent)²] / 2`` for ``(J, S)`` factors, as ``(S,)``.
+
+    A parent pools its children's messages one at a time, as in Welford's running variance.
+    """
+    lanes = factors.shape[1]
+    squared = factors * factors
+    inverse = 1.0 / squared
+    pooled = np.zeros((slot[-1] + 2, 2, lanes))  # J and m; the last is above the root
+    pooled[-1, 0] = 1e300
+    own, v = np.empty((2, lanes)), np.empty(lanes)
+    total, product = np.zeros(lanes), np.ones(lanes)
+    for node in range(len(parent) - 1, -1, -1):
+        for s in range(lanes):
+            v[s] = 0.0
+        for c in range(first[node], first[node + 1]):
+            k, size = unsigned(kind[c]), square[c]
+            for s in range(lanes):
+                v[s] += size * squared[k, s]
+        i = row[node]
+        if i >= 0:
+            k, g = unsigned(noise_kind[i]), gain[i]
+            size, mean = precision[i] * g * g, target[i] / g if g else 0.0
+            for s in range(lanes):
+                own[0, s], own[1, s] = size * inverse[k, s], mean
+            if not g:  # such rewards speak of the noise alone
+                for s in range(lanes):
+                    total[s] += precision[i] * target[i] ** 2 * inverse[k, s]
+        else:
+            k = unsigned(slot[node])
+            for s in range(lanes):
+                own[0, s], own[1, s] = pooled[k, 0, s], pooled[k, 1, s]
+        up = unsigned(slot[parent[node]] + (node == 0))  # the root's parent is -1
+        for s in range(lanes):
+            widening = 1.0 + own[0, s] * v[s]
+            sent, before = own[0, s] / widening, pooled[up, 0, s]
+            share, gap = sent / (before + sent + 1e-300), own[1, s] - pooled[up, 1, s]
+            pooled[up, 0, s] = before + sent
+            pooled[up, 1, s] += share * gap
+            total[s] += before * share * gap * gap
+            product[s] *= widening
+        if node % 4 == 0:
+            for s in range(lanes):
+                if product[s] > _FLUSH or node == 0:
+                    total[s], product[s] = total[s] + math.log(product[s]), 1.0
+    return -0.5 * total
+
+
+@kernel
+def _marginals(
+    parent: Ints, row: Ints, slot: Ints, first: Ints, kind: Ints, square: Floats, gain: Floats,
+    factors: Floats, precision: Floats, target: Floats,
+) -> tuple[Floats, Floats, float]:  # fmt: skip
+    """One pass up, and one down for the moments of Lemma 2."""
+    size = len(parent)
+    info, centre, v = np.zeros(size), np.zeros(size), np.zeros(size)
+    total, product = 0.0, 1.0
+    for node in range(size - 1, -1, -1):
+        for c in range(first[node], first[node + 1]):
+            v[node] += square[c] * factors[kind[c]] ** 2
+        i = row[node]
+        if i >= 0:
+            info[node] = precision[i] * gain[i] ** 2
+            centre[node] = target[i] / gain[i] if gain[i] else 0.0
+            total += 0.0 if gain[i] else precision[i] * target[i] ** 2
+        elif info[node] > 0:
+            centre[node] /= info[node]
+        widening = 1.0 + info[node] * v[node]
+        product *= widening
+        if product > _FLUSH or node == 0:
+            total, product = total + math.log(product), 1.0
+        if node:
+            info[parent[node]] += info[node] / widening
+            centre[parent[node]] += info[node] / widening * centre[node]
+    theta, spread = np.zeros(size + 1), np.zeros(size + 1)  # the last are those above the root
+    mean, variance = np.empty(len(gain)), np.empty(len(gain))
+    for node in range(size):
+        up, w = parent[node], 1.0 / (1.0 + info[node] * v[node])
+        total += info[node] * w * (centre[node] - (centre[up] if node else 0.0)) ** 2
+        theta[node] = w * (theta[up] + info[node] * v[node] * centre[node])
+        spread[node] = w * (v[node] + w * spread[up])
+        i = row[node]
+        if i >= 0:
+            mean[i], variance[i] = gain[i] * theta[node], gain[i] ** 2 * spread[node]
+    return mean, variance, -0.5 * total
