@@ -4,13 +4,30 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 DATA_OPTION := $(if $(DATA),--data $(DATA))
 
-.PHONY: demo test lint validate notebooks benchmark
+.PHONY: demo test test-lowest test-highest lint validate notebooks benchmark
 
 demo: $(VENV)/has-core
 	$(BIN)/pgm-bandits demo $(OPTIONS)
 
 test: $(VENV)/has-test
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup $(OPTIONS)
+
+# The tests that lean hardest on other libraries, with those at their floors or at their newest.
+SLICE := tests/base tests/compiler tests/posterior tests/cli tests/agent/test_storage.py \
+	tests/engines/test_chains.py tests/modelling/test_hierarchy.py tests/studies/test_plots.py
+# JAX before 0.9 rejects a pandas index with an error from which we cannot name the fix.
+test-lowest: SLICE += --deselect 'tests/compiler/test_contract.py::test_breaches[series-gaussian]'
+test-lowest: RESOLUTION := lowest-direct
+test-highest: RESOLUTION := highest
+
+# Two versions of numba cannot share a cache. XLA's optimiser costs these tests more than it saves.
+test-lowest test-highest: test-%:
+	$(PYTHON) -m venv --clear $(VENV)-$*
+	$(VENV)-$*/bin/python -m pip install --quiet uv
+	$(VENV)-$*/bin/python -m uv pip install --quiet --python $(VENV)-$* --only-binary :all: \
+		--resolution $(RESOLUTION) --editable ".[test]"
+	NUMBA_CACHE_DIR=$(abspath $(VENV)-$*)/numba JAX_DISABLE_MOST_OPTIMIZATIONS=1 \
+		$(VENV)-$*/bin/pytest -q -p no:cacheprovider $(SLICE) $(OPTIONS)
 
 lint: $(VENV)/has-dev
 	$(BIN)/ruff check .
