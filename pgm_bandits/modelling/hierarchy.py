@@ -47,7 +47,8 @@ class Hierarchy:
         ----------
         paths
             One sequence of names per action, from the top down. Lengths may differ, and
-            categories under different parents may share a name.
+            categories under different parents may share a name. A path that another one extends
+            is a category.
         join
             By default an action's label is the last part of its path. If those repeat, give a
             separator such as ``"/"`` to label it by the whole path.
@@ -68,7 +69,7 @@ class Hierarchy:
     def from_frame(
         cls, frame: Any, levels: Sequence[str], *, join: str | None = None
     ) -> "Hierarchy":
-        """Build a tree from a table with a row per action.
+        """Build a tree from a table with a row per action. Repeated paths count once.
 
         Parameters
         ----------

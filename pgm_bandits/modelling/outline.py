@@ -22,40 +22,39 @@ class Outline(NamedTuple):
 def read_paths(paths: Iterable[Sequence[Label]], join: str | None) -> Outline:
     if join is not None and not isinstance(join, str):
         raise ValueError(f"join is the text between a path's parts, such as '/'; got {join!r}.")
-    parent, leaves = [-1], []
+    parent, ends = [-1], []
     names: list[Label | None] = [None]
-    below: list[dict[Label, int] | None] = [{}]  # each category's children by name; None at a leaf
-    actions: dict[Label, int] = {}
+    below: list[dict[Label, int] | None] = [None]  # each node's children by name, if it has any
 
     def path_of(node: int) -> tuple[Label, ...]:
         return path_to(node, parent, names)
 
     for row, given in enumerate(paths):
-        path = _as_path(given, row)
         node = TOP
-        for position, name in enumerate(path, 1):
+        for name in _as_path(given, row):
             children = below[node]
             if children is None:
-                raise _both(path_of(node), path)
+                children = below[node] = {}
             child = children.get(name)
             if child is None:
                 child = children[name] = len(parent)
                 parent.append(node)
                 names.append(name)
-                below.append({} if position < len(path) else None)
-            elif position == len(path):
-                if below[child] is None:
-                    raise ValueError(f"The path {path!r} is given twice. Drop the duplicate.")
-                raise _both(path, path_of(parent.index(child)))
+                below.append(None)
             node = child
-        label = path[-1] if join is None else join.join(map(str, path))
-        if actions.setdefault(label, node) != node:
+        ends.append(node)
+    leaves = [node for node in ends if below[node] is None]  # the others are categories
+    actions: dict[Any, int] = {}
+    for leaf in leaves:
+        label = names[leaf] if join is None else join.join(map(str, path_of(leaf)))
+        if actions.get(label) == leaf:
+            raise ValueError(f"The path {path_of(leaf)!r} is given twice. Drop the duplicate.")
+        if actions.setdefault(label, leaf) != leaf:
             remedy = "Pass join='/' to label actions by their whole path"
             raise ValueError(
-                f"The paths {path_of(actions[label])!r} and {path!r} both give the label "
+                f"The paths {path_of(actions[label])!r} and {path_of(leaf)!r} both give the label "
                 f"{label!r}. {remedy if join is None else 'Choose another join'}."
             )
-        leaves.append(node)
     return _breadth_first(Outline(parent, names, leaves, tuple(actions)), keep_top=True)
 
 
@@ -110,8 +109,8 @@ def checked_edges(edges: Iterable[Any]) -> Iterator[tuple[Label | None, Label]]:
         yield above, as_label(pair[1], f"Edge {row}")
 
 
-def frame_paths(frame: Any, levels: Sequence[str]) -> Iterator[list[Any]]:
-    """The table's rows as paths, less their trailing blanks."""
+def frame_paths(frame: Any, levels: Sequence[str]) -> Iterator[tuple[Label, ...]]:
+    """The table's distinct rows as paths, less their trailing blanks."""
     import narwhals as nw
 
     table = nw.from_native(frame, pass_through=True)
@@ -123,11 +122,14 @@ def frame_paths(frame: Any, levels: Sequence[str]) -> Iterator[list[Any]]:
     if absent := [level for level in levels if level not in columns]:
         raise ValueError(f"The frame has no column {absent[0]!r}. Its columns are {columns}.")
     rows = table.lazy().select(nw.col(levels)).collect()
-    for row in zip(*(_cells(rows.get_column(level)) for level in levels), strict=True):
-        path = list(row)
-        while path and path[-1] is None:
-            path.pop()
-        yield path
+    cells = zip(*(_cells(rows.get_column(level)) for level in levels), strict=True)
+    yield from dict.fromkeys(_as_path(_trimmed(path), row) for row, path in enumerate(cells))
+
+
+def _trimmed(path: tuple[Any, ...]) -> tuple[Any, ...]:
+    while path and path[-1] is None:
+        path = path[:-1]
+    return path
 
 
 def as_label(value: Any, where: str) -> Label:
@@ -178,14 +180,6 @@ def _as_path(given: Any, row: int) -> tuple[Label, ...]:
     if {str, int}.issuperset(map(type, path)) and "" not in path:
         return path
     return tuple(as_label(part, f"Path {row}, {path!r},") for part in path)
-
-
-def _both(action: tuple[Label, ...], under: tuple[Label, ...]) -> ValueError:
-    return ValueError(
-        f"{action!r} is both an action and a category, since {under!r} lies under it. "
-        "List only the leaves' paths, or "
-        f"give the action a leaf of its own, such as {(*action, f'{action[-1]} (other)')!r}."
-    )
 
 
 def _breadth_first(outline: Outline, *, keep_top: bool) -> Outline:

@@ -9,10 +9,7 @@ import numpy as np
 
 from pgm_bandits.base.errors import RowError
 from pgm_bandits.evidence.checks import Checks
-from pgm_bandits.evidence.counts import Counts
 from pgm_bandits.evidence.kinds import new_evidence
-from pgm_bandits.evidence.moments import Moments
-from pgm_bandits.evidence.numbers import LARGEST
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.evidence.rows import Rows
 from pgm_bandits.modelling.labels import Labels
@@ -21,7 +18,7 @@ from pgm_bandits.modelling.structure import Structure
 if TYPE_CHECKING:
     from pgm_bandits.posterior.compiled import Compiled
 
-CHUNK = 1 << 18  # rows
+CHUNK = 1 << 18  # rows, or more for many actions
 FAN_IN = 8  # partitions merged by one Dask task
 
 
@@ -52,9 +49,8 @@ def reduce_frame(
         kind = type(frame).__name__
         raise ValueError(f"expected a pandas, Polars, PyArrow or Dask frame, not a {kind}")
     table = table.select(_checked_names(table.collect_schema().names(), columns))
-    return _possible(
-        compiled, _Reducer(structure, compiled.labels, columns).reduce(_batches(table))
-    )
+    reducer = _Reducer(structure, compiled.labels, columns)
+    return _possible(compiled, reducer.reduce(_batches(table, reducer.chunk)))
 
 
 def _possible(compiled: "Compiled", evidence: Evidence) -> Evidence:
@@ -92,11 +88,11 @@ def _checked_names(present: list[str], columns: dict[str, str]) -> list[str]:
     return list(dict.fromkeys(columns.values()))
 
 
-def _batches(table: Any) -> Iterable[Any]:
+def _batches(table: Any, rows: int) -> Iterable[Any]:
     if isinstance(table, nw.DataFrame):
         return [table]
     if table.implementation.is_polars():
-        return map(nw.from_native, table.to_native().collect_batches(chunk_size=CHUNK))
+        return map(nw.from_native, table.to_native().collect_batches(chunk_size=rows))
     return [table.collect()]
 
 
@@ -107,15 +103,15 @@ class _Reducer:
         self._structure = structure
         self._columns = columns  # by role
         self._checks = Checks(structure, labels)
+        self.chunk = max(CHUNK, 2 * len(labels))  # matching a chunk's labels passes over them all
 
     def reduce(self, batches: Iterable[Any]) -> Evidence:
         evidence, start = new_evidence(self._structure), 0
-        roles = {role: nw.col(name) for role, name in self._columns.items()}
-        for chunk in _chunks(batches):
+        for chunk in _chunks(batches, self.chunk):
             try:
-                self._add(evidence, chunk.select(**roles))
+                evidence.add(self._rows(chunk))
             except RowError as error:
-                raise RowError(start + error.row, error.problem) from None
+                raise RowError(start + error.row, error.problem, error.others) from None
             start += len(chunk)
         return evidence
 
@@ -125,81 +121,24 @@ class _Reducer:
         except RowError as error:
             raise ValueError(f"partition {number}, {error}") from None
 
-    def _add(self, evidence: Evidence, chunk: Any) -> None:
-        pooled = self._pooled(evidence, chunk)
-        if pooled is None:
-            evidence.add(self._rows(chunk))
-        else:
-            evidence.add(pooled)
-            evidence.size += len(chunk) - pooled.size
-
-    def _pooled(self, evidence: Evidence, chunk: Any) -> Rows | None:
-        """A few rows with the chunk's likelihood. None leaves a doubtful chunk to the checks."""
-        if isinstance(evidence, Counts):
-            pool = _pool_equal_rows
-        elif isinstance(evidence, Moments) and "trials" not in chunk.columns:
-            pool = _pool_moments
-        else:
-            return None
-        numbers = [name for name in chunk.columns if name != "action"]
-        if not all(_is_number(chunk.schema[name]) for name in numbers):
-            return None
-        chunk = chunk.with_columns(nw.col(numbers).cast(nw.Float64))
-        for name in numbers:  # a group's sum would hide a null or a negative weight
-            lowest = -LARGEST if name == "reward" else 0.0
-            if chunk[name].is_between(lowest, LARGEST).sum() != len(chunk):
-                return None
-        if "weight" not in numbers:
-            chunk = chunk.with_columns(weight=nw.lit(1.0))
-        try:
-            return self._rows(pool(chunk))
-        except RowError:
-            return None
-
     def _rows(self, chunk: Any) -> Rows:
-        columns = {name: chunk[name].to_numpy() for name in chunk.columns}
-        context = [values for name, values in columns.items() if name.startswith("context")]
+        columns = {role: chunk[name] for role, name in self._columns.items()}
+        action = columns.pop("action").to_native()  # as NumPy, each label would become an object
+        numbers = {role: column.to_numpy() for role, column in columns.items()}
+        context = [values for role, values in numbers.items() if role.startswith("context")]
         return self._checks.rows(
-            columns["action"],
-            columns["reward"],
+            action,
+            numbers["reward"],
             np.column_stack(context) if context else None,
-            columns.get("weight"),
-            columns.get("trials"),
+            numbers.get("weight"),
+            numbers.get("trials"),
         )
 
 
-def _chunks(batches: Iterable[Any]) -> Iterator[Any]:
+def _chunks(batches: Iterable[Any], rows: int) -> Iterator[Any]:
     for batch in batches:
-        for start in range(0, len(batch), CHUNK):
-            yield batch[start : start + CHUNK]
-
-
-def _is_number(dtype: Any) -> bool:
-    return dtype.is_numeric() or dtype == nw.Boolean
-
-
-def _pool_equal_rows(chunk: Any) -> Any:
-    """Equal rows become one with their total weight, which also keeps the log evidence."""
-    keys = [name for name in chunk.columns if name != "weight"]
-    return chunk.group_by(keys).agg(nw.col("weight").sum())
-
-
-def _pool_moments(chunk: Any) -> Any:
-    """Two rows per action, at its mean ± sd, which have its weight, mean and scatter."""
-    reward, weight, centre, mean = (nw.col(name) for name in ("reward", "weight", "centre", "mean"))
-    # Sums are taken about each action's rough mean, so that a large offset cancels first.
-    own = nw.when(weight > 0).then(reward)
-    sums = (
-        chunk.with_columns(centre=own)
-        .with_columns(centre.mean().over("action").fill_null(0.0))
-        .with_columns(mean=weight * (reward - centre), squares=weight * (reward - centre) ** 2)
-        .group_by("action")
-        .agg(nw.col("weight", "mean", "squares").sum(), centre.max())
-        .with_columns(nw.col("mean", "squares") / nw.when(weight > 0).then(weight).otherwise(1.0))
-    )
-    sd = (nw.col("squares") - mean**2).clip(0.0) ** 0.5
-    halves = [sums.select("action", weight / 2, reward=centre + (mean + s * sd)) for s in (-1, 1)]
-    return nw.concat(halves)
+        for start in range(0, len(batch), rows):
+            yield batch[start : start + rows]
 
 
 def _reduce_partitions(

@@ -60,6 +60,20 @@ def test_round_trips(paths, join):
     assert join or back == tree
 
 
+@given(path_lists, st.randoms(use_true_random=False), st.sampled_from([None, "/"]))
+def test_rows_with_children_are_categories(paths, random, join):
+    every_node = sorted({path[:end] for path in paths for end in range(1, len(path) + 1)}, key=str)
+    random.shuffle(every_node)
+    tree, expected = (Hierarchy.from_paths(each, join=join) for each in (every_node, paths))
+    assert set(tree.nodes) == set(expected.nodes) and set(tree.actions) == set(expected.actions)
+
+
+def test_a_frame_may_list_categories_and_repeat_paths():
+    table = pd.DataFrame({"top": ["A", "A", "A", "A"], "item": [None, "a1", "a2", "a1"]})
+    tree = Hierarchy.from_frame(table, ["top", "item"])
+    assert tree == Hierarchy.from_paths([("A", "a1"), ("A", "a2")])
+
+
 def test_paths_always_imply_a_root_and_edges_only_over_a_forest():
     assert Hierarchy.from_paths([("a", "x")]).nodes == [(), ("a",), ("a", "x")]
     assert Hierarchy.from_edges([("a", "x")]).nodes == [("a",), ("a", "x")]
@@ -129,8 +143,6 @@ GAPPED = pd.DataFrame({"a": ["x", None], "b": ["y", "z"]})
         ("from_paths", [[]], "at least one action"),
         ("from_paths", [[("a", "x"), ("a", "x")]], "('a', 'x') is given twice"),
         ("from_paths", [[("a", "x"), ("b", "x")]], "both give the label 'x'. Pass join"),
-        ("from_paths", [[("a",), ("a", "x")]], "('a',) is both an action and a category"),
-        ("from_paths", [[("a", "x"), ("a",)]], "('a',) is both an action and a category"),
         ("from_paths", [[("a", "x"), ("a", None)]], "Path 1, ('a', None), has a missing name"),
         ("from_paths", [[("a", float("nan"))]], "missing name (nan)"),
         ("from_paths", [[("a", "")]], "missing name ('')"),

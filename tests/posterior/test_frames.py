@@ -1,4 +1,5 @@
 import sys
+from dataclasses import replace
 from functools import cache
 
 import dask.dataframe as dd
@@ -12,9 +13,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pgm_bandits as pb
+from pgm_bandits.modelling.labels import Labels
 from pgm_bandits.posterior import frames
 from tests import examples
 from tests.examples import CASES, T_COVARIANCE, T, context_for
+
+
+def daily_files(frame):
+    """Chunks whose dictionaries differ."""
+    days = [frame[:50].sort_values("item"), frame[50:].sort_values("item", ascending=False)]
+    tables = [pa.Table.from_pandas(day, preserve_index=False) for day in days]
+    return pa.concat_tables(t.set_column(0, "item", t["item"].dictionary_encode()) for t in tables)
+
 
 FRAMES = {
     "pandas": lambda frame: frame,
@@ -22,6 +32,8 @@ FRAMES = {
     "polars": pl.from_pandas,
     "lazy": lambda frame: pl.from_pandas(frame).lazy(),
     "arrow": pa.Table.from_pandas,
+    "dictionaries": daily_files,
+    "string_view": lambda frame: pa.table(pl.from_pandas(frame)),
     "dask": lambda frame: dd.from_pandas(frame, npartitions=2),
 }
 NAMES = {"action": "item", "reward": "y"}
@@ -95,16 +107,33 @@ def test_a_frame_gives_the_dense_posterior():
     assert posterior._evidence.size == len(log)
 
 
-@pytest.mark.parametrize("kind", ["pandas", "categorical", "polars", "arrow"])
-@pytest.mark.parametrize("case", ["exact", "ep"])
-def test_the_frames_own_engine_pools_the_rows(case, kind, monkeypatch):
-    sizes, evidence = [], type(prior(case)._evidence)
+@pytest.mark.parametrize("kind", [kind for kind in FRAMES if kind != "dask"])
+@pytest.mark.parametrize("labels", [T.actions, ["7", "8", "9"]])
+def test_labels_are_looked_up_once_for_each_distinct_value(kind, labels, monkeypatch):
+    log, asked, find = make_log(n=5000), [], Labels.find
+    codes = log["item"].map(T.actions.index)
+    log["item"] = log["item"] if labels == T.actions else codes + 7
+    compiled = replace(prior()._compiled, labels=Labels(labels))
     monkeypatch.setattr(frames, "CHUNK", 10_000)
-    monkeypatch.setattr(evidence, "add", lambda _, rows: sizes.append(rows.size))
-    frames.reduce_frame(
-        prior(case)._compiled, FRAMES[kind](make_log(case, 5000)), **columns_for(case)
-    )
-    assert 0 < sum(sizes) <= 3 * 14  # actions, and pairs of trials and clicks
+    monkeypatch.setattr(Labels, "find", lambda self, x: asked.append(x) or find(self, x))
+    evidence = frames.reduce_frame(compiled, FRAMES[kind](log), **NAMES)
+    assert evidence.counts().tolist() == np.bincount(codes).tolist() and len(asked) <= 3
+
+
+@pytest.mark.parametrize("dtype", ["int64", "Int64", "float64", "float32", "category", "object"])
+def test_numbers_from_pandas_name_ids_that_are_text(dtype):
+    ids = pd.Series([8, 7, 8], dtype=dtype)
+    assert Labels(["7", "x", "8"]).codes(ids).tolist() == [2, 0, 2]
+    with pytest.raises(ValueError, match=r"row 1: .*did you mean '7' or '007'"):
+        Labels(["7", "007", "8"]).codes(ids)
+
+
+def test_a_float_that_has_lost_digits_names_no_id():
+    labels = Labels([str(2**24), str(2**53)])
+    assert labels.codes(np.array([2.0**24])).tolist() == [0]
+    for rounded in (np.array([2**24 + 1], np.float32), np.array([2**53 + 1], np.float64)):
+        with pytest.raises(ValueError, match="ids as text"):
+            labels.codes(rounded)
 
 
 @given(st.permutations(range(40)), st.lists(st.integers(0, 40), max_size=2))
