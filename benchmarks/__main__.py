@@ -7,7 +7,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import engines, requests, rounds, scaling, shapes
+from benchmarks import engines, logs, requests, rounds, scaling, shapes
 from benchmarks.report import Report, Setup
 
 SECTIONS = {
@@ -18,6 +18,8 @@ SECTIONS = {
     "engines": engines.run,
     "condition": scaling.condition,
     "scaling": scaling.run,
+    "files": logs.files,
+    "frames": logs.frames,
 }
 
 

@@ -1,13 +1,16 @@
-"""Time and memory of reading a log: ``python -m benchmarks.logs``. Linux only.
+"""Time and memory of reading a log, from a file and from a frame. Linux only.
 
-Each case runs in a process of its own, and a frame's after a small log has warmed it up.
-Memory is the peak of the resident set above what the process held before the call, so a frame in
-memory is not counted.
+A file's cost is the CPU time of a command that reads it, less that of the same command on its first
+rows. A frame's case runs in a process of its own, after a small log has warmed it up. Its memory
+is the peak of the resident set above what the process held before the call.
 """
 
-import argparse
 import multiprocessing
+import os
 import re
+import shutil
+import subprocess
+import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -16,10 +19,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.csv
+import pyarrow.json
 import pyarrow.parquet as pq
 
 import pgm_bandits as pb
-from benchmarks.report import Report
+from benchmarks.report import Report, Setup, cpu_seconds
 
 ITEMS = [f"item-{i}" for i in range(1000)]
 PIECE = 250_000  # rows in each Parquet file
@@ -89,13 +94,6 @@ def frame_case(name: str, warm_up: Path, folders: list[Path]) -> list[float]:
     return [figure for folder in folders for figure in once(folder)]
 
 
-def file_case(paths: list[Path]) -> list[float]:
-    from pgm_bandits.cli.files.log_files import Columns, LogReader
-
-    reader = LogReader(ITEMS, Columns("item", "revenue"))
-    return [figure for path in paths for figure in measure(lambda path=path: reader.read(path))]
-
-
 def apart(function, *arguments):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
@@ -105,38 +103,78 @@ def header(sizes: list[int]) -> list[str]:
     return ["", *(f"{n:,} rows: {unit}" for n in sizes for unit in ("CPU s", "MB"))]
 
 
-def frames(scratch: Path, million: int) -> None:
-    sizes = [million, 10 * million]
-    warm_up, *folders = (write_log(scratch / str(n), n) for n in [1000, *sizes])
-    rows = ([name, *apart(frame_case, name, warm_up, folders)] for name in CASES)
-    Report().table("condition_frame, 1,000 actions", header(sizes), rows)
-
-
-def files(scratch: Path, million: int) -> None:
-    log, sizes = pd.read_parquet(write_log(scratch / "source", million)), [million // 10, million]
-    writers = {
-        "CSV": lambda frame, path: frame.to_csv(path, index=False),
-        "JSON Lines": lambda frame, path: frame.to_json(path, orient="records", lines=True),
-        "Parquet": pd.DataFrame.to_parquet,
-    }
-    paths = {name: [scratch / f"{name}-{n}" for n in sizes] for name in writers}
-    for name, write in writers.items():
-        for n, path in zip(sizes, paths[name], strict=True):
-            write(log[:n], path)
-    rows = ([name, *apart(file_case, paths[name])] for name in writers)
-    Report().table("The command line's reader, 6 columns", header(sizes), rows)
-
-
-def main() -> None:
-    sections = {"frames": frames, "files": files}
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.logs", description=__doc__)
-    parser.add_argument("--only", choices=sections)
-    parser.add_argument("--quick", action="store_true", help="a hundredth of the rows")
-    options = parser.parse_args()
+def frames(setup: Setup, report: Report) -> None:
+    sizes = [10**4, 10**5] if setup.quick else [10**6, 10**7]
     with tempfile.TemporaryDirectory() as scratch:
-        for name in [options.only] if options.only else sections:
-            sections[name](Path(scratch), 10_000 if options.quick else 1_000_000)
+        warm_up, *folders = (write_log(Path(scratch, str(n)), n) for n in [1000, *sizes])
+        rows = ([name, *apart(frame_case, name, warm_up, folders)] for name in CASES)
+        report.table("condition_frame, 1,000 actions", header(sizes), rows)
 
 
-if __name__ == "__main__":
-    main()
+def command(folder: Path, arguments: str) -> tuple[float, float]:
+    """CPU seconds, and peak megabytes."""
+    words = [sys.executable, "-m", "pgm_bandits", *arguments.split()]
+    with subprocess.Popen(words, cwd=folder, stderr=subprocess.PIPE, text=True) as process:
+        said = process.stderr.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise RuntimeError(said)
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e3
+
+
+def write_events(folder: Path, items: int, rows: int) -> None:
+    """A catalogue, and a log in each format. Only the short ones have times and ids."""
+    rng, item = np.random.default_rng(0), np.arange(items)
+    names = pd.Series(item).map("item-{}".format)
+    catalogue = pd.DataFrame({"top": item // 10_000, "aisle": item // 100, "action": names})
+    catalogue.to_csv(folder / "items.csv", index=False)
+    action = pa.array(names, pa.string()).take(rng.integers(items, size=rows))
+    log = pa.table({"action": action, "reward": rng.normal(size=rows)})
+    pq.write_table(log, folder / "log.parquet")
+    pq.write_table(log[:100], folder / "few.parquet")
+    if rows <= 10**6:
+        moments = np.sort(rng.integers(86_400 * 10**6, size=rows)).astype("datetime64[us]")
+        ids = pd.Series(rng.integers(2**48, size=rows)).map("e{:012x}".format)
+        frame = log.to_pandas().assign(time=moments.astype(str), id=ids)
+        for name, part in {"log": frame, "few": frame[:100]}.items():
+            part.to_csv(folder / f"{name}.csv", index=False)
+            part.to_json(folder / f"{name}.jsonl", orient="records", lines=True)
+
+
+def read_and_group(path: Path) -> None:
+    pq.read_table(path).group_by("action").aggregate([("reward", "sum"), ("reward", "count")])
+
+
+def files(setup: Setup, report: Report) -> None:
+    share, repeats = (100, 1) if setup.quick else (1, 5)
+    fit = "fit items.csv --force --levels top,aisle,action --model gaussian "
+    fit += "--set scales=1,0.5,0.5,0.5 --set noise=1 -o"
+    cases = [
+        ("CSV", "csv", 1000, 10**6, "update s.npz", pyarrow.csv.read_csv, 3),
+        ("JSON Lines", "jsonl", 1000, 10**6, "update s.npz", pyarrow.json.read_json, 3),
+        ("Parquet", "parquet", 10**6 // share, 10**7, f"{fit} s.npz", read_and_group, 5),
+    ]
+
+    def row(kind, suffix, items, rows, arguments, peer, goal):
+        name = f"`{arguments.split()[0]}`, {rows // share:,} {kind} rows on {items:,} items"
+        with tempfile.TemporaryDirectory() as scratch:
+            apart(write_events, folder := Path(scratch), items, rows // share)
+            command(folder, f"{fit} prior.npz")
+            runs = []
+            for _ in range(repeats if items == 1000 else min(repeats, 2)):
+                runs.append([apart(timed, peer, folder / f"log.{suffix}")])
+                for log in ("few", "log"):
+                    shutil.copy(folder / "prior.npz", folder / "s.npz")
+                    runs[-1] += command(folder, f"{arguments} {log}.{suffix}")
+        theirs, idle, idle_memory, whole, memory = np.min(runs, axis=0)
+        report.at_most(f"{name}, over pyarrow", goal, ratio := (whole - idle) / theirs)
+        return [name, whole, whole - idle, memory - idle_memory, theirs, ratio]
+
+    columns = ["", "command, s", "its rows, s", "their MB", "pyarrow, s", "ratio"]
+    report.table("Logs on the command line", columns, (row(*case) for case in cases))
+
+
+def timed(read, path: Path) -> float:
+    """After a first call, which pays for the library's start."""
+    read(path)
+    return cpu_seconds(lambda: read(path))

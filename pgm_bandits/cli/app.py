@@ -1,5 +1,6 @@
 """Register the commands, and turn a user's mistake into one message and an exit code."""
 
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -57,6 +58,8 @@ def _options(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line. It exits with 1 on bad input, and with 2 on bad usage."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a redirected one may lack a label's letters
+        sys.stdout.reconfigure(encoding="utf-8")
     with warnings.catch_warnings():
         warnings.simplefilter("default", ApproximationWarning)
         warnings.showwarning = _show_warning

@@ -1,8 +1,9 @@
 """Arguments and options that several commands share."""
 
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 import typer
 from typer import Argument, Option
@@ -10,7 +11,30 @@ from typer import Argument, Option
 from pgm_bandits.cli.files.output import Format
 from pgm_bandits.engines.table import METHODS
 
-CatalogueColumns: TypeAlias = dict[str, list[str]]  # "levels", "path" or "parent", and perhaps "id"
+# Column names under "levels", "path" or "parent", and perhaps "id"; and perhaps a "join".
+CatalogueColumns: TypeAlias = dict[str, list[str]]
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The log's column names, by role."""
+
+    action: str = "action"
+    reward: str = "reward"
+    context: list[str] = field(default_factory=list)
+    weight: str | None = None
+    trials: str | None = None
+    event: str | None = None
+
+    def overridden(self, **names: Any) -> "Columns":
+        """None keeps a name, and an empty one clears it."""
+        return replace(self, **{role: name for role, name in names.items() if name is not None})
+
+    def numeric(self) -> list[str]:
+        return [name for name in (self.reward, *self.context, self.weight, self.trials) if name]
+
+    def names(self) -> list[str]:
+        return [self.action, *self.numeric(), *filter(None, [self.event])]
 
 
 class Decimal(StrEnum):
@@ -52,6 +76,7 @@ Levels = Annotated[str | None, _text("The catalogue's columns, from the top down
 PathColumn = Annotated[str | None, _text("The catalogue's column of 'A > B > C' paths.")]
 ParentColumn = Annotated[str | None, _text("The catalogue's column of parents' ids.")]
 IdColumn = Annotated[str | None, _text("The catalogue's column of ids.", "COLUMN", "--id")]
+Join = Annotated[str | None, _text("Label items by their whole path, joined by this.", "TEXT")]
 
 Action = Annotated[str | None, _text("The log's column of items.")]
 Reward = Annotated[str | None, _text("The log's column of rewards.")]
@@ -74,7 +99,11 @@ SavedModel = Annotated[
 ]
 Settings = Annotated[
     list[str] | None,
-    _text("A preset's setting, such as scales=0.5 or noise=2. Repeatable.", "NAME=X,...", "--set"),
+    _text(
+        "A preset's setting, such as noise=2, or scales=2,0.5,0.2 from the root down. Repeatable.",
+        "NAME=X,...",
+        "--set",
+    ),
 ]
 Engine = Annotated[Method, Option(help="The inference engine.")]
 Actions = Annotated[
@@ -109,16 +138,20 @@ def settings(options: list[str] | None) -> dict[str, float | list[float]]:
 
 
 def layout(
-    levels: str | None, path: str | None, parent: str | None, id_column: str | None
+    levels: str | None,
+    path: str | None,
+    parent: str | None,
+    id_column: str | None,
+    join: str | None,
 ) -> CatalogueColumns | None:
     """The catalogue's columns by their role, or None if the user named none."""
     if sum(option is not None for option in (levels, path, parent)) > 1:
         raise typer.BadParameter("give only one of --levels, --path and --parent")
-    ids = {} if id_column is None else {"id": [id_column]}
+    more = {role: [x] for role, x in {"id": id_column, "join": join}.items() if x is not None}
     if levels is not None:
-        return {"levels": names(levels)} | ids
+        return {"levels": names(levels)} | more
     if path is not None:
-        return {"path": [path]} | ids
-    if parent is not None or ids:
-        return {"id": [id_column or "id"], "parent": [parent or "parent_id"]}
-    return None
+        return {"path": [path]} | more
+    if parent is not None or id_column is not None:
+        return {"id": ["id"], "parent": [parent or "parent_id"]} | more
+    return more or None

@@ -5,41 +5,48 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from pgm_bandits.agent.hierts import HierTS, learner_of
+import pgm_bandits as pb
 from pgm_bandits.agent.storage import archive
-from pgm_bandits.agent.storage.model import saved_tree
 from pgm_bandits.base.errors import NeedsModel
 from pgm_bandits.cli import options
 from pgm_bandits.cli.files.output import say
-from pgm_bandits.cli.models import load_model
 from pgm_bandits.modelling import hierarchy
 
 
-def memory(agent: HierTS) -> dict[str, Any]:
-    """Our part of the metadata: ``columns``, ``catalogue``, ``model``, ``method`` and ``logs``."""
+def memory(agent: "pb.HierTS") -> dict[str, Any]:
+    """Our part of the metadata: how the files are read, the model, and the `History`."""
     return agent.metadata.setdefault("cli", {})
+
+
+def saved_memory(path: Path) -> dict[str, Any]:
+    """`memory`, without loading the agent."""
+    return archive.read_metadata(path).get("cli", {})
 
 
 def is_state(path: Path) -> bool:
     with path.open("rb") as file:
-        return file.read(4) == b"PK\x03\x04" and path.suffix.lower() not in (".xlsx", ".ods")
+        return file.read(4) == b"PK\x03\x04" and not path.suffix.lower().startswith((".xl", ".ods"))
 
 
-def load(path: Path, model: str | None = None, seed: int | None = None) -> HierTS:
+def load(path: Path, model: str | None = None, seed: int | None = None) -> "pb.HierTS":
     """The model's name inside the file is only ever shown. Code runs if the user names it."""
     if model is not None:
+        from pgm_bandits.cli.models import load_model
+
         function, _, _ = load_model(model, _saved_tree(path))
-        return HierTS.load(path, model=function, seed=seed)
+        return pb.HierTS.load(path, model=function, seed=seed)
     try:
-        return HierTS.load(path, seed=seed)
+        return pb.HierTS.load(path, seed=seed)
     except NeedsModel:
-        name = archive.read_metadata(path).get("cli", {}).get("model")
+        name = saved_memory(path).get("model")
         origin = f" It was fitted with {name!r}." if name else ""
         message = f"{path} needs its model's code: pass --model FILE.py:FUNCTION.{origin}"
         raise NeedsModel(message) from None
 
 
 def _saved_tree(path: Path) -> hierarchy.Hierarchy | None:
+    from pgm_bandits.agent.storage.contents import saved_tree
+
     contents = archive.read(path)
     with archive.damage_named(path):
         return saved_tree(contents)
@@ -65,8 +72,10 @@ def locked(path: Path) -> Iterator[None]:
         lock.release()
 
 
-def context_values(agent: HierTS, text: str | None) -> list[float] | None:
+def context_values(agent: "pb.HierTS", text: str | None) -> list[float] | None:
     """The numbers in ``--context``, in the model's order."""
+    from pgm_bandits.agent.hierts import learner_of
+
     width = learner_of(agent).compiled.structure.context_dim or 0
     names = memory(agent).get("columns", {}).get("context", [])
     cells = options.names(text)

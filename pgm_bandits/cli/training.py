@@ -1,21 +1,27 @@
 """The steps of ``fit`` and ``update`` between reading the files and saving the agent."""
 
-from collections.abc import Sequence
+import shlex
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from pgm_bandits.agent.hierts import HierTS, learner_of
-from pgm_bandits.base.errors import NeedsModel
+from pgm_bandits.base.arrays import Ints
+from pgm_bandits.base.errors import NeedsModel, RowError
 from pgm_bandits.cli import state
-from pgm_bandits.cli.choosing import UncheckedRows, choose_preset, choose_settings
-from pgm_bandits.cli.files.catalogue import read_catalogue
-from pgm_bandits.cli.files.log_files import LogFile
+from pgm_bandits.cli.choosing import choose_preset, choose_settings, unused_trials
+from pgm_bandits.cli.files.catalogue import build_tree
+from pgm_bandits.cli.files.log_files import LogFile, UncheckedRows
 from pgm_bandits.cli.files.output import count, say
+from pgm_bandits.cli.files.tables import Table
 from pgm_bandits.cli.models import PRESETS, compile_prior
 from pgm_bandits.cli.options import CatalogueColumns
+from pgm_bandits.evidence.checks import Checks
+from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.modelling.hierarchy import Hierarchy
+from pgm_bandits.modelling.labels import Labels
 from pgm_bandits.posterior.compiled import Compiled
 from pgm_bandits.posterior.dispatch import ASKED
 
@@ -28,40 +34,59 @@ def describe(tree: Hierarchy) -> str:
     return f"{count(len(tree.leaves), 'item')} in {categories:,} {noun}"
 
 
-def _joined(files: Sequence[LogFile]) -> dict[str, Any]:
-    parts = [file.arguments() for file in files] or [{"action": [], "reward": []}]
-    return {
-        key: None if first is None else np.concatenate([part[key] for part in parts])
-        for key, first in parts[0].items()
-    }
-
-
-def checked_rows(compiled: Compiled, files: Sequence[LogFile]) -> dict[str, Any]:
-    """All the files' rows, as the keywords of ``update``, so that they cost one fit."""
-    for file in files:
-        width = compiled.structure.context_dim or 0
-        if len(file.columns.context) != width:
+def evidence_of(compiled: Compiled, logs: Sequence[LogFile]) -> Evidence:
+    """The logs' rows, checked and added up a piece at a time."""
+    evidence, structure = compiled.new_evidence(), compiled.structure
+    by_code = Checks(structure, Labels(range(structure.n_actions)), compiled.engine.check_rows)
+    for log in logs:
+        if len(log.columns.context) != (width := structure.context_dim or 0):
             raise ValueError(f"this model takes {count(width, '--context column')}")
-        with file.naming_lines():
-            compiled.rows(**file.arguments())
-    return _joined(files)
+        faults = []
+        for positions, rows in log.pieces():
+            try:
+                evidence.add(by_code.rows(*rows).informative())
+            except RowError as error:
+                faults.append((positions[[error.row]], error))
+        if faults:
+            raise _bad_rows(log, faults)
+    return evidence
+
+
+def _bad_rows(log: LogFile, faults: list[tuple[Ints, RowError]]) -> ValueError:
+    row, first = faults[0]
+    rule = first.problem.partition(", but is")[0]
+    alike = sum(error.others + 1 for _, error in faults if error.problem.startswith(rule))
+    message = log.remark(row, f"{first.problem}.", alike - 1)
+    remedy = "Correct such rows or remove them"
+    if "trials" in rule:
+        remedy += ", or name with --trials a column that counts every chance, such as impressions"
+    return ValueError(f"{message} {remedy}.")
 
 
 def choose_model(
-    model: str | None, given: dict[str, Any], files: Sequence[LogFile]
+    model: str | None, given: dict[str, Any], logs: Sequence[LogFile]
 ) -> tuple[str, dict[str, Any]]:
     """Fill in whatever the user left open of the preset and its settings, and say so."""
+    if logs and (name := unused_trials(logs[0])):
+        say(
+            f"warning: {logs[0].path} has a column {name!r}. If its rows are totals, pass --trials "
+            f"{shlex.quote(name)}, or items will be ranked by volume and not by rate."
+        )
     if model is not None and model not in PRESETS:
         return model, given
-    if not any(len(file.used) for file in files):
+    if not any(log.used.any() for log in logs):
         if model is None:
             raise ValueError("the log has no rows to choose a model from. Name one with --model.")
         return model, given
-    rows, reason = UncheckedRows(**_joined(files)), ""
+
+    def pieces() -> Iterator[UncheckedRows]:
+        return (rows for log in logs for _, rows in log.pieces())
+
+    reason = ""
     if model is None:
-        model, why = choose_preset(rows)
+        model, why = choose_preset(pieces)
         reason = f", since {why}"
-    settings = choose_settings(model, rows) | given
+    settings = choose_settings(model, pieces) | given
     shown = (f"{key}={','.join(f'{x:g}' for x in np.ravel(v))}" for key, v in settings.items())
     scales = "" if "scales" in settings else " Its scales are learned."
     say(f"Model: the {model} preset{reason}. Settings: {' '.join(shown)}.{scales}")
@@ -76,15 +101,18 @@ def load_to_move(path: Path, model: str | None) -> HierTS:
         return state.load(path, model)
 
 
-def new_tree(
-    agent: HierTS, path: Path, layout: CatalogueColumns | None, encoding: str | None
-) -> Hierarchy:
-    memory, integers = state.memory(agent), all(isinstance(x, int) for x in agent.actions)
-    layout = layout or memory.get("catalogue")
-    tree, memory["catalogue"] = read_catalogue(path, layout, encoding, integers=integers)
+def new_tree(agent: HierTS, table: Table, layout: CatalogueColumns) -> Hierarchy:
+    tree, _ = build_tree(table, layout, integers=all(isinstance(x, int) for x in agent.actions))
+    state.memory(agent)["catalogue"] = layout
     old, new = set(agent.actions), set(tree.actions)
-    say(f"{path}: {describe(tree)}; {len(new - old):,} new, {len(old - new):,} gone.")
+    say(f"{table.path}: {describe(tree)}; {len(new - old):,} new, {len(old - new):,} gone.")
     return tree
+
+
+def would_move(agent: HierTS, tree: Hierarchy | None, given: dict[str, Any]) -> bool:
+    old = learner_of(agent).compiled
+    settings = old.recipe.settings if old.recipe else {}
+    return tree not in (None, old.hierarchy) or settings | given != settings
 
 
 def move(

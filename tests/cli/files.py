@@ -8,7 +8,11 @@ import re
 import unicodedata
 from pathlib import Path
 
+import openpyxl
 import pandas as pd
+
+import pgm_bandits as pb
+from pgm_bandits.agent.hierts import learner_of
 
 CATALOGUE = [
     ["department", "aisle", "item_id"],
@@ -60,6 +64,31 @@ def records(rows):
     return [{key: kinds.get(key, str)(cell) for key, cell in row if cell} for row in pairs]
 
 
+def typed(rows):
+    return [rows[0], *([record.get(name) for name in rows[0]] for record in records(rows))]
+
+
+def workbook(sheets):
+    book, buffer = openpyxl.Workbook(), io.BytesIO()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+        for cell in (cell for row in sheet.rows for cell in row if cell.data_type == "f"):
+            cell.data_type = "s"  # text that begins with "="
+    book.save(buffer)
+    return buffer.getvalue()
+
+
+def counts(path="s.npz"):
+    return learner_of(pb.HierTS.load(path)).evidence.counts().tolist()
+
+
+def file_of(content, name="f.csv"):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return Path(name)
+
+
 WAYS = {
     "clean": text,
     "bom": lambda rows: text(rows).encode("utf-8-sig"),
@@ -82,12 +111,14 @@ WAYS = {
     "trailing delimiters": lambda rows: text(rows).replace("\n", ",,\n"),
     "joined files": lambda rows: text(rows[:3]) + "\ufeff" + text([rows[0], *rows[3:]]),
     "json lines": lambda rows: "".join(json.dumps(row) + "\n" for row in records(rows)),
+    "json array": lambda rows: json.dumps(records(rows), indent=2),
+    "workbook": lambda rows: workbook({"Notes": [["Exported in May"]], "Data": typed(rows)}),
+    "spaces after commas": lambda rows: text(rows).replace(',"', ', "').replace(",1", ", 1"),
+    "unnamed last column": lambda rows: text([[*rows[0], ""], [*rows[1], "x"], *rows[2:]]),
     "parquet": lambda rows: pd.DataFrame(records(rows)).to_parquet(),
     "gzip": lambda rows: gzip.compress(text(rows).encode()),
 }
 
 
 def save(stem, rows, way):
-    data, path = WAYS[way](rows), Path(stem + (".gz" if way == "gzip" else ""))
-    path.write_bytes(data if isinstance(data, bytes) else data.encode())
-    return path
+    return file_of(WAYS[way](rows), stem + (".gz" if way == "gzip" else ""))

@@ -1,17 +1,20 @@
 import csv
 import io
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from filelock import FileLock
 
 import pgm_bandits as pb
-from pgm_bandits.cli.choosing import UncheckedRows, choose_preset, choose_settings
-from tests.cli.files import CATALOGUE, ITEMS, LOG, PATHS, save, write
+from pgm_bandits.cli.choosing import choose_preset, choose_settings
+from pgm_bandits.cli.files.log_files import UncheckedRows
+from tests.cli.files import CATALOGUE, ITEMS, LOG, PATHS, counts, save, write
 from tests.examples import prior
 
 FIT = (
@@ -25,10 +28,6 @@ def model(action, context=None, reward=None, *, tree):
     theta = pb.tree_normal("theta", tree, scale=1.0)[action]
     numpyro.sample("reward", dist.Normal(theta * context[:, 0] ** 2, 1.0), obs=reward)
 """
-
-
-def seen(path="s.npz"):
-    return pb.HierTS.load(path).posterior._evidence.counts().tolist()
 
 
 @pytest.fixture
@@ -53,6 +52,42 @@ def test_help_imports_nothing_heavy():
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported and not imported & {"jax", "pandas", "numba", "scipy"}
     assert "Examples:" in done.stdout
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "fit items.csv log.csv -o s.npz --reward clik",
+        "update t.npz log.csv --reward clik",
+        "update t.npz --catalogue items.csv --path clik",
+        "evaluate t.npz log.csv --reward clik",
+    ],
+)
+def test_a_wrong_column_name_is_reported_before_anything_is_loaded(t, command):
+    write("items.csv", [["path"], ["A > a1"]])
+    write("log.csv", [["action", "click", "propensity"], ["a1", 1, 1]])
+    python = [sys.executable, "-X", "importtime", "-m", "pgm_bandits"]
+    done = subprocess.run([*python, *command.split()], capture_output=True, text=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "has no column 'clik'" in done.stderr and "pyarrow" in imported
+    assert not imported & {"jax", "numba", "pgm_bandits.agent.hierts"}
+
+
+def test_labels_are_written_whatever_the_encoding_of_stdout(run):
+    write("items.csv", [["path"], ["A > Łódź"]])
+    run("fit items.csv -o s.npz --model gaussian --set scales=1 --set noise=1")
+    command = [sys.executable, "-m", "pgm_bandits", "select", "s.npz"]
+    written = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    assert written.decode().strip() == "Łódź"
+
+
+def test_integer_ids_from_pandas_reach_a_state_that_the_command_line_made(run):
+    write("items.csv", [["path"], ["A > 7"], ["A > 8"]])
+    run("fit items.csv -o s.npz --model gaussian --set scales=1 --set noise=1")
+    agent = pb.HierTS.load("s.npz")
+    agent.update_frame(pd.DataFrame({"id": [8, 8], "y": 1.0}), action="id", reward="y")
+    agent.save("s.npz")
+    assert counts() == [0, 2]
 
 
 @pytest.mark.parametrize("way", ["clean", "utf-16 with tabs", "decimal commas", "parquet"])
@@ -90,9 +125,9 @@ def test_fit_needs_only_column_names(run):
 )
 def test_the_choice_of_preset(reward, trials, preset):
     rows = UncheckedRows(
-        np.zeros(len(reward)), np.array(reward, float), None, None, trials and np.array(trials)
+        np.zeros(len(reward), int), np.array(reward, float), None, None, trials and np.array(trials)
     )
-    assert choose_preset(rows)[0] == preset
+    assert choose_preset(lambda: [rows])[0] == preset
 
 
 def test_settings_follow_the_log():
@@ -100,9 +135,9 @@ def test_settings_follow_the_log():
         np.zeros(2), np.array([1e9, 1e9 + 4]), np.array([[1.0, 7], [3, 7]]), None, None
     )
     expected = {"centre": 1e9 + 2, "size": 2, "context_centre": [2, 7], "context_size": [1, 7]}
-    assert choose_settings("gaussian", rows) == expected
+    assert choose_settings("gaussian", lambda: [rows]) == expected
     no_clicks = UncheckedRows(np.zeros(2), np.zeros(2), None, None, np.array([40.0, 59]))
-    assert choose_settings("clicks", no_clicks) == {"base_rate": 0.005}
+    assert choose_settings("clicks", lambda: [no_clicks]) == {"base_rate": 0.005}
 
 
 def test_fit_does_not_overwrite(run, shop):
@@ -119,7 +154,7 @@ def test_a_log_applied_twice_is_noticed(run, shop):
     write("next.csv", [LOG[0], *(["thu", *row[1:]] for row in LOG[1:])])
     run("update s.npz next.csv next.csv", code=1)
     run("update s.npz next.csv")
-    assert seen() == [6, 3, 3, 3, 3]
+    assert counts() == [6, 3, 3, 3, 3]
 
 
 def test_a_log_that_has_grown_gives_only_its_new_rows(run, t):
@@ -127,7 +162,7 @@ def test_a_log_that_has_grown_gives_only_its_new_rows(run, t):
     run(f"update t.npz {write('day.csv', rows[:26])}")
     assert "its first 25 rows" in run(f"update t.npz {write('day.csv', rows)}", code=1).err
     assert "Applied 5 rows" in run("update t.npz day.csv --seen skip").err
-    assert seen("t.npz") == [1, 30, 0]
+    assert counts("t.npz") == [1, 30, 0]
 
 
 def test_a_bad_row_is_named_by_line_and_nothing_changes(run, t):
@@ -147,7 +182,7 @@ def test_update_moves_to_a_new_catalogue_then_decays_then_learns(run, shop):
     command = "update s.npz night.csv --catalogue new.csv --decay 0.5"
     assert "lacks 1 item with evidence: '1e5'" in run(command, code=1).err
     assert "1 new, 1 gone" in run(command, "--drop", "--set", "noise=3").err
-    assert seen() == [1, 0.5, 0.5, 0.5, 1]
+    assert counts() == [1, 0.5, 0.5, 0.5, 1]
     settings = pb.HierTS.load("s.npz")._compiled.recipe.settings
     assert (settings["centre"], settings["noise"]) == (620.3, 3)
 
@@ -158,7 +193,7 @@ def test_an_agent_with_integer_labels_keeps_them(run):
     pb.HierTS(pb.compile(model, actions=tree).condition(7, 1.0)).save("s.npz")
     write("items.csv", [["path"], ["A > 7"], ["A > 9"]])
     run(f"update s.npz {write('log.csv', [['action', 'reward'], [9, 1]])} --catalogue items.csv")
-    assert seen() == [1, 1]
+    assert counts() == [1, 1]
     assert json.loads(run("select s.npz --exclude 7 --format json").out) == [{"action": 9}]
 
 
@@ -173,7 +208,7 @@ def test_two_updates_at_once_lose_nothing(t):
         assert all("Waiting" in process.stderr.readline() for process in (first, second))
     for process in (first, second):
         process.communicate()
-    assert (first.returncode, second.returncode) == (0, 0) and seen("t.npz") == [1, 1, 1]
+    assert (first.returncode, second.returncode) == (0, 0) and counts("t.npz") == [1, 1, 1]
 
 
 def test_select(run, t):
@@ -204,7 +239,7 @@ def test_a_label_that_looks_like_a_formula_stays_text_and_comes_back(run, shop):
     assert "'=1+1" in [row["name"] for row in rows]
     chosen = run("select s.npz --available =1+1 --format csv").out.split()[1]
     run(f"update s.npz {write('next.csv', [LOG[0], ['thu', chosen, 1, 1]])}")
-    assert chosen == "'=1+1" and seen()[-1] == 2
+    assert chosen == "'=1+1" and counts()[-1] == 2
 
 
 def test_a_model_file_runs_only_when_it_is_named(run):

@@ -1,30 +1,49 @@
+import json
+import os
+import threading
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import pgm_bandits as pb
+from pgm_bandits.cli.files import opening, spool
+from pgm_bandits.cli.files import text as text_module
 from pgm_bandits.cli.files.catalogue import read_catalogue
-from pgm_bandits.cli.files.log_files import Columns, LogReader
+from pgm_bandits.cli.files.hashing import hash_rows, hash_text
+from pgm_bandits.cli.files.log_files import LogReader
 from pgm_bandits.cli.files.numbers import read_numbers
-from pgm_bandits.cli.files.tables import read_table
-from tests.cli.files import CATALOGUE, ITEMS, LOG, PATHS, WAYS, save, text, write
+from pgm_bandits.cli.files.opening import open_table
+from pgm_bandits.cli.history import History
+from pgm_bandits.cli.options import Columns, Seen
+from tests.cli.files import CATALOGUE, ITEMS, LOG, PATHS, WAYS, file_of, save, text, workbook, write
 
 LEVELS = {"levels": CATALOGUE[0]}
-READER = LogReader(ITEMS, Columns("item_id", "revenue", weight="click"))
+COLUMNS = Columns("item_id", "revenue", weight="click")
 ONE_FOLDER = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 
 
-def file_of(content, name="f.csv"):
-    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return Path(name)
+def read_table(path, names, encoding=None):
+    return open_table(path, names, encoding).whole()
+
+
+def read_log(path, labels=ITEMS, columns=COLUMNS, **more):
+    return LogReader(labels, columns).read(open_table(path, columns.names()), **more)
+
+
+def digest(log):
+    memory = {}
+    History(memory).sift([log], Seen.REFUSE)
+    return memory["logs"][0]["digest"]
 
 
 def numbers(content, decimal=None):
-    return read_numbers(read_table(file_of(content), [["y"]]), ["y"], decimal)[:, 0].tolist()
+    return read_numbers(read_table(file_of(content), ["y"]), ["y"], decimal)[:, 0].tolist()
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -32,7 +51,7 @@ def test_files_as_people_save_them_give_the_clean_values(way):
     assert read_catalogue(save("items", CATALOGUE, way), LEVELS)[0] == pb.Hierarchy.from_paths(
         PATHS
     )
-    rows = READER.read(save("log", LOG, way)).arguments()
+    rows = read_log(save("log", LOG, way)).arguments()
     assert rows["action"].tolist() == ["007", "1e5", "NA", "café €", "=1+1", "007"]
     assert rows["reward"].tolist() == [1234.5, 0, -19.99, 2500, 7.125, 0.25]
     assert rows["weight"].tolist() == [1, 0, 1, 0, 1, 0]
@@ -41,7 +60,7 @@ def test_files_as_people_save_them_give_the_clean_values(way):
 @pytest.mark.parametrize("way", WAYS)
 def test_a_log_keeps_its_fingerprint_however_it_is_saved(way):
     """The digest is kept in state files, so it must not change between releases either."""
-    assert READER.read(save("log", LOG, way)).fingerprint()["digest"] == "ab74c72985f83e9e"
+    assert digest(read_log(save("log", LOG, way))) == "ab74c72985f83e9e"
 
 
 @pytest.mark.parametrize(
@@ -72,8 +91,8 @@ def test_every_float_is_read_back_exactly(values):
 @given(st.lists(st.text('ab,;"\n é', max_size=6), min_size=1), st.sampled_from(",;\t|"))
 def test_quoted_cells_keep_their_text_and_rows_their_lines(cells, delimiter):
     rows = [["n", "x"], *enumerate(cells)]
-    table = read_table(file_of(text(rows, delimiter=delimiter)), [["n", "x"]])
-    assert table.text("x").tolist() == [cell.strip() for cell in cells]
+    table = read_table(file_of(text(rows, delimiter=delimiter)), ["n", "x"])
+    assert table.text("x").to_pylist() == [cell.strip() for cell in cells]
     assert table.lines.tolist() == np.cumsum([2] + [1 + x.count("\n") for x in cells[:-1]]).tolist()
 
 
@@ -104,6 +123,8 @@ def test_an_ambiguous_number_takes_an_option():
         ('{"y": 1}\n\n{"z": 1}\n', "line 3: y is empty"),
         ('{"y": 1}\n{"y": \n', "line 2: JSON Lines"),
         (pd.DataFrame({"y": [1, None]}, dtype="Int64").to_parquet(), "row 2: y is empty"),
+        ('[{"y": 1},\n{"y": 2]', "line 2: the JSON is broken"),
+        ('[{"y": 1}, {"y": "x"}]', "record 2: y is 'x'"),
         (b"PAR1 and no more", "damaged Parquet"),
         (b"PK\x03\x04", "workbook"),
         ("a,y\n1,2\n".encode("utf-16-le"), "--encoding"),
@@ -118,74 +139,155 @@ def test_bad_files_name_the_line_and_the_cause(content, problem):
 
 def test_encoding_overrides_the_default():
     path = file_of("x\nчай\n".encode("cp1251"))
-    assert read_table(path, [["x"]], "cp1251").text("x").tolist() == ["чай"]
+    assert read_table(path, ["x"], "cp1251").text("x").to_pylist() == ["чай"]
     for wrong in ("utf-8", "no-such"):
         with pytest.raises(ValueError, match=f"--encoding {wrong}"):
-            read_table(path, [["x"]], wrong)
+            read_table(path, ["x"], wrong)
 
 
 def test_cells_match_the_text_of_labels():
-    reader = LogReader([7, "007", "=x"], Columns())
-    rows = [["action", "reward"], ["7", 1], ["007", 1], ["'=x", 1]]
-    assert reader.read(write("f.csv", rows)).action.tolist() == [7, "007", "=x"]
-    typed = file_of(pd.DataFrame({"action": [7.0], "reward": [1]}).to_parquet())
-    assert reader.read(typed).action.tolist() == [7]
+    def actions(labels, path):
+        return read_log(path, labels, Columns()).arguments()["action"].tolist()
+
+    log = write("f.csv", [["action", "reward"], ["7", 1], ["007", 1], ["'=x", 1]])
+    assert actions([7, "007", "=x"], log) == [7, "007", "=x"]
     with pytest.raises(ValueError, match=r"line 2: action '7' .* Did you mean '007'"):
-        LogReader(["007", "8"], Columns()).read(write("f.csv", rows))
+        actions(["007", "8"], log)
     with pytest.raises(ValueError, match="more than one action"):
-        LogReader([7, "7"], Columns()).read(write("f.csv", rows))
+        actions([7, "7"], log)
+
+    floats = pd.DataFrame({"action": [1.0, 12345678901.0], "reward": 1})
+    for content in (floats.to_parquet(), floats.to_csv(), floats.to_json(orient="records")):
+        for labels in (["1", "12345678901"], [1, 12345678901], ["1.0", "12345678901.0"]):
+            assert actions(labels, file_of(content)) == labels
+    with pytest.raises(ValueError, match=r"line 2: action '1\.0'"):  # it may have been 001
+        actions(["1", "001", "12345678901"], file_of(floats.to_csv()))
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    monkeypatch.setattr(text_module, "BLOCK", 16)
+    monkeypatch.setattr(opening, "PARQUET_ROWS", 2)
+    monkeypatch.setattr(spool, "IN_MEMORY", 1)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_the_size_of_the_pieces_changes_nothing(way, small_pieces):
+    test_files_as_people_save_them_give_the_clean_values(way)
+    test_a_log_keeps_its_fingerprint_however_it_is_saved(way)
+
+
+@ONE_FOLDER
+@given(st.lists(st.text('ab,;"\n é', max_size=30), min_size=1))
+def test_a_quoted_cell_may_straddle_pieces(small_pieces, cells):
+    rows = [[*"abcdefghijklmnopqrstuvwxyz"], *(["1", x, *[""] * 24] for x in cells)]
+    table = read_table(file_of(text(rows)), ["a", "b"])
+    assert table.text("b").to_pylist() == [cell.strip() for cell in cells]
+    assert table.lines.tolist() == np.cumsum([2] + [1 + x.count("\n") for x in cells[:-1]]).tolist()
+
+
+def test_what_a_late_piece_reveals_holds_for_the_early_ones(small_pieces):
+    rows = [["action", "reward"], *[["a", "1.234"]] * 9, ["a", "0,5"]]
+    log = read_log(write("f.csv", rows), ["a"], Columns())
+    assert log.numbers("reward").tolist() == [1234] * 9 + [0.5]
+
+    records = [{"action": "a", "reward": 1}] * 9 + [{"action": "a", "reward": 1, "note": "x"}]
+    late = file_of("\n".join(map(json.dumps, records)), "f.jsonl")
+    same = file_of(pd.DataFrame(records).to_csv(index=False))
+    assert digest(read_log(late, ["a"], Columns())) == digest(read_log(same, ["a"], Columns()))
+
+
+def test_memory_does_not_follow_the_length_of_a_log(monkeypatch):
+    monkeypatch.setattr(text_module, "BLOCK", 1 << 16)
+    monkeypatch.setattr(spool, "IN_MEMORY", 1 << 16)
+    peaks = []
+    for n in (10, 50_000, 250_000):
+        path = file_of("action,reward,note\n" + f"a,0.25,{'x' * 30}\n" * n)
+        tracemalloc.start()
+        log, held = read_log(path, ["a"], Columns()), pa.total_allocated_bytes()
+        assert sum(rows.reward.sum() for _, rows in log.pieces()) == n / 4
+        peaks.append(tracemalloc.get_traced_memory()[1] + held)
+        tracemalloc.stop()
+    assert peaks[2] - peaks[1] < 3 * 200_000  # bytes, where each row has 38
+
+
+@given(st.lists(st.tuples(st.text(st.characters(codec="utf-8", min_codepoint=1)), st.floats())))
+def test_hashes_are_those_that_pandas_gave_the_first_release(rows):
+    frame = pd.DataFrame(rows, columns=["a", "b"]).astype({"a": "str", "b": float})
+    cells = pa.array(["sliced off", *frame["a"]])[1:]
+    found = hash_rows([hash_text(cells), pd.util.hash_array(frame["b"].to_numpy())])
+    assert found.tolist() == pd.util.hash_pandas_object(frame, index=False).tolist()
+
+
+@ONE_FOLDER
+@given(
+    st.lists(st.text(st.sampled_from('a1"\\:, {té')) | st.integers() | st.floats() | st.booleans())
+)
+def test_json_values_keep_their_spelling(values):
+    lines = [json.dumps({"x": x, 'k"1': 0}) for x in [1.50, *values]]
+    table = read_table(file_of("\n".join(lines).replace("1.5", "1.50", 1)), ["x"])
+    spelled = [x.strip() if isinstance(x, str) else json.dumps(x) for x in values]
+    assert table.text("x").to_pylist() == ["1.50", *spelled]
+
+
+def test_any_column_can_be_had_as_text_or_as_numbers():
+    log = read_log(
+        write("f.csv", LOG), ITEMS, Columns("item_id", "click"), numbers=["revenue"], texts=["day"]
+    )
+    assert log.text("day").tolist() == [row[0] for row in LOG[1:]]
+    assert log.numbers("revenue").tolist() == [float(row[3]) for row in LOG[1:]]
+
+
+def queries(delimiter, opens, closes):
+    rows = [["action", "query", "reward"], *(["a", "tv", str(i)] for i in range(53))]
+    rows[opens][1], rows[closes][1] = '"big tv', 'tv 55"' if closes else "query"
+    return file_of("".join(delimiter.join(row) + "\n" for row in rows))
+
+
+@pytest.mark.parametrize(("opens", "closes"), [(1, 52), (1, 2), (7, 0), (53, 0)])
+def test_a_stray_quote_loses_no_row_in_silence(opens, closes, capsys):
+    log = read_log(queries("\t", opens, closes), ["a"], Columns())
+    assert log.numbers("reward").tolist() == list(range(53))
+    assert f"line {opens + 1}: taking quotes as plain text" in capsys.readouterr().err
+    if closes == opens + 1:  # this could be a cell of two lines
+        read_log(queries(",", opens, closes), ["a"], Columns())
+        assert "line 2: a quote joins the lines up to 3" in capsys.readouterr().err
+    else:
+        with pytest.raises(ValueError, match=f"line {opens + 1}: a quote"):
+            read_log(queries(",", opens, closes), ["a"], Columns())
+
+
+def test_a_cell_may_be_long():
+    table = read_table(write("f.csv", [["a", "y"], ["<p>\n" * 100_000, 1], ["b", 2]]), ["y"])
+    assert (table.text("y").to_pylist(), table.lines.tolist()) == (["1", "2"], [2, 100_003])
+
+
+def test_a_log_may_come_through_a_pipe():
+    os.mkfifo("pipe")
+    threading.Thread(target=write, args=("pipe", LOG), daemon=True).start()
+    assert digest(read_log(Path("pipe"))) == "ab74c72985f83e9e"
+
+
+def test_a_workbook_names_its_rows_and_the_sheets_that_are_not_read(capsys):
+    sheets = {"May": [[], ["a", "y"], ["two\nlines", 1], [7, "x"]], "June": [["y"], [1]]}
+    with pytest.raises(ValueError, match="row 4: y is 'x'"):
+        numbers(workbook(sheets))
+    assert "the sheet 'May', and not 'June'" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
-    ("content", "layout"),
+    ("content", "said"),
     [
-        ("top,mid,item\nA,B,1\nA,,2\nC, D,3\n", {"levels": ["top", "mid", "item"]}),
-        ("Path\nA > B > 1\nA>2\nC > D > 3\n", None),
-        ("id,path\n1,A > B\n2,A > 2\n3,C > D\n", None),
-        ("sku;group\n1;A > B\n2;A\n3;C > D\n", {"path": ["group"], "id": ["sku"]}),
-        ('{"path": ["A", "B", 1]}\n{"path": ["A", 2]}\n{"path": "C > D > 3"}\n', None),
-        ("ID,Parent ID\nA,\nB,A\n1,B\n2,A\nC,\n3,D\nD,C\n", None),
+        ("x\ncrème\n".encode() + b"caf\xe9\n", "as windows-1252, which gives 'crÃ¨me'"),
+        ("x\nテレビ\n".encode("shift_jis"), "as windows-1252, which gives 'ƒeƒŒƒr'"),
+        ("x\nカメラ\n".encode("shift_jis"), "which gives"),  # not even Windows-1252
+        ("x\nŁódź\n".encode("utf-16"), "as utf-16le, which gives 'Łódź'"),
     ],
 )
-def test_every_layout_gives_one_tree(content, layout):
-    tree, _ = read_catalogue(file_of(content), layout)
-    paths = [tree.nodes[leaf] for leaf in tree.leaves]
-    assert paths == [("A", "B", "1"), ("A", "2"), ("C", "D", "3")]
-
-
-@pytest.mark.parametrize(
-    ("content", "problem"),
-    [
-        ("path\nA > 1\nB > 1\n", "line 3: '1' is already on line 2"),
-        ("path\nA > B\nA > B > 1\n", "line 2: 'B' is an item here and a category on line 3"),
-        ("path,x\nA > 1,1\n,2\n", "line 3: the row names no item"),
-        ("id,parent_id\n1,\n2,9\n", "line 3: parent_id is '9', which is no row's id"),
-        ("id,parent_id\n1,\n,1\n", "line 3: id is empty"),
-        ("id,parent_id\n0,\n1,2\n2,3\n3,2\n", "line 4: '2' is its own ancestor"),
-        ("id,parent_id\n", "no items"),
-        ("a,b\n1,2\n", "--levels"),
-    ],
-)
-def test_bad_catalogues(content, problem):
-    with pytest.raises(ValueError, match=problem):
-        read_catalogue(file_of(content), None)
-
-
-def test_parent_ids_that_pandas_wrote_as_floats():
-    frame = pd.DataFrame({"id": [1, 2, 3], "parent_id": [None, 1, 1]})
-    tree, _ = read_catalogue(file_of(frame.to_csv()), None)
-    assert list(tree.nodes) == [("1",), ("1", "2"), ("1", "3")]
-
-
-def test_doubtful_catalogue_rows_are_pointed_out(capsys):
-    with pytest.raises(ValueError, match="line 3: a is empty"):  # as merged cells leave it
-        read_catalogue(file_of("a,b\nA,1\n,2\n"), {"levels": ["a", "b"]})
-    read_catalogue(file_of("path\naudio > 1\nAudio > 2\nTotal\n"), None)
-    said = capsys.readouterr().err
-    assert "line 3: 'Audio' and 'audio'" in said and "line 4: 'Total'" in said
-
-
-def test_the_real_taxonomy(data_dir):
-    tree, _ = read_catalogue(data_dir / "google_taxonomy" / "taxonomy.csv", None)
-    assert len(tree.actions) == 4719
-    assert np.bincount(tree.depth).tolist() == [1, 21, 192, 1349, 2203, 1385, 397, 48]
+def test_text_that_is_not_utf8_gets_a_remark(content, said, capsys):
+    read_table(file_of(content), ["x"])
+    (remark,) = (x for x in capsys.readouterr().err.splitlines() if "--encoding" in x)
+    assert said in remark
+    read_table(file_of("x\ncrème\n".encode("utf-8-sig")), ["x"])
+    read_table(file_of("x\nテレビ\n".encode("shift_jis")), ["x"], "shift_jis")
+    assert not capsys.readouterr().err

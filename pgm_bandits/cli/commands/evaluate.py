@@ -48,20 +48,28 @@ def evaluate(
       pgm-bandits evaluate shop.npz last-week.csv --propensity score --format json
     """
     from pgm_bandits.cli import state
-    from pgm_bandits.cli.files.log_files import Columns, LogReader
+    from pgm_bandits.cli.files.opening import open_table
+    from pgm_bandits.cli.files.tables import holds
+
+    memory = state.saved_memory(state_file)
+    usual = o.Columns(**memory.get("columns", {}))
+    names = None if context is None else o.names(context)
+    columns = usual.overridden(
+        action=action, reward=reward, context=names, trials="", weight="", event=""
+    )
+    table_file = open_table(log, [*columns.names(), propensity], encoding)
+    amounts = [x for x in (usual.trials, usual.weight) if x and holds(table_file.names, [x])]
+
+    from pgm_bandits.cli.files.log_files import LogReader
+    from pgm_bandits.cli.history import History
 
     agent = state.load(state_file, model)
-    memory = state.memory(agent)
-    usual = Columns(**memory.get("columns", {}))
-    names = None if context is None else o.names(context)
-    columns = usual.overridden(action=action, reward=reward, context=names, trials="", weight="")
-    file = LogReader(agent.actions, columns, encoding, decimal, skip_unknown).read(
-        log, [propensity]
-    )
-    _require_single_decisions(file, [usual.trials, usual.weight])
-    if earlier := file.seen_in(memory.get("logs", [])):
+    reader = LogReader(agent.actions, columns, decimal, skip_unknown)
+    file = reader.read(table_file, [propensity, *amounts])
+    _require_single_decisions(file, amounts)
+    if earlier := History(memory).rows_seen(file):
         say(
-            f"warning: {state_file} has learned from {count(earlier['rows'], 'row')} of this log, "
+            f"warning: {state_file} has learned from {count(earlier, 'row')} of this log, "
             "so the estimates flatter it. Evaluate on a log before applying it."
         )
     rows = file.arguments()
@@ -70,7 +78,7 @@ def evaluate(
             agent,
             rows["action"],
             rows["reward"],
-            file.values(propensity),
+            file.numbers(propensity),
             rows["context"],
             exclude=LabelReader(agent.actions).typed(exclude),
             learn=learn,
@@ -82,13 +90,8 @@ def evaluate(
     write_rows(["estimate", *table.columns], table.itertuples(), form)
 
 
-def _require_single_decisions(file: "LogFile", names: list[str | None]) -> None:
-    from pgm_bandits.cli.files.numbers import read_numbers
-
-    for name in filter(None, names):
-        if (
-            file.table.has(name)
-            and (rows := (read_numbers(file.table, [name]) != 1).nonzero()[0]).size
-        ):
+def _require_single_decisions(file: "LogFile", names: list[str]) -> None:
+    for name in names:
+        if (rows := file.used.nonzero()[0][file.numbers(name) != 1]).size:
             problem = f"{name} is not 1, and an offline estimate needs a row per decision."
-            raise file.table.error(rows[0], problem, rows[1:])
+            raise ValueError(file.remark(rows, problem))

@@ -13,6 +13,7 @@ def explain(
     path: o.PathColumn = None,
     parent: o.ParentColumn = None,
     id_column: o.IdColumn = None,
+    join: o.Join = None,
     actions: o.Actions = None,
     context_dim: o.ContextDim = None,
     method: o.Engine = o.AUTO,
@@ -26,6 +27,6 @@ def explain(
       pgm-bandits explain items.csv --levels category,item --model clicks
       pgm-bandits explain --model mine.py:model --actions 100
     """
-    layout = o.layout(levels, path, parent, id_column)
+    layout = o.layout(levels, path, parent, id_column, join)
     subject = load_subject(source, model, settings, layout, actions, context_dim, method, encoding)
     print(subject.explain())

@@ -1,7 +1,8 @@
 """``pgm-bandits fit``."""
 
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -19,6 +20,7 @@ def fit(
     path: o.PathColumn = None,
     parent: o.ParentColumn = None,
     id_column: o.IdColumn = None,
+    join: o.Join = None,
     action: o.Action = None,
     reward: o.Reward = None,
     context: o.ContextColumns = None,
@@ -46,36 +48,46 @@ def fit(
           --action sku --reward clicks --trials impressions
       pgm-bandits fit items.csv -o shop.npz --parent parent_id --model mine.py:model
     """
-    layout, given = o.layout(levels, path, parent, id_column), o.settings(settings)
+    layout, given = o.layout(levels, path, parent, id_column, join), o.settings(settings)
     if model is None and not logs:
         raise typer.BadParameter("give a log to choose the model from, or name one with --model")
+    columns = o.Columns().overridden(
+        action=action, reward=reward, context=o.names(context), trials=trials, weight=weight
+    )
+
+    from pgm_bandits.cli.files.catalogue import build_tree, read_rows
+    from pgm_bandits.cli.files.opening import open_table
+
+    # A wrong column name should not wait for the slow imports.
+    files = [open_table(log, columns.names(), encoding) for log in logs or []]
+    table, layout = read_rows(catalogue, layout, encoding)
+    tree, _ = build_tree(table, layout)
 
     from pgm_bandits.agent.hierts import HierTS
     from pgm_bandits.cli import state, training
-    from pgm_bandits.cli.files.catalogue import read_catalogue
-    from pgm_bandits.cli.files.log_files import Columns, Fingerprint, LogReader
+    from pgm_bandits.cli.files.log_files import LogReader
+    from pgm_bandits.cli.history import History
     from pgm_bandits.cli.models import compile_prior
-    from pgm_bandits.posterior.posterior import inference_of
+    from pgm_bandits.posterior.inference import infer
+    from pgm_bandits.posterior.posterior import Posterior, inference_of
 
-    tree, layout = read_catalogue(catalogue, layout, encoding)
     say(f"{catalogue}: {training.describe(tree)}.")
     with state.locked(out):
         if out.exists() and not force:
             raise ValueError(f"{out} exists. Add logs to it with `update`, or pass --force.")
-        columns = Columns().overridden(
-            action=action, reward=reward, context=o.names(context), trials=trials, weight=weight
-        )
-        applied: list[Fingerprint] = []
-        reader = LogReader(tree.actions, columns, encoding, decimal, skip_unknown)
-        files = reader.read_new(logs or [], applied, seen)
-        model, given = training.choose_model(model, given, files)
+        memory: dict[str, Any] = {"columns": asdict(columns), "catalogue": layout, "method": method}
+        history, reader = History(memory), LogReader(tree.actions, columns, decimal, skip_unknown)
+        changes = history.sift([reader.read(file) for file in files], seen)
+        history.close(1.0)
+        memory["model"], given = training.choose_model(model, given, changes.logs)
         width = len(columns.context) or None
-        prior = compile_prior(model, tree, given, context_dim=width, method=method.value, seed=seed)
-        rows = training.checked_rows(inference_of(prior).compiled, files)
-        say(f"Fitting {count(len(rows['action']), 'row')} ...")
-        agent = HierTS(prior.condition(**rows), seed=seed)
-        state.memory(agent).update(
-            columns=columns.as_json(), catalogue=layout, model=model, method=method, logs=applied
+        prior = compile_prior(
+            memory["model"], tree, given, context_dim=width, method=method.value, seed=seed
         )
+        compiled = inference_of(prior).compiled
+        evidence = training.evidence_of(compiled, changes.logs)
+        say(f"Fitting {count(changes.n_rows, 'row')} ...")
+        agent = HierTS(Posterior(infer(compiled, evidence)) if evidence.size else prior, seed=seed)
+        state.memory(agent).update(memory)
         agent.save(out)
     say(f"{agent.explain()}\nWrote {out}.")

@@ -23,6 +23,7 @@ def simulate(
     path: o.PathColumn = None,
     parent: o.ParentColumn = None,
     id_column: o.IdColumn = None,
+    join: o.Join = None,
     actions: o.Actions = None,
     context_dim: o.ContextDim = None,
     method: o.Engine = o.AUTO,
@@ -37,11 +38,11 @@ def simulate(
     \b
     Examples:
       pgm-bandits simulate shop.npz --rounds 5000
-      pgm-bandits simulate items.csv --levels category,item --model clicks --set scales=0.5
+      pgm-bandits simulate items.csv --levels category,item --model clicks
     """
     from pgm_bandits.posterior.posterior import inference_of
 
-    layout = o.layout(levels, path, parent, id_column)
+    layout = o.layout(levels, path, parent, id_column, join)
     subject = load_subject(source, model, settings, layout, actions, context_dim, method, encoding)
     start = subject.posterior if isinstance(subject, pb.HierTS) else subject
     agents: list[Any] = [pb.HierTS]

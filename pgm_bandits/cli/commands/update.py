@@ -1,7 +1,8 @@
 """``pgm-bandits update``."""
 
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
@@ -27,6 +28,7 @@ def update(
     path: o.PathColumn = None,
     parent: o.ParentColumn = None,
     id_column: o.IdColumn = None,
+    join: o.Join = None,
     action: o.Action = None,
     reward: o.Reward = None,
     context: o.ContextColumns = None,
@@ -49,43 +51,61 @@ def update(
       pgm-bandits update shop.npz server-1.csv server-2.csv
       pgm-bandits update shop.npz tonight.csv --catalogue items.csv --decay 0.98
     """
-    layout, given = o.layout(levels, path, parent, id_column), o.settings(settings)
+    layout, given = o.layout(levels, path, parent, id_column, join), o.settings(settings)
     if not (logs or catalogue or given or decay is not None):
         raise typer.BadParameter("give a log, --catalogue, --set or --decay")
     if catalogue is None and (drop or layout):
         raise typer.BadParameter("--drop and the catalogue's column names need --catalogue")
 
-    from pgm_bandits.agent.hierts import learner_of
-    from pgm_bandits.cli import state, training
-    from pgm_bandits.cli.files.log_files import Columns, LogReader
+    from pgm_bandits.cli import state
+    from pgm_bandits.cli.files.catalogue import read_rows
+    from pgm_bandits.cli.files.opening import open_table
 
     state_file.stat()  # fail before leaving a lock file beside a mistyped name
     with state.locked(state_file):
-        is_moving = bool(catalogue or given)
-        agent = (
-            training.load_to_move(state_file, model) if is_moving else state.load(state_file, model)
+        # A wrong column name should not wait for the agent.
+        memory, names = (
+            state.saved_memory(state_file),
+            None if context is None else o.names(context),
         )
-        memory = state.memory(agent)
-        tree = training.new_tree(agent, catalogue, layout, encoding) if catalogue else None
-        usual = Columns(**memory.get("columns", {}))
-        names = None if context is None else o.names(context)
-        columns = usual.overridden(
+        columns = o.Columns(**memory.get("columns", {})).overridden(
             action=action, reward=reward, context=names, trials=trials, weight=weight
         )
-        reader = LogReader((tree or agent).actions, columns, encoding, decimal, skip_unknown)
-        applied = memory.setdefault("logs", [])
-        files = reader.read_new(logs or [], applied, seen)
-        if logs and not files:  # a job that is run again must not decay twice
-            say(f"No new rows, so {state_file} is unchanged.")
-            return
+        files = [open_table(log, columns.names(), encoding) for log in logs or []]
+        items = catalogue and read_rows(catalogue, _layout(layout, memory), encoding)
+
+        from pgm_bandits.agent.hierts import learner_of
+        from pgm_bandits.cli import training
+        from pgm_bandits.cli.files.log_files import LogReader
+        from pgm_bandits.cli.history import History
+
+        agent = (training.load_to_move if items or given else state.load)(state_file, model)
+        memory, tree = state.memory(agent), training.new_tree(agent, *items) if items else None
+        history = History(memory)
+        reader = LogReader((tree or agent).actions, columns, decimal, skip_unknown)
+        changes = history.sift([reader.read(file) for file in files], seen)
+        is_moving = bool(items or given)
+        if logs and not changes.has_new_log:  # a job that is run again must not decay twice
+            decay, is_moving = None, training.would_move(agent, tree, given)
+            if not (is_moving or changes.n_rows or changes.revisions):
+                say(f"No new rows, so {state_file} is unchanged.")
+                return
         if is_moving:
             training.move(agent, tree, model, given, drop=drop)
-        rows = training.checked_rows(learner_of(agent).compiled, files)
+        evidence = training.evidence_of(learner_of(agent).compiled, changes.logs)
         # Decaying, even by 1, also makes the agent refit in full rather than on its usual cadence.
-        agent.decay(1.0 if decay is None else decay)
-        agent.update(**rows)
+        agent.decay(factor := 1.0 if decay is None else decay)
+        history.close(factor)
+        learner_of(agent).merge(evidence)
         if files:
-            memory.setdefault("columns", columns.as_json())
+            memory.setdefault("columns", asdict(columns))
         agent.save(state_file)
     decayed = "" if decay is None else f", after decaying the older evidence by {decay:g}"
-    say(f"Applied {count(len(rows['action']), 'row')}{decayed}. Wrote {state_file}.")
+    say(f"Applied {count(changes.n_rows, 'row')}{decayed}. Wrote {state_file}.")
+
+
+def _layout(given: o.CatalogueColumns | None, memory: dict[str, Any]) -> o.CatalogueColumns:
+    """Column names that are given replace the usual ones, and so does a --join."""
+    usual, given = memory.get("catalogue") or {}, given or {}
+    has_names = bool(given.keys() - {"join"})
+    return {role: x for role, x in usual.items() if role == "join" or not has_names} | given

@@ -1,17 +1,20 @@
 """Read a catalogue file, in any of its three layouts, into a `Hierarchy`."""
 
 import re
-import unicodedata
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
+
 from pgm_bandits.base.arrays import Label
-from pgm_bandits.cli.files.items import plain
+from pgm_bandits.cli.files.delimited import DELIMITERS
+from pgm_bandits.cli.files.opening import TableFile
 from pgm_bandits.cli.files.output import say
-from pgm_bandits.cli.files.tables import Table, read_table
+from pgm_bandits.cli.files.paths import SEPARATOR, cells, ids, item_paths, split_ids
+from pgm_bandits.cli.files.tables import TEXT, MissingColumn, Table, holds
+from pgm_bandits.cli.files.text import Source
 from pgm_bandits.cli.options import CatalogueColumns
 from pgm_bandits.modelling.hierarchy import Hierarchy
-
-SEPARATOR = ">"
 
 GUESSES: list[CatalogueColumns] = [
     {"id": ["id"], "parent": ["parent_id"]},
@@ -27,133 +30,110 @@ def read_catalogue(
     *,
     integers: bool = False,
 ) -> tuple[Hierarchy, CatalogueColumns]:
-    """The tree, and the layout that was given or else found from the usual column names.
+    """The tree, and the layout that was given or else found from the usual column names."""
+    table, layout = read_rows(path, layout, encoding)
+    return build_tree(table, layout, integers=integers)[0], layout
+
+
+def read_rows(
+    path: Path, layout: CatalogueColumns | None, encoding: str | None = None
+) -> tuple[Table, CatalogueColumns]:
+    """The catalogue's table, with all its columns, and its layout."""
+    given = dict(layout or {})
+    join = {"join": given.pop("join")} if "join" in given else {}
+    layouts = [given] if given else GUESSES
+    wanted = [[name for names in each.values() for name in names] for each in layouts]
+    source = Source(path, encoding)
+    try:
+        table = TableFile(source, wanted if given else [wanted[0], wanted[2]]).whole()
+    except MissingColumn as error:
+        listed = _list_of_paths(source)
+        if listed is None or not holds(listed.names, wanted[-1]):
+            if not given:
+                error.add_note("Name the catalogue's columns with --levels, --path or --parent.")
+            raise
+        say(f"{path} has no header, and is read as a list of paths.")
+        return listed, layouts[-1] | join
+    if not len(table):
+        raise ValueError(f"{path} has a header and no items.")
+    layout = next(x for x, names in zip(layouts, wanted, strict=True) if all(map(table.has, names)))
+    return table, layout | join
+
+
+def build_tree(
+    table: Table, layout: CatalogueColumns, *, integers: bool = False
+) -> tuple[Hierarchy, list[int]]:
+    """The tree, and each action's row: ``table.take(rows)`` has the items' other columns.
 
     Labels are text, unless ``integers`` asks for ``7`` (but never ``007``) to be a number.
     """
-    layouts = [layout] if layout else GUESSES
-    wanted = [[name for names in each.values() for name in names] for each in layouts]
-    try:
-        table = read_table(path, wanted if layout else [wanted[0], wanted[2]], encoding)
-    except ValueError as error:
-        if layout is None and "has no column" in str(error):
-            error.add_note("Name the catalogue's columns with --levels, --path or --parent.")
-        raise
-    layout = next(x for x, names in zip(layouts, wanted, strict=True) if all(map(table.has, names)))
-    if not len(table):
-        raise ValueError(f"{path} has a header and no items.")
 
     def label(text: str) -> Label:
         return int(text) if integers and re.fullmatch("0|-?[1-9][0-9]*", text) else text
 
     if "parent" in layout:
-        edges = _edges(table, *layout["id"], *layout["parent"])
-        return Hierarchy.from_edges((label(a) if a else None, label(b)) for a, b in edges), layout
-    paths = _paths(table, layout)
-    _check_paths(table, paths)
-    return Hierarchy.from_paths((*path[:-1], label(path[-1])) for path in paths), layout
+        if "join" in layout:
+            raise ValueError("--join is for --levels and --path, since ids never repeat.")
+        rows, parents = _parents(table, *layout["id"], *layout["parent"])
+        edges = ((label(parents[x]) if parents[x] else None, label(x)) for x in rows)
+        tree = Hierarchy.from_edges(edges)
+        return tree, [rows[str(action)] for action in tree.actions]
+    items, (join,) = item_paths(table, layout), layout.get("join", [None])
+    paths = ((*path[:-1], label(path[-1])) for path in items) if integers else items
+    return Hierarchy.from_paths(paths, join=join), list(items.values())
 
 
-def _cells(table: Table, name: str) -> list[str]:
-    return [plain(cell) for cell in table.text(name).tolist()]
+def _list_of_paths(source: Source) -> Table | None:
+    """A taxonomy as Google and Shopify publish theirs: comments, then a path on each line."""
+    if not source.is_text():
+        return None
+    text = enumerate(b"".join(source.blocks()).decode().split("\n"), 1)
+    lines = {n: x.strip() for n, x in text if x.strip() and not x.lstrip().startswith("#")}
+    found, paths = split_ids(list(lines.values()))
+    tops = {path.partition(SEPARATOR)[0].strip() for path in paths if SEPARATOR in path}
+    has_header = bool(paths) and SEPARATOR not in paths[0] and paths[0] not in tops
+    has_columns = any(all(mark in path for path in paths) for mark in DELIMITERS)
+    if not tops or has_header or has_columns or any(path[0] == '"' for path in paths):
+        return None
+    columns = {"path": paths} | ({"id": found} if found else {})
+    arrays = [pa.array(column, TEXT) for column in columns.values()]
+    return Table(source.path, list(columns), arrays, np.array(list(lines)))
 
 
-def _ids(table: Table, name: str) -> list[str]:
-    ids = _cells(table, name)
-    if empty := [row for row, cell in enumerate(ids) if not cell]:
-        raise table.error(empty[0], f"{name} is empty. Correct the row or remove it.", empty[1:])
-    return ids
-
-
-def _paths(table: Table, layout: CatalogueColumns) -> list[tuple[str, ...]]:
-    if "levels" in layout:
-        rows = list(zip(*(_cells(table, name) for name in layout["levels"]), strict=True))
-        # A blank here could mean "as above", as merged cells leave it, or "no category".
-        if headless := [i for i, row in enumerate(rows) if not row[0] and any(row)]:
-            problem = (
-                f"{layout['levels'][0]} is empty. Fill it in, or move the row's values left "
-                "if it belongs at the top of the tree."
-            )
-            raise table.error(headless[0], problem, headless[1:])
-    else:
-        cells = _cells(table, *layout["path"])
-        rows = [tuple(map(str.strip, cell.split(SEPARATOR))) for cell in cells]
-    paths = [tuple(filter(None, row)) for row in rows]
-    if "id" in layout:
-        ids = _ids(table, *layout["id"])
-        paths = [
-            path if path[-1:] == (item,) else (*path, item)
-            for path, item in zip(paths, ids, strict=True)
-        ]
-    if empty := [row for row, path in enumerate(paths) if not path]:
-        raise table.error(empty[0], "the row names no item. Correct it or remove it.", empty[1:])
-    return paths
-
-
-def _rows_by_id(table: Table, ids: list[str]) -> dict[str, int]:
-    rows: dict[str, int] = {}
-    if again := [row for row, item in enumerate(ids) if rows.setdefault(item, row) != row]:
-        item = ids[again[0]]
-        problem = f"{item!r} is already on {table.place(rows[item])}. List each id once."
-        raise table.error(again[0], problem, again[1:])
-    return rows
-
-
-def _check_paths(table: Table, paths: list[tuple[str, ...]]) -> None:
-    categories: dict[tuple[str, ...], int] = {}
-    for row, path in enumerate(paths):
-        while (path := path[:-1]) and path not in categories:
-            categories[path] = row
-    if both := [row for row, path in enumerate(paths) if path in categories]:
-        path = paths[both[0]]
-        problem = (
-            f"{path[-1]!r} is an item here and a category on {table.place(categories[path])}. "
-            "Add the item that this row lacks, or remove the row."
-        )
-        raise table.error(both[0], problem, both[1:])
-    _rows_by_id(table, [path[-1] for path in paths])
-    _warn_of_lookalikes(table, categories)
-    # A total or a footnote reads as such an item, and would be served.
-    loose = [row for row, path in enumerate(paths) if len(path) == 1]
-    if 0 < len(loose) < len(paths):
-        problem = f"{paths[loose[0]][0]!r} is taken as an item in no category."
-        say(f"warning: {table.remark(loose[0], problem, loose[1:])}")
-
-
-def _warn_of_lookalikes(table: Table, categories: dict[tuple[str, ...], int]) -> None:
-    """Sibling categories that differ only in case, spacing or punctuation are probably one."""
-    first: dict[tuple[str, ...], tuple[str, ...]] = {}
-    twins = []
-    for path, row in categories.items():
-        name = re.sub(r"[\s.,_-]", "", unicodedata.normalize("NFKC", path[-1])).casefold()
-        if (other := first.setdefault((*path[:-1], name), path)) != path:
-            twins.append((row, path, other))
-    if twins:
-        row, path, other = twins[0]
-        problem = (
-            f"{path[-1]!r} and {other[-1]!r}, on {table.place(categories[other])}, are taken as "
-            "two categories. If they are one, spell them alike."
-        )
-        say(f"warning: {table.remark(row, problem, [twin[0] for twin in twins[1:]])}")
-
-
-def _edges(table: Table, id_name: str, parent_name: str) -> list[tuple[str, str]]:
-    ids, parents = _ids(table, id_name), _cells(table, parent_name)
-    rows = _rows_by_id(table, ids)
+def _parents(table: Table, id_name: str, parent_name: str) -> tuple[dict[str, int], dict[str, str]]:
+    """Each id's row, and its parent or an empty string."""
+    nodes, above = ids(table, id_name), cells(table, parent_name)
+    known = set(nodes)
     # pandas writes whole numbers as 1.0 in a column with blanks, which this one always has.
-    parents = [x if x in rows or x.removesuffix(".0") not in rows else x[:-2] for x in parents]
-    if orphans := [row for row, parent in enumerate(parents) if parent and parent not in rows]:
+    above = [x if x in known or x.removesuffix(".0") not in known else x[:-2] for x in above]
+    rows: dict[str, int] = {}
+    for row, node in enumerate(nodes):  # an id's other rows may repeat its parent, or omit it
+        if node not in rows or (above[row] and not above[rows[node]]):
+            rows[node] = row
+    parents = {node: above[row] for node, row in rows.items()}
+    if torn := [row for row, node in enumerate(nodes) if above[row] not in ("", parents[node])]:
+        node = nodes[torn[0]]
         problem = (
-            f"{parent_name} is {parents[orphans[0]]!r}, which is no row's {id_name}. "
+            f"{node!r} is already on {table.place(rows[node])}, with another parent. Keep one."
+        )
+        raise table.error(torn[0], problem, torn[1:])
+    if orphans := [row for row, parent in enumerate(above) if parent and parent not in rows]:
+        problem = (
+            f"{parent_name} is {above[orphans[0]]!r}, which is no row's {id_name}. "
             f"Add that row, or leave {parent_name} empty at the top of the tree."
         )
         raise table.error(orphans[0], problem, orphans[1:])
     reached_from: dict[str, str] = {}
-    for start in ids:
+    for start in rows:
         node = start
         while node and node not in reached_from:
             reached_from[node] = start
-            node = parents[rows[node]]
+            node = parents[node]
             if reached_from.get(node) == start:
                 raise table.error(rows[node], f"{node!r} is its own ancestor. Break the cycle.")
-    return list(zip(parents, ids, strict=True))
+    categories = set(above) - {""}
+    loose = [row for node, row in rows.items() if not parents[node] and node not in categories]
+    if loose and categories:  # a total or a footnote reads as such an item, and would be served
+        problem = f"{nodes[loose[0]]!r} is taken as an item in no category."
+        say(f"warning: {table.remark(loose[0], problem, loose[1:])}")
+    return rows, parents

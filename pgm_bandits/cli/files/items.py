@@ -3,9 +3,11 @@
 import difflib
 import unicodedata
 from collections.abc import Sequence
+from functools import cached_property
 
 from pgm_bandits.base.arrays import Label
 from pgm_bandits.cli.files.output import as_csv_text
+from pgm_bandits.modelling.labels import by_number, whole_number
 
 
 def plain(text: str) -> str:
@@ -14,20 +16,30 @@ def plain(text: str) -> str:
 
 
 class LabelReader:
-    """Finds labels by their text, so that the cell ``7`` names the integer label 7."""
+    """Finds labels by their text, so that the cells ``7`` and ``7.0`` name the integer label 7."""
 
     def __init__(self, labels: Sequence[Label]) -> None:
         self._labels = labels
-        self._codes: dict[str, int] = {}
-        for code, label in enumerate(labels):
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        codes: dict[str, int] = {}
+        for code, label in enumerate(self._labels):
             text = plain(str(label))
-            self._codes[text] = -1 if text in self._codes else code
+            codes[text] = -1 if text in codes else code
+        return codes
+
+    @cached_property
+    def _by_number(self) -> dict[int, int]:
+        return by_number(map(str, self._labels))
 
     def code(self, cell: str) -> int:
         """The label's position, or -1 if no single label has this text."""
         text = plain(cell)
         if text not in self._codes and text == as_csv_text(text[1:]):  # as we wrote it to CSV
             text = text[1:]
+        if text not in self._codes and (number := whole_number(text)) is not None:
+            return self._by_number.get(number, -1) if text.partition(".")[0] == str(number) else -1
         return self._codes.get(text, -1)
 
     def problem(self, cell: str) -> str:

@@ -1,168 +1,222 @@
-"""Read a log file into arrays, and recognise one that was applied before."""
+"""Read a log, a piece at a time, into action codes, numbers and hashes."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pandas.util import hash_array
 
 from pgm_bandits.base.arrays import Floats, Ints, Label
 from pgm_bandits.base.errors import RowError
-from pgm_bandits.cli.files.items import LabelReader, plain
-from pgm_bandits.cli.files.numbers import read_numbers
+from pgm_bandits.cli.files.hashing import hash_cells, hash_labels, hash_rows, hash_text
+from pgm_bandits.cli.files.items import LabelReader
+from pgm_bandits.cli.files.numbers import NumberReader
+from pgm_bandits.cli.files.opening import TableFile
 from pgm_bandits.cli.files.output import count, say
-from pgm_bandits.cli.files.tables import Table, column_key, read_table
-from pgm_bandits.cli.options import Decimal, Seen
+from pgm_bandits.cli.files.spool import Spool, Spooled
+from pgm_bandits.cli.files.tables import SHOWN, Table, column_key, remark
+from pgm_bandits.cli.options import Columns, Decimal
+from pgm_bandits.modelling.labels import look_up
 
-SHORTEST_PREFIX = 20  # rows; two logs may well begin alike for fewer, by chance
-
-
-class Fingerprint(TypedDict):
-    name: str
-    rows: int
-    digest: str
+UNKNOWN, TOTAL = -1, -2  # in place of an action's code
+MARKS = {None: None, Decimal.POINT: ".", Decimal.COMMA: ","}
 
 
-@dataclass(frozen=True)
-class Columns:
-    """The log's column names, by role."""
+class UncheckedRows(NamedTuple):
+    """A log's rows, in the order of the arguments of ``update``. The model checks them later."""
 
-    action: str = "action"
-    reward: str = "reward"
-    context: list[str] = field(default_factory=list)
-    weight: str | None = None
-    trials: str | None = None
-
-    def overridden(self, **names: Any) -> "Columns":
-        """None keeps a name, and an empty one clears it."""
-        return replace(self, **{role: name for role, name in names.items() if name is not None})
-
-    def numeric(self) -> list[str]:
-        return [name for name in (self.reward, *self.context, self.weight, self.trials) if name]
-
-    def as_json(self) -> dict[str, Any]:
-        return asdict(self)
+    action: Ints  # codes
+    reward: Floats
+    context: Floats | None
+    weight: Floats | None
+    trials: Floats | None
 
 
 @dataclass(frozen=True)
 class LogFile:
-    table: Table
+    """A log that has been read. ``stored`` holds the pieces of these columns:
+
+    - ``line`` and ``code``: where the row is, and its action;
+    - ``number NAME`` and ``text NAME``: the file's own columns;
+    - hashes: ``item`` and ``event`` of those cells, ``row`` of all, ``key`` of all but the reward.
+    """
+
+    file: TableFile
+    unit: str
     columns: Columns
-    action: np.ndarray  # (n,) labels, or None where the item is unknown
-    numbers: dict[str, Floats]  # (n,) by column name
-    digests: np.ndarray  # (n,) uint64: of the rows up to each one, whatever their order
-    used: Ints  # the rows to learn from
+    labels: Sequence[Label]
+    stored: dict[str, list[Spooled]]
+    used: np.ndarray  # (n,) bool: the rows to learn from
 
-    def values(self, name: str) -> Floats:
-        return self.numbers[name][self.used]
+    @property
+    def path(self) -> Path:
+        return self.file.path
 
-    def arguments(self) -> dict[str, Any]:
-        """The rows in use, as the keywords of ``HierTS.update``."""
+    def __len__(self) -> int:
+        return len(self.used)
+
+    def parts(self, key: str) -> Iterator[tuple[slice, np.ndarray]]:
+        """All of a stored column, a piece at a time, with the piece's rows."""
+        start = 0
+        for read in self.stored[key]:
+            values = read()
+            yield slice(start, start := start + len(values)), values
+
+    def get(self, key: str, rows: Ints | None = None) -> np.ndarray:
+        """A stored column at these rows, which must ascend, or else at all that are in use."""
+        if rows is None:
+            return np.concatenate([values[self.used[at]] for at, values in self.parts(key)])
+        return np.concatenate(
+            [x[rows[(rows >= at.start) & (rows < at.stop)] - at.start] for at, x in self.parts(key)]
+        )
+
+    def numbers(self, name: str) -> Floats:
+        """The rows in use of a column that was read as numbers."""
+        return self.get(f"number {name}")
+
+    def text(self, name: str) -> np.ndarray:
+        """The rows in use of a column that was read as text."""
+        return self.get(f"text {name}")
+
+    def rows(self, rows: Ints | None = None) -> UncheckedRows:
+        """As for `get`."""
+        return self._by_role({key: self.get(key, rows) for key in self._keys()})
+
+    def pieces(self) -> Iterator[tuple[Ints, UncheckedRows]]:
+        """The rows in use, with their positions, in bounded pieces that are not empty."""
+        keys = self._keys()
+        for parts in zip(*map(self.parts, keys), strict=True):
+            at = parts[0][0]
+            if len(rows := np.flatnonzero(self.used[at])):
+                which = slice(None) if len(rows) == at.stop - at.start else rows
+                piece = {key: values[which] for key, (_, values) in zip(keys, parts, strict=True)}
+                yield at.start + rows, self._by_role(piece)
+
+    def arguments(self, rows: Ints | None = None) -> dict[str, Any]:
+        """`rows`, as the keywords of ``HierTS.update``."""
+        found = self.rows(rows)
+        return found._asdict() | {"action": np.array(self.labels, object)[found.action]}
+
+    def _keys(self) -> list[str]:
+        return ["code", *(f"number {name}" for name in self.columns.numeric())]
+
+    def _by_role(self, values: dict[str, np.ndarray]) -> UncheckedRows:
         names = self.columns
-        context = [self.values(name) for name in names.context]
-        return {
-            "action": self.action[self.used],
-            "reward": self.values(names.reward),
-            "context": np.column_stack(context) if context else None,
-            "weight": self.values(names.weight) if names.weight else None,
-            "trials": self.values(names.trials) if names.trials else None,
-        }
+        context = [values[f"number {name}"] for name in names.context]
+        return UncheckedRows(
+            values["code"].astype(np.int64),
+            values[f"number {names.reward}"],
+            np.column_stack(context) if context else None,
+            values.get(f"number {names.weight}"),
+            values.get(f"number {names.trials}"),
+        )
+
+    def remark(self, rows: Ints, problem: str, others: int | None = None) -> str:
+        """A message about faulty rows. Give the number of ``others`` if only the first is known."""
+        lines = self.get("line", rows[: SHOWN + 1])
+        return remark(self.path, self.unit, lines, problem, others or len(rows) - 1)
 
     @contextmanager
     def naming_lines(self) -> Iterator[None]:
-        """Turn the library's complaint about a row into one about a line of this file."""
+        """Turn the library's complaint about a row in use into one about a line of this file."""
         try:
             yield
         except RowError as error:
-            raise self.table.error(self.used[error.row], f"{error.problem}.") from None
-
-    def fingerprint(self) -> Fingerprint:
-        rows = len(self.table)
-        return {"name": self.table.path.name, "rows": rows, "digest": self._digest(rows)}
-
-    def seen_in(self, applied: Sequence[Fingerprint]) -> Fingerprint | None:
-        """The longest applied log that this one is, or has grown from."""
-        n = len(self.table)
-        matches = [
-            each
-            for each in applied
-            if (each["rows"] == n or SHORTEST_PREFIX <= each["rows"] < n)
-            and each["digest"] == self._digest(each["rows"])
-        ]
-        return max(matches, key=lambda each: each["rows"], default=None)
-
-    def _digest(self, rows: int) -> str:
-        return f"{self.digests[rows - 1]:016x}"
+            row = np.flatnonzero(self.used)[[error.row]]
+            raise ValueError(self.remark(row, f"{error.problem}.", error.others)) from None
 
 
-@dataclass(frozen=True)
 class LogReader:
-    labels: Sequence[Label]
-    columns: Columns
-    encoding: str | None = None
-    decimal: Decimal | None = None
-    skip_unknown: bool = False
+    def __init__(
+        self,
+        labels: Sequence[Label],
+        columns: Columns,
+        decimal: Decimal | None = None,
+        skip_unknown: bool = False,
+    ) -> None:
+        self._labels, self._items, self._columns = labels, LabelReader(labels), columns
+        self._decimal, self._skip_unknown = MARKS[decimal], skip_unknown
+        self._spool = Spool()
+        # Cells are hashed anyway, and a table of hashes, unlike Arrow's, lasts from piece to piece.
+        self._known = pd.Index(hash_labels(labels))
 
-    def read(self, path: Path, extra: Sequence[str] = ()) -> LogFile:
-        """Read the columns, and any ``extra`` numeric ones."""
-        action, numeric = self.columns.action, [*self.columns.numeric(), *extra]
-        table = read_table(path, [[action, *numeric]], self.encoding)
-        mark = self.decimal and {Decimal.POINT: ".", Decimal.COMMA: ","}[self.decimal]
-        numbers = dict(zip(numeric, read_numbers(table, numeric, mark).T, strict=True))
-        reader = LabelReader(self.labels)
-        index, distinct = pd.factorize(table.text(action))
-        codes = np.array([reader.code(cell) for cell in distinct.tolist()], np.int64)[index]
-        if (unknown := np.flatnonzero(codes < 0)).size:
-            cell = table.text(action).iloc[unknown[0]]
-            problem = reader.problem(cell) if cell else "is empty."
-            remark = table.remark(unknown[0], f"{action} {problem}", unknown[1:])
-            if not self.skip_unknown:
-                raise ValueError(f"{remark} To leave such rows out, pass --skip-unknown.")
-            say(f"warning: skipped {count(len(unknown), 'row')}. {remark}")
-        labels = np.array([*self.labels, None], object)[codes]
-        read = {name: pd.Series(numbers[name]) for name in self.columns.numeric()}
-        digests = _digests(table, read | {action: pd.Series(distinct.map(plain).take(index))})
-        return LogFile(table, self.columns, labels, numbers, digests, np.flatnonzero(codes >= 0))
+    def read(
+        self, file: TableFile, numbers: Sequence[str] = (), texts: Sequence[str] = ()
+    ) -> LogFile:
+        """Read the columns that have a role, and any more as ``numbers`` or as ``texts``."""
+        parser, is_final = NumberReader(self._decimal), False
+        while not is_final:  # a late row may reveal a decimal comma, or a further key in JSON
+            stored: dict[str, list[Spooled]] = defaultdict(list)
+            widths, stranger = set(), None
+            for table in file.pieces():
+                piece = self._piece(table, parser, numbers, texts)
+                for key, values in piece.items():
+                    stored[key].append(self._spool.put(values))
+                widths.add(len(table.names))
+                if stranger is None and len(rows := np.flatnonzero(piece["code"] == UNKNOWN)):
+                    stranger = table.take(rows[:1]).text(self._columns.action)[0].as_py()
+            is_final = parser.finish() and len(widths) == 1
+        used = np.concatenate([read() >= 0 for read in stored["code"]])
+        log = LogFile(file, table.unit, self._columns, self._labels, dict(stored), used)
+        if stranger is not None:
+            self._report_unknown(log, stranger)
+        return log
 
-    def read_new(
-        self, paths: Sequence[Path], applied: list[Fingerprint], seen: Seen
-    ) -> list[LogFile]:
-        """The logs, less what was applied before. Their fingerprints go into ``applied``."""
-        logs = []
-        for path in paths:
-            log = self.read(path)
-            earlier = None if seen is Seen.APPLY else log.seen_in(applied)
-            if earlier:
-                rows = earlier["rows"]
-                which = "its" if rows == len(log.table) else "its first"
-                fact = f"{path}: {which} {count(rows, 'row')} came before, in {earlier['name']}."
-                if seen is Seen.REFUSE:
-                    raise ValueError(
-                        f"{fact} Pass --seen skip to leave out what was already applied, "
-                        "or --seen apply to count it again."
-                    )
-                say(f"{fact} Skipped.")
-                if rows == len(log.table):
-                    continue
-                log = replace(log, used=log.used[log.used >= rows])
-            if len(log.table):
-                applied.append(log.fingerprint())
-            else:
-                say(f"{path} has no rows.")
-            logs.append(log)
-        return logs
+    def _piece(
+        self, table: Table, parser: NumberReader, extra: Sequence[str], texts: Sequence[str]
+    ) -> dict[str, Any]:
+        columns = self._columns
+        numbers = parser.read(table, [*columns.numeric(), *extra])
+        items = table.text(columns.action)
+        item = hash_text(items)
+        codes = self._codes(items, item)
+        codes[table.totals] = TOTAL
+        # Columns count as they were read, so that a hash survives saving in another format.
+        # Unused ones count too, since a timestamp may be all that tells two days apart.
+        read = {column_key(name): hash_array(numbers[name]) for name in columns.numeric()}
+        read[column_key(columns.action)] = item
+        cells = dict(zip(map(column_key, table.names), table.columns, strict=True))
+        hashes = {
+            key: read[key] if key in read else hash_cells(cells[key]) for key in sorted(cells)
+        }
+        # A column without a name is the row numbers that pandas writes.
+        keys = [x for key, x in hashes.items() if key and key != column_key(columns.reward)]
+        return (
+            {"line": table.lines, "code": codes, "item": item}
+            | {"row": hash_rows([*hashes.values()]), "key": hash_rows(keys or [item])}
+            | ({"event": _event_ids(table, columns.event)} if columns.event else {})
+            | {f"number {name}": values for name, values in numbers.items()}
+            | {f"text {name}": table.text(name) for name in texts}
+        )
+
+    def _codes(self, cells: pa.Array, hashes: np.ndarray) -> Ints:
+        codes = np.full(len(cells), UNKNOWN, np.int32)
+        if self._known.is_unique:  # unlike 7 and "7"
+            codes[:] = self._known.get_indexer(hashes)
+        if (is_open := codes < 0).any():
+            codes[is_open] = look_up(cells.filter(is_open), None, self._items.code)
+        return codes
+
+    def _report_unknown(self, log: LogFile, cell: str) -> None:
+        rows = np.flatnonzero(np.concatenate([codes == UNKNOWN for _, codes in log.parts("code")]))
+        problem = self._items.problem(cell) if cell else "is empty."
+        message = log.remark(rows, f"{self._columns.action} {problem}")
+        if not self._skip_unknown:
+            raise ValueError(f"{message} To leave such rows out, pass --skip-unknown.")
+        say(f"warning: skipped {count(len(rows), 'row')}. {message}")
 
 
-def _digests(table: Table, read: dict[str, pd.Series]) -> np.ndarray:
-    """Running sums of row hashes, which survive saving the file in another format.
-
-    Columns count as they were ``read``. Unused ones count too, since a timestamp may be all that
-    tells two days apart.
-    """
-    columns = dict(zip(map(column_key, table.names), table.columns, strict=True))
-    columns |= {column_key(name): values for name, values in read.items()}
-    frame = pd.DataFrame({name: columns[name] for name in sorted(columns)})
-    return pd.util.hash_pandas_object(frame, index=False).to_numpy().cumsum()
+def _event_ids(table: Table, name: str) -> np.ndarray:
+    ids = table.text(name)
+    if len(empty := np.setdiff1d(np.flatnonzero(pc.equal(ids, "")), table.totals)):
+        raise table.error(empty[0], f"{name} is empty. Correct the row or remove it.", empty[1:])
+    if pc.any(pc.ends_with(ids, ".0")).as_py():  # as pandas writes whole numbers
+        ids = pc.replace_substring_regex(ids, r"^([0-9]+)\.0$", r"\1")
+    return hash_text(ids)

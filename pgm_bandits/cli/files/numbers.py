@@ -3,91 +3,149 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from pgm_bandits.base.arrays import Floats
-from pgm_bandits.cli.files.tables import Table
+from pgm_bandits.cli.files.tables import Table, as_text
 
-TRUTHS = dict.fromkeys(["true", "t", "yes", "y"], "1") | dict.fromkeys(
-    ["false", "f", "no", "n"], "0"
-)
+MARKS = ".,"
 CURRENCY = "[$€£¥₹]"
 SPACING = " '’\u00a0\u202f\u2009"  # these only ever separate thousands
+RESPELLINGS = {
+    "^(true|t|yes|y)$": "1",
+    "^(false|f|no|n)$": "0",
+    "−": "-",
+    f"[{SPACING}]*{CURRENCY}[{SPACING}]*": "",
+}
+SAMPLE = 200  # cells, which nearly always show the decimal mark
 
 
 def read_numbers(table: Table, names: Sequence[str], decimal: str | None = None) -> Floats:
-    """The named columns, ``(n, len(names))``. One decimal mark holds for them all."""
-    texts = {name: table.column(name) for name in names if table.column(name).dtype.kind != "f"}
-    marks = [decimal] if decimal else [".", ","]
-    readings = {name: _readings(table, name, cells, marks) for name, cells in texts.items()}
-    mark = decimal or _decimal_mark(table, readings)
-    numbers = np.empty((len(table), len(names)))
-    for j, name in enumerate(names):
-        numbers[:, j] = readings[name][mark] if name in readings else table.column(name)
-    return numbers
+    """The named columns of a whole table, ``(n, len(names))``."""
+    reader = NumberReader(decimal)
+    columns = reader.read(table, names)
+    reader.finish()
+    return np.column_stack([columns[name] for name in names])
 
 
-def _readings(table: Table, name: str, cells: pd.Series, marks: list[str]) -> dict[str, Floats]:
-    """A column's values under each decimal mark, with NaN where a cell cannot have that mark."""
-    index, distinct = pd.factorize(cells)
-    text = pd.Series(distinct, dtype="str").str.lower()
-    text = text.mask(text.isin(TRUTHS), text.map(TRUTHS)).str.replace("−", "-")
-    if text.str.contains(CURRENCY).any():
-        symbols = text.str.extract(f"({CURRENCY})", expand=False).to_numpy()[index]
-        priced = np.flatnonzero(pd.notna(symbols))
-        if (other := priced[symbols[priced] != symbols[priced[0]]]).size:
-            problem = f"{name} mixes {symbols[priced[0]]} and {symbols[other[0]]}. Convert one."
-            raise table.error(other[0], problem, other[1:])
-        text = text.str.replace(f"[{SPACING}]*{CURRENCY}[{SPACING}]*", "", regex=True)
-    unit = np.where(text.str.endswith("%"), 100.0, 1.0)
-    text = text.str.replace(f"[{SPACING}]*%$", "", regex=True)
-    text = text.str.replace(r"^\((.*)\)$|^(.+)-$", r"-\1\2", regex=True)  # accountants' negatives
-    readings = {mark: (_parse(text, mark) / unit)[index] for mark in marks}
-    if (bad := np.flatnonzero(np.isnan(list(readings.values())).all(axis=0))).size:
-        cell = cells.iloc[bad[0]]
-        how = f" with the decimal mark {marks[0]!r}" if len(marks) == 1 else ""
-        problem = f"{name} is {cell[:60]!r}, not a number{how}." if cell else f"{name} is empty."
-        raise table.error(bad[0], f"{problem} Correct the row or remove it.", bad[1:])
-    return readings
+def loose_numbers(cells: pa.Array) -> Floats:
+    """``(2, n)``: the values under each decimal mark, with NaN where a cell cannot have it."""
+    coded = cells.dictionary_encode()
+    text = pc.utf8_lower(coded.dictionary)
+    for pattern, replacement in RESPELLINGS.items():
+        text = pc.replace_substring_regex(text, pattern, replacement)
+    unit = np.where(pc.ends_with(text, "%"), 100.0, 1.0)
+    text = pc.replace_substring_regex(text, f"[{SPACING}]*%$", "")
+    text = pc.replace_substring_regex(text, r"^\((.*)\)$|^(.+)-$", r"-\1\2")  # as accountants do
+    return (np.array([_parse(text, mark) for mark in MARKS]) / unit)[:, coded.indices.to_numpy()]
 
 
-def _parse(text: pd.Series, mark: str) -> Floats:
-    separator = f"[{',' if mark == '.' else '.'}{SPACING}]"
+def _parse(text: pa.Array, mark: str) -> Floats:
+    separator = f"[{MARKS.replace(mark, '')}{SPACING}]"
     whole = rf"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{separator}[0-9]{{2,3}})*{separator}[0-9]{{3}})"
-    number = rf"[+-]?(?:{whole}(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:e[+-]?[0-9]+)?"
-    valid = text.str.fullmatch(number).to_numpy(bool)
-    values = np.full(len(text), np.nan)
-    plain = text[valid].str.replace(separator, "", regex=True).str.replace(",", ".")
-    values[valid] = plain.astype("float64[pyarrow]")
-    return values
+    number = rf"^[+-]?(?:{whole}(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:e[+-]?[0-9]+)?$"
+    valid = pc.if_else(pc.match_substring_regex(text, number), text, None)
+    bare = pc.replace_substring(pc.replace_substring_regex(valid, separator, ""), ",", ".")
+    return np.asarray(bare.cast(pa.float64()))
 
 
-def _decimal_mark(table: Table, readings: dict[str, dict[str, Floats]]) -> str:
-    """The mark that the cells prove. ``1.234`` proves nothing; ``1.23`` and ``0.234`` do."""
+class NumberReader:
+    """Reads the pieces of one file, for all of which one decimal mark holds.
 
-    def quote(name: str, row: int) -> str:
-        return f"{name} is {table.column(name).iloc[row]!r}"
+    The cells prove the mark: ``1.234`` proves nothing; ``1.23`` and ``0.234`` do.
+    """
 
-    proof = {}
-    for name, values in readings.items():
-        for mark, other in [(".", ","), (",", ".")]:
-            if mark not in proof and (rows := np.flatnonzero(np.isnan(values[other]))).size:
-                proof[mark] = name, int(rows[0])
-    if len(proof) == 2:
-        point, comma = proof["."], proof[","]
-        problem = f"{quote(*comma)}, but on {table.place(point[1])} {quote(*point)}."
-        raise table.error(comma[1], f"{problem} Use one decimal mark in the whole file.")
-    if proof:
-        return next(iter(proof))
-    for name, values in readings.items():
-        unsure = values["."] != values[","]
-        if table.point_is_decimal:
-            unsure &= table.column(name).str.contains(",").to_numpy(bool)
-        if unsure.any():
-            row = int(unsure.argmax())
-            raise table.error(
-                row,
-                f"{quote(name, row)}, which may mean {values['.'][row]:g} or {values[','][row]:g}. "
-                "Say which, with --decimal point or --decimal comma.",
+    def __init__(self, decimal: str | None = None) -> None:
+        self._given = decimal
+        self._proof: dict[str, tuple[str, str]] = {}  # by mark: a place, and what stands there
+        self._currency: dict[str, str] = {}  # by column
+        self._doubt: ValueError | None = None  # about the first cell that needs a proof
+        self._has_guessed = False
+
+    @property
+    def _mark(self) -> str | None:
+        return self._given or next(iter(self._proof), None)
+
+    def read(self, table: Table, names: Sequence[str]) -> dict[str, Floats]:
+        """Until the mark is known, it is taken to be a point. So call `finish` at the end."""
+        readings = {name: self._readings(table, name) for name in dict.fromkeys(names)}
+        for name, values in readings.items():
+            if self._mark is None and len(values) > 1:
+                self._note_doubt(table, name, values)
+        return {name: values[-(self._mark == ",")] for name, values in readings.items()}
+
+    def finish(self) -> bool:
+        """Whether what was read holds. If not, the mark is now known: read them again."""
+        if self._mark is None and self._doubt:
+            raise self._doubt
+        was_wrong, self._has_guessed = self._has_guessed and self._mark == ",", False
+        return not was_wrong
+
+    def _readings(self, table: Table, name: str) -> Floats:
+        """A row of values for each mark, or only one row if the mark does not matter."""
+        cells = table.column(name)
+        is_typed = pa.types.is_integer(cells.type) or pa.types.is_boolean(cells.type)
+        if pa.types.is_floating(cells.type) or (is_typed and not cells.null_count):
+            return np.asarray(cells, np.float64)[None]
+        cells = as_text(cells)
+        try:
+            values = np.asarray(cells.cast(pa.float64()))
+        except pa.ArrowInvalid:
+            return self._spelled(table, name, cells)
+        if np.isfinite(values).all():
+            if self._mark is None:
+                self._spelled(table, name, cells[:SAMPLE])
+            if self._mark == "." or not pc.any(pc.match_substring(cells, ".")).as_py():
+                return values[None]
+        return self._spelled(table, name, cells)
+
+    def _spelled(self, table: Table, name: str, cells: pa.Array) -> Floats:
+        self._check_currency(table, name, cells)
+        values = loose_numbers(cells)
+        is_bad = np.isnan(values)
+        is_unread = is_bad[MARKS.index(self._given)] if self._given else is_bad.all(axis=0)
+        if (bad := np.setdiff1d(np.flatnonzero(is_unread), table.totals)).size:
+            cell = cells[bad[0]].as_py()
+            how = f" with the decimal mark {self._given!r}" if self._given else ""
+            problem = (
+                f"{name} is {cell[:60]!r}, not a number{how}." if cell else f"{name} is empty."
             )
-    return "."
+            raise table.error(bad[0], f"{problem} Correct the row or remove it.", bad[1:])
+        values[:, is_unread] = 0.0
+        for mark, proves in zip(MARKS, is_bad[::-1] & ~is_unread, strict=True):
+            if mark not in self._proof and proves.any():
+                row = int(proves.argmax())
+                self._proof[mark] = table.place(row), f"{name} is {cells[row].as_py()!r}"
+        if len(self._proof) == 2:
+            point, comma = self._proof["."], self._proof[","]
+            raise ValueError(
+                f"{table.path}, {comma[0]}: {comma[1]}, but on {point[0]} {point[1]}. "
+                "Use one decimal mark in the whole file."
+            )
+        return values
+
+    def _check_currency(self, table: Table, name: str, cells: pa.Array) -> None:
+        distinct = cells.unique()
+        if not len(priced := distinct.filter(pc.match_substring_regex(distinct, CURRENCY))):
+            return
+        symbols = pc.extract_regex(priced, f"(?P<symbol>{CURRENCY})").field(0)
+        usual = self._currency.setdefault(name, symbols[0].as_py())
+        if len(odd := np.flatnonzero(pc.not_equal(symbols, usual))):
+            rows = np.flatnonzero(pc.is_in(cells, priced.take(odd)))
+            problem = f"{name} mixes {usual} and {symbols[odd[0]]}. Convert one."
+            raise table.error(rows[0], problem, rows[1:])
+
+    def _note_doubt(self, table: Table, name: str, values: Floats) -> None:
+        unsure, cells = values[0] != values[1], as_text(table.column(name))
+        self._has_guessed |= bool(unsure.any())
+        if table.point_is_decimal:
+            unsure &= np.asarray(pc.match_substring(cells, ","))
+        if unsure.any() and self._doubt is None:
+            row = int(unsure.argmax())
+            meanings = f"{values[0, row]:g} or {values[1, row]:g}"
+            problem = (
+                f"{name} is {cells[row].as_py()!r}, which may mean {meanings}. "
+                "Say which, with --decimal point or --decimal comma."
+            )
+            self._doubt = ValueError(table.remark(row, problem))

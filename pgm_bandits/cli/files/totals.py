@@ -1,0 +1,78 @@
+"""Find the rows at the top or bottom of a report that only add up the others."""
+
+import re
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import pyarrow as pa
+
+from pgm_bandits.base.arrays import Floats, Ints
+from pgm_bandits.cli.files.numbers import loose_numbers
+from pgm_bandits.cli.files.tables import Table, as_text
+
+NEAR = 200  # rows at an end, which show cheaply whether it could hold a total
+FEWEST_ROWS = 3
+CAPTION = re.compile(r"(?:grand |sub)?(totals?)\b|([^\W\d]+) ?: ", re.IGNORECASE)
+
+Pieces = Callable[[], Iterable[Table]]
+
+
+def find_totals(
+    piece: Table, is_first: bool, is_last: bool, file: Pieces | None, say: Callable[[str], None]
+) -> Ints:
+    """A piece's rows of totals. ``file`` gives all the pieces, unless this is the only one."""
+    everything = np.arange(len(piece))
+    ends = [everything[:NEAR]] * is_first + [everything[::-1][:NEAR]] * is_last
+    for rows in ends if len(piece) > 1 or file else []:
+        end = piece.take(rows)
+        captions = _captions(end)
+        # Reports often close with several: "Total: Campaigns", "Total: Account".
+        run = next((i for i, each in enumerate(captions) if each != captions[0]), 1)
+        for n in dict.fromkeys([run if captions[0] else 1, 1]):
+            if _holds_a_sum(end, n, file or (lambda: [piece])):
+                totals = np.sort(rows[:n])
+                problem = "left out, since it is a total of the other rows."
+                say(piece.remark(totals[0], problem, totals[1:]))
+                return totals
+        if captions[0] == "total":
+            problem = (
+                "this row is used, as it is not the sum of the others. Remove it if it is a total."
+            )
+            say(f"warning: {piece.remark(rows[0], problem)}")
+    return everything[:0]
+
+
+def _captions(table: Table) -> list[str | None]:
+    """For each row, the word that announces a total in its first cell that is not blank."""
+    flat = (as_text(c).to_pylist() for c in table.columns if not pa.types.is_floating(c.type))
+    firsts = [next((x for x in row if x.strip("- ")), "") for row in zip(*flat, strict=True)]
+    matches = map(CAPTION.match, firsts or [""])
+    return [match and ("total" if match[1] else match[2]) for match in matches]
+
+
+def _holds_a_sum(end: Table, n: int, file: Pieces) -> bool:
+    """Whether one of the first ``n`` rows of ``end`` sums the file's others, in two columns."""
+    values = _values(end, range(len(end.columns)))
+    own, near = values[:, :, :n], values[:, :, n:]
+    is_large = own >= np.abs(near).sum(axis=2, keepdims=True)
+    could_be = (own > 0) & (is_large | np.isclose(own, near.sum(axis=2, keepdims=True)))
+    if could_be.sum(axis=1).max() < 2:
+        return False
+    columns = np.flatnonzero(could_be.any(axis=(0, 2)))
+    own = own[:, columns]
+    total, addends, rows = -own.sum(axis=2), -np.count_nonzero(own, axis=2), -n
+    for piece in file():
+        values = _values(piece, columns)
+        total, addends = total + values.sum(axis=2), addends + np.count_nonzero(values, axis=2)
+        rows += len(piece)
+    is_sum = (own > 0) & np.isclose(own, total[:, :, None], rtol=1e-9, atol=0)
+    # A last click that equals the only other click is a coincidence, not a sum.
+    support = (is_sum * np.minimum(addends, 3)[:, :, None]).sum(axis=1)
+    return rows >= FEWEST_ROWS and bool((support >= 4).any())
+
+
+def _values(table: Table, columns: Iterable[int]) -> Floats:
+    """``(2, columns, rows)``, under each decimal mark, with 0 for what is not a number."""
+    cells = [table.columns[j] if j < len(table.columns) else pa.nulls(len(table)) for j in columns]
+    values = loose_numbers(pa.concat_arrays([as_text(column) for column in cells]))
+    return np.where(np.abs(values) < 1e300, values, 0.0).reshape(2, len(cells), len(table))
