@@ -45,7 +45,7 @@ def load(path: Path, model: str | None = None, seed: int | None = None) -> "pb.H
 
 
 def _saved_tree(path: Path) -> hierarchy.Hierarchy | None:
-    from pgm_bandits.agent.storage.contents import saved_tree
+    from pgm_bandits.agent.storage.model import saved_tree
 
     contents = archive.read(path)
     with archive.damage_named(path):
