@@ -12,6 +12,7 @@ from typing import Any
 
 import typer
 
+from pgm_bandits.modelling.contexts import ContextSpec
 from pgm_bandits.modelling.hierarchy import Hierarchy
 from pgm_bandits.posterior import dispatch
 from pgm_bandits.posterior.posterior import Posterior, inference_of
@@ -26,7 +27,7 @@ def compile_prior(
     actions: Actions,
     settings: dict[str, Any],
     *,
-    context_dim: int | None,
+    context: ContextSpec,
     method: str = "auto",
     seed: int = 0,
     draws: int | None = None,
@@ -37,13 +38,14 @@ def compile_prior(
     elif settings:
         raise typer.BadParameter(f"--set is for the presets, not for {name}")
     else:
-        model, actions, own_context_dim = load_model(name, actions)
-        context_dim = context_dim or own_context_dim
+        model, actions, own = load_model(name, actions)
+        context = own if own.names or not context.width else context
     if actions is None:
         raise typer.BadParameter(f"{name} needs a catalogue, or --actions N")
-    return dispatch.compile(
-        model, actions=actions, context_dim=context_dim, method=method, seed=seed, draws=draws
-    )
+    fields = zip(context.names, context.categories, strict=True)
+    named = {name: category.levels if category else float for name, category in fields}
+    shape: dict[str, Any] = {"context": named} if named else {"context_dim": context.width or None}
+    return dispatch.compile(model, actions=actions, method=method, seed=seed, draws=draws, **shape)
 
 
 def _preset(name: str, tree: Actions, settings: dict[str, Any]) -> Callable[..., Any]:
@@ -59,8 +61,8 @@ def _preset(name: str, tree: Actions, settings: dict[str, Any]) -> Callable[...,
     return preset(tree, **settings)
 
 
-def load_model(reference: str, actions: Any) -> tuple[Callable[..., Any], Any, int | None]:
-    """Run ``FILE.py:FUNCTION``'s file. Returns the model, its actions and its context's length.
+def load_model(reference: str, actions: Any) -> tuple[Callable[..., Any], Any, ContextSpec]:
+    """Run ``FILE.py:FUNCTION``'s file. Returns the model, its actions and its context.
 
     The function is a model, which gets the catalogue if it has a ``tree`` parameter. Or it takes
     only ``tree``, or nothing, and returns a model or a compiled prior.
@@ -81,7 +83,7 @@ def load_model(reference: str, actions: Any) -> tuple[Callable[..., Any], Any, i
             f"{file} has no function {name!r}. It has: {', '.join(functions) or 'none'}."
         )
     parameters = inspect.signature(model).parameters
-    own_actions, context_dim = None, None
+    own_actions, context = None, ContextSpec()
     if "tree" in parameters:
         if not isinstance(actions, Hierarchy):
             raise typer.BadParameter(f"{reference} takes a tree, so it needs a catalogue")
@@ -93,9 +95,9 @@ def load_model(reference: str, actions: Any) -> tuple[Callable[..., Any], Any, i
             model = model()
     if isinstance(model, Posterior):
         compiled = inference_of(model).compiled
-        model, context_dim = compiled.structure.model, model.context_dim
+        model, context = compiled.structure.model, compiled.structure.context
         own_actions = compiled.hierarchy or compiled.labels.values
-    return model, _agreed(reference, own_actions, actions), context_dim
+    return model, _agreed(reference, own_actions, actions), context
 
 
 def _agreed(reference: str, own: Any, given: Any) -> Any:

@@ -3,13 +3,17 @@
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 import typer
 from typer import Argument, Option
 
 from pgm_bandits.cli.files.output import Format
 from pgm_bandits.engines.table import METHODS
+
+if TYPE_CHECKING:
+    from pgm_bandits.modelling.contexts import ContextSpec
+    from pgm_bandits.policies import Policy
 
 # Column names under "levels", "path" or "parent", and perhaps "id"; and perhaps a "join".
 CatalogueColumns: TypeAlias = dict[str, list[str]]
@@ -25,16 +29,26 @@ class Columns:
     weight: str | None = None
     trials: str | None = None
     event: str | None = None
+    # None if the context is read by position. Else those of its columns that are not numbers.
+    categories: list[str] | None = None
 
     def overridden(self, **names: Any) -> "Columns":
         """None keeps a name, and an empty one clears it."""
         return replace(self, **{role: name for role, name in names.items() if name is not None})
 
+    def for_context(self, spec: "ContextSpec") -> "Columns":
+        """A model with a named context says which columns it reads."""
+        if not spec.names:
+            return self
+        categories = [each.name for each in spec.categories if each]
+        return replace(self, context=list(spec.names), categories=categories)
+
     def numeric(self) -> list[str]:
-        return [name for name in (self.reward, *self.context, self.weight, self.trials) if name]
+        context = [name for name in self.context if name not in (self.categories or [])]
+        return [name for name in (self.reward, *context, self.weight, self.trials) if name]
 
     def names(self) -> list[str]:
-        return [self.action, *self.numeric(), *filter(None, [self.event])]
+        return [self.action, *self.numeric(), *(self.categories or []), *names(self.event or None)]
 
 
 class Decimal(StrEnum):
@@ -111,6 +125,18 @@ Actions = Annotated[
 ]
 ContextDim = Annotated[int | None, Option(min=1, metavar="N", help="The length of a context.")]
 
+Horizon = Annotated[
+    int | None,
+    Option(min=0, metavar="N", help="About how many more decisions to explore for. 0 is no end."),
+]
+PolicyName = Annotated[
+    str | None, _text("thompson, thompson=TEMPERATURE, bayes-ucb or greedy.", "NAME", "--policy")
+]
+Floor = Annotated[
+    float | None,
+    Option(min=0, max=1, metavar="SHARE", help="The share of decisions to make at random."),
+]
+
 ContextValues = Annotated[str | None, _text("The context, in order or by name.", "[NAME=]X,...")]
 Exclude = Annotated[list[str] | None, _text("Never choose these. Repeatable.", "ITEM,...")]
 Seed = Annotated[int, Option(min=0, metavar="N", help="Seeds everything random.")]
@@ -135,6 +161,25 @@ def settings(options: list[str] | None) -> dict[str, float | list[float]]:
         values = numbers(names(text), f"--set {name}")
         found[name.strip().replace("-", "_")] = values if len(values) > 1 else values[0]
     return found
+
+
+def policy(text: str) -> "Policy":
+    from pgm_bandits.policies import BayesUCB, Greedy, Thompson
+
+    name, has_value, value = text.lower().partition("=")
+    if name == "thompson":
+        return Thompson(*numbers([value] if has_value else [], "--policy"))
+    if has_value or name not in ("bayes-ucb", "greedy"):
+        problem = f"expected thompson, thompson=TEMPERATURE, bayes-ucb or greedy, not {text!r}"
+        raise typer.BadParameter(problem, param_hint="--policy")
+    return Greedy() if name == "greedy" else BayesUCB()
+
+
+def play(horizon: int | None, name: str | None, floor: float | None) -> dict[str, Any]:
+    """The agent's keywords, for those of --horizon, --policy and --floor that were given."""
+    given = {"horizon": horizon, "policy": name and policy(name), "floor": floor}
+    found = {key: value for key, value in given.items() if value is not None}
+    return found | ({"horizon": None} if horizon == 0 else {})
 
 
 def layout(

@@ -11,6 +11,7 @@ from pgm_bandits.base.errors import NeedsModel
 from pgm_bandits.cli import options
 from pgm_bandits.cli.files.output import say
 from pgm_bandits.modelling import hierarchy
+from pgm_bandits.modelling.contexts import ContextSpec
 
 
 def memory(agent: "pb.HierTS") -> dict[str, Any]:
@@ -20,7 +21,15 @@ def memory(agent: "pb.HierTS") -> dict[str, Any]:
 
 def saved_memory(path: Path) -> dict[str, Any]:
     """`memory`, without loading the agent."""
-    return archive.read_metadata(path).get("cli", {})
+    return archive.read_header(path)["metadata"].get("cli", {})
+
+
+def saved_columns(path: Path) -> options.Columns:
+    """The columns that the state's logs usually have, without loading the agent."""
+    header = archive.read_header(path)
+    with archive.damage_named(path):
+        usual = options.Columns(**header["metadata"].get("cli", {}).get("columns", {}))
+        return usual.for_context(ContextSpec.from_json(header.get("context")))
 
 
 def is_state(path: Path) -> bool:
@@ -72,19 +81,29 @@ def locked(path: Path) -> Iterator[None]:
         lock.release()
 
 
-def context_values(agent: "pb.HierTS", text: str | None) -> list[float] | None:
-    """The numbers in ``--context``, in the model's order."""
+def context_values(agent: "pb.HierTS", text: str | None) -> Any:
+    """``--context``, as the agent takes it. A name that is repeated gives a value for each slot."""
     from pgm_bandits.agent.hierts import learner_of
 
-    width = learner_of(agent).compiled.structure.context_dim or 0
-    names = memory(agent).get("columns", {}).get("context", [])
-    cells = options.names(text)
+    spec, cells = learner_of(agent).compiled.structure.context, options.names(text)
+    names = list(spec.names) or memory(agent).get("columns", {}).get("context", [])
+    given: dict[Any, list[str]] = {}
     if names and any("=" in cell for cell in cells):
-        given = {name.strip(): value for name, _, value in (x.rpartition("=") for x in cells)}
-        cells = [given[name] for name in names] if given.keys() == set(names) else []
-    if len(cells) != width or len(options.names(text)) != width:
-        form = ",".join([f"{name}=X" for name in names] or ["X"] * width)
+        for name, _, value in (cell.partition("=") for cell in cells):
+            given.setdefault(name.strip(), []).append(value.strip())
+    elif len(cells) == spec.width:
+        names = names or list(range(spec.width))
+        given = {name: [cell] for name, cell in zip(names, cells, strict=False)}
+    is_whole = given.keys() == set(names) and len(given) == spec.width
+    if not is_whole or (len(cells) != spec.width and not spec.names):
+        form = ",".join([f"{name}=X" for name in names] or ["X"] * spec.width)
         raise ValueError(
-            f"this model needs --context {form}" if width else "this model takes no --context"
+            f"this model needs --context {form}" if spec.width else "this model takes no --context"
         )
-    return options.numbers(cells, "--context") or None
+    if not spec.names:
+        return options.numbers([given[name][0] for name in names], "--context") or None
+    fields = {
+        name: given[name] if category else options.numbers(given[name], "--context")
+        for name, category in zip(names, spec.categories, strict=True)
+    }
+    return {name: values if len(values) > 1 else values[0] for name, values in fields.items()}

@@ -20,6 +20,7 @@ def load_subject(
 ) -> "pb.HierTS | pb.Posterior":
     """A saved agent, or else a newly compiled prior."""
     from pgm_bandits.cli import models, state
+    from pgm_bandits.modelling.contexts import ContextSpec
 
     if source is not None and state.is_state(source):
         if settings or layout or actions or context_dim or encoding or method is not o.AUTO:
@@ -36,5 +37,5 @@ def load_subject(
         tree, _ = read_catalogue(source, layout, encoding)
     given = o.settings(settings)
     return models.compile_prior(
-        model, tree or actions, given, context_dim=context_dim, method=method.value
+        model, tree or actions, given, context=ContextSpec(context_dim or 0), method=method.value
     )

@@ -1,22 +1,19 @@
 """The steps of ``fit`` and ``update`` between reading the files and saving the agent."""
 
-import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from pgm_bandits.agent.hierts import HierTS, learner_of
 from pgm_bandits.base.arrays import Ints
 from pgm_bandits.base.errors import NeedsModel, RowError
 from pgm_bandits.cli import state
-from pgm_bandits.cli.choosing import choose_preset, choose_settings, unused_trials
-from pgm_bandits.cli.files.catalogue import build_tree
-from pgm_bandits.cli.files.log_files import LogFile, UncheckedRows
+from pgm_bandits.cli.files.catalogue import build_tree, describe
+from pgm_bandits.cli.files.items import LabelReader
+from pgm_bandits.cli.files.log_files import LogFile
 from pgm_bandits.cli.files.output import count, say
 from pgm_bandits.cli.files.tables import Table
-from pgm_bandits.cli.models import PRESETS, compile_prior
+from pgm_bandits.cli.models import compile_prior
 from pgm_bandits.cli.options import CatalogueColumns
 from pgm_bandits.evidence.checks import Checks
 from pgm_bandits.evidence.protocol import Evidence
@@ -24,14 +21,10 @@ from pgm_bandits.modelling.hierarchy import Hierarchy
 from pgm_bandits.modelling.labels import Labels
 from pgm_bandits.posterior.compiled import Compiled
 from pgm_bandits.posterior.dispatch import ASKED
+from pgm_bandits.posterior.inference import infer
+from pgm_bandits.posterior.posterior import Posterior, inference_of
 
 SHOWN = 5  # items named in one message
-
-
-def describe(tree: Hierarchy) -> str:
-    categories = len(tree.nodes) - len(tree.leaves) - (tree.nodes[0] == ())
-    noun = "category" if categories == 1 else "categories"
-    return f"{count(len(tree.leaves), 'item')} in {categories:,} {noun}"
 
 
 def evidence_of(compiled: Compiled, logs: Sequence[LogFile]) -> Evidence:
@@ -52,6 +45,13 @@ def evidence_of(compiled: Compiled, logs: Sequence[LogFile]) -> Evidence:
     return evidence
 
 
+def conditioned(prior: Posterior, logs: Sequence[LogFile]) -> Posterior:
+    compiled = inference_of(prior).compiled
+    evidence = evidence_of(compiled, logs)
+    say(f"Fitting {count(sum(int(log.used.sum()) for log in logs), 'row')} ...")
+    return Posterior(infer(compiled, evidence)) if evidence.size else prior
+
+
 def _bad_rows(log: LogFile, faults: list[tuple[Ints, RowError]]) -> ValueError:
     row, first = faults[0]
     rule = first.problem.partition(", but is")[0]
@@ -63,34 +63,17 @@ def _bad_rows(log: LogFile, faults: list[tuple[Ints, RowError]]) -> ValueError:
     return ValueError(f"{message} {remedy}.")
 
 
-def choose_model(
-    model: str | None, given: dict[str, Any], logs: Sequence[LogFile]
-) -> tuple[str, dict[str, Any]]:
-    """Fill in whatever the user left open of the preset and its settings, and say so."""
-    if logs and (name := unused_trials(logs[0])):
-        say(
-            f"warning: {logs[0].path} has a column {name!r}. If its rows are totals, pass --trials "
-            f"{shlex.quote(name)}, or items will be ranked by volume and not by rate."
-        )
-    if model is not None and model not in PRESETS:
-        return model, given
-    if not any(log.used.any() for log in logs):
-        if model is None:
-            raise ValueError("the log has no rows to choose a model from. Name one with --model.")
-        return model, given
-
-    def pieces() -> Iterator[UncheckedRows]:
-        return (rows for log in logs for _, rows in log.pieces())
-
-    reason = ""
-    if model is None:
-        model, why = choose_preset(pieces)
-        reason = f", since {why}"
-    settings = choose_settings(model, pieces) | given
-    shown = (f"{key}={','.join(f'{x:g}' for x in np.ravel(v))}" for key, v in settings.items())
-    scales = "" if "scales" in settings else " Its scales are learned."
-    say(f"Model: the {model} preset{reason}. Settings: {' '.join(shown)}.{scales}")
-    return model, settings
+def steer(
+    agent: HierTS, play: dict[str, Any], retire: list[str] | None, reinstate: list[str] | None
+) -> None:
+    """Change how the agent chooses, and among what."""
+    for name, value in play.items():
+        setattr(agent, name, value)
+    if retire or reinstate:
+        labels = LabelReader(agent.actions)
+        agent.retire(labels.typed(retire) or [])
+        agent.reinstate(labels.typed(reinstate) or [])
+        say(f"Retired: {len(agent.retired):,} of {count(len(agent.actions), 'item')}.")
 
 
 def load_to_move(path: Path, model: str | None) -> HierTS:
@@ -131,7 +114,7 @@ def move(
         model,
         tree or old.hierarchy,
         given,
-        context_dim=old.structure.context_dim,
+        context=old.structure.context,
         method=memory.get("method", old.engine.name if old.why.startswith(ASKED) else "auto"),
         seed=old.options.seed,
         draws=old.options.draws,
@@ -146,5 +129,5 @@ def _refuse_to_lose(agent: HierTS, tree: Hierarchy) -> None:
         names = ", ".join(map(repr, lost[:SHOWN])) + ", ..." * (len(lost) > SHOWN)
         raise ValueError(
             f"the new catalogue lacks {count(len(lost), 'item')} with evidence: {names}. Keep "
-            "them and use `select --exclude`, or pass --drop to discard their evidence."
+            "them and --retire them, or pass --drop to discard their evidence."
         )

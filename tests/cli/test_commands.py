@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ import pytest
 from filelock import FileLock
 
 import pgm_bandits as pb
+from pgm_bandits.agent.hierts import learner_of
 from pgm_bandits.cli.choosing import choose_preset, choose_settings
 from pgm_bandits.cli.files.log_files import UncheckedRows
 from tests.cli.files import CATALOGUE, ITEMS, LOG, PATHS, counts, save, write
@@ -108,6 +110,7 @@ def test_fit_needs_only_column_names(run):
     write("items.csv", [["path"], *([" > ".join(path)] for path in PATHS)])
     done = run("fit items.csv log.csv -o s.npz --action sku --reward click")
     assert "clicks preset, since every reward is 0 or 1" in done.err and "learned" in done.err
+    assert re.search(r"scale\S* +[\d.]+ \([\d.]+ to [\d.]+\)", done.err)
     assert run("select s.npz").out == "007\n"
 
 
@@ -183,7 +186,7 @@ def test_update_moves_to_a_new_catalogue_then_decays_then_learns(run, shop):
     assert "lacks 1 item with evidence: '1e5'" in run(command, code=1).err
     assert "1 new, 1 gone" in run(command, "--drop", "--set", "noise=3").err
     assert counts() == [1, 0.5, 0.5, 0.5, 1]
-    settings = pb.HierTS.load("s.npz")._compiled.recipe.settings
+    settings = learner_of(pb.HierTS.load("s.npz")).compiled.recipe.settings
     assert (settings["centre"], settings["noise"]) == (620.3, 3)
 
 
@@ -218,11 +221,6 @@ def test_select(run, t):
     assert run("select t.npz --available a2,b1 --exclude b1").out == "a2\n"
     slate = json.loads(run("select t.npz --top 5 --format json").out)
     assert sorted(row["action"] for row in slate) == ["a1", "a2", "b1"] and slate[2]["rank"] == 3
-    logged = json.loads(
-        run("select t.npz -n 50 --exclude b1 --propensity --seed 0 --format json").out
-    )
-    chances = {row["action"]: row["propensity"] for row in logged}
-    assert chances == pytest.approx({"a1": 0.775, "a2": 0.225}, abs=0.015)
     assert Path("t.npz").read_bytes() == before
 
 
@@ -298,7 +296,11 @@ def test_simulate_and_explain_a_state(run, t):
         ("select t.npz --exclude A1", 1, "Did you mean 'a1'"),
         ("select t.npz --exclude a1,a2,b1", 1, "no action is available"),
         ("select t.npz --context 1", 1, "takes no --context"),
-        ("select t.npz --top 2 --propensity", 2, "--top"),
+        ("select t.npz --under C", 1, "no child 'C'"),
+        ("select t.npz --values items.csv", 1, "FILE:COLUMN"),
+        ("update t.npz --policy ucb", 2, "bayes-ucb"),
+        ("update t.npz --policy thompson=-1", 1, "temperature"),
+        ("update t.npz --retire zz", 1, "not in the catalogue"),
         ("update t.npz", 2, "give a log"),
         ("update t.npz --decay 2", 2, "--decay"),
         ("update t.npz none.csv", 1, "none.csv: No such file"),

@@ -79,10 +79,10 @@ def read(path: FilePath) -> Contents:
         return Contents(header, {name: np.load(data, allow_pickle=False) for name, data in entries})
 
 
-def read_metadata(path: FilePath) -> dict[str, Any]:
-    """A saved agent's ``metadata``, without loading the agent."""
+def read_header(path: FilePath) -> dict[str, Any]:
+    """All but the arrays, without loading the agent."""
     with _opened(path) as (_, header):
-        return dict(header["metadata"])
+        return header | {"metadata": dict(header["metadata"])}
 
 
 @contextmanager

@@ -52,7 +52,7 @@ def evaluate(
     from pgm_bandits.cli.files.tables import holds
 
     memory = state.saved_memory(state_file)
-    usual = o.Columns(**memory.get("columns", {}))
+    usual = state.saved_columns(state_file)
     names = None if context is None else o.names(context)
     columns = usual.overridden(
         action=action, reward=reward, context=names, trials="", weight="", event=""

@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from pgm_bandits.cli import options as o
-from pgm_bandits.cli.files.output import count, say
+from pgm_bandits.cli.files.output import say
 
 
 def fit(
@@ -28,6 +28,9 @@ def fit(
     weight: o.Weight = None,
     model: o.Model = None,
     settings: o.Settings = None,
+    horizon: o.Horizon = None,
+    policy: o.PolicyName = None,
+    floor: o.Floor = None,
     method: o.Engine = o.AUTO,
     seed: o.Seed = 0,
     encoding: o.Encoding = None,
@@ -43,19 +46,20 @@ def fit(
     \b
     Examples:
       pgm-bandits fit items.csv log.csv -o shop.npz --levels department,aisle,sku \\
-          --action sku --reward clicked
+          --action sku --reward clicked --horizon 100000
       pgm-bandits fit items.csv daily.parquet -o shop.npz --path category --id sku \\
           --action sku --reward clicks --trials impressions
       pgm-bandits fit items.csv -o shop.npz --parent parent_id --model mine.py:model
     """
     layout, given = o.layout(levels, path, parent, id_column, join), o.settings(settings)
+    play = o.play(horizon, policy, floor)
     if model is None and not logs:
         raise typer.BadParameter("give a log to choose the model from, or name one with --model")
     columns = o.Columns().overridden(
         action=action, reward=reward, context=o.names(context), trials=trials, weight=weight
     )
 
-    from pgm_bandits.cli.files.catalogue import build_tree, read_rows
+    from pgm_bandits.cli.files.catalogue import build_tree, describe, read_rows
     from pgm_bandits.cli.files.opening import open_table
 
     # A wrong column name should not wait for the slow imports.
@@ -65,29 +69,24 @@ def fit(
 
     from pgm_bandits.agent.hierts import HierTS
     from pgm_bandits.cli import state, training
-    from pgm_bandits.cli.files.log_files import LogReader
+    from pgm_bandits.cli.files.log_files import LogFile, LogReader
     from pgm_bandits.cli.history import History
-    from pgm_bandits.cli.models import compile_prior
-    from pgm_bandits.posterior.inference import infer
-    from pgm_bandits.posterior.posterior import Posterior, inference_of
+    from pgm_bandits.cli.priors import prior_for
 
-    say(f"{catalogue}: {training.describe(tree)}.")
+    say(f"{catalogue}: {describe(tree)}.")
+    memory: dict[str, Any] = {"catalogue": layout, "method": method}
+    history = History(memory)
+
+    def read(labels: Any, columns: o.Columns) -> list[LogFile]:
+        reader = LogReader(labels, columns, decimal, skip_unknown)
+        return history.sift([reader.read(file) for file in files], seen).logs
+
     with state.locked(out):
         if out.exists() and not force:
             raise ValueError(f"{out} exists. Add logs to it with `update`, or pass --force.")
-        memory: dict[str, Any] = {"columns": asdict(columns), "catalogue": layout, "method": method}
-        history, reader = History(memory), LogReader(tree.actions, columns, decimal, skip_unknown)
-        changes = history.sift([reader.read(file) for file in files], seen)
+        start = prior_for(tree, columns, read, model, given, method.value, seed)
         history.close(1.0)
-        memory["model"], given = training.choose_model(model, given, changes.logs)
-        width = len(columns.context) or None
-        prior = compile_prior(
-            memory["model"], tree, given, context_dim=width, method=method.value, seed=seed
-        )
-        compiled = inference_of(prior).compiled
-        evidence = training.evidence_of(compiled, changes.logs)
-        say(f"Fitting {count(changes.n_rows, 'row')} ...")
-        agent = HierTS(Posterior(infer(compiled, evidence)) if evidence.size else prior, seed=seed)
-        state.memory(agent).update(memory)
+        agent = HierTS(training.conditioned(start.prior, start.logs), seed=seed, **play)
+        state.memory(agent).update(memory, model=start.model, columns=asdict(start.columns))
         agent.save(out)
     say(f"{agent.explain()}\nWrote {out}.")

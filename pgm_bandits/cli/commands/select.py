@@ -1,14 +1,14 @@
 """``pgm-bandits select``."""
 
 import secrets
+from collections.abc import Iterable
 from typing import Annotated, Any
 
-import typer
 from typer import Option
 
 from pgm_bandits.cli import options as o
 from pgm_bandits.cli.files.items import LabelReader
-from pgm_bandits.cli.files.output import Format, write_rows
+from pgm_bandits.cli.files.output import Format, say, write_rows
 
 
 def select(
@@ -25,49 +25,70 @@ def select(
         list[str] | None, Option(metavar="ITEM,...", help="Choose among these. Repeatable.")
     ] = None,
     exclude: o.Exclude = None,
-    propensity: Annotated[
-        bool, Option("--propensity", help="Add each item's chance of being chosen, to log.")
+    under: Annotated[
+        str | None, Option(metavar="'A > B'", help="Choose within this category.")
+    ] = None,
+    values: Annotated[
+        str | None,
+        Option(metavar="FILE:COLUMN", help="Choose by this column, such as price, times reward."),
+    ] = None,
+    skip_unknown: Annotated[
+        bool, Option("--skip-unknown", help="Pass over items that the state does not know yet.")
     ] = False,
-    draws: Annotated[int, Option(min=1, metavar="N", help="Draws behind a propensity.")] = 10_000,
+    propensity: Annotated[
+        bool, Option("--propensity", help="Add the chance that each item had of its place, to log.")
+    ] = False,
+    draws: Annotated[int | None, Option(min=1, hidden=True)] = None,
     seed: Annotated[
         int | None, Option(min=0, metavar="N", help="Repeat a draw. By default each call is new.")
     ] = None,
     model: o.SavedModel = None,
     form: o.Output = Format.TABLE,
 ) -> None:
-    """Choose items by Thompson sampling. The state file is not changed.
+    """Choose items by the state's policy. The state file is not changed.
 
     \b
     Examples:
       pgm-bandits select shop.npz
       pgm-bandits select shop.npz --top 3 --exclude hp-1,hp-2
       pgm-bandits select shop.npz -n 1000 --propensity --format csv
-      pgm-bandits select shop.npz --context age=31,hour=20
+      pgm-bandits select shop.npz --context age=31,country=de
+      pgm-bandits select shop.npz --under audio --values items.csv:price
     """
-    if propensity and top is not None:
-        raise typer.BadParameter("a propensity is for one choice, so it cannot go with --top")
-
-    from pgm_bandits.cli import state
+    from pgm_bandits.cli import requests, state
 
     # The saved stream would give every call the same draw.
     agent = state.load(state_file, model, secrets.randbits(63) if seed is None else seed)
     x, labels = state.context_values(agent, context), LabelReader(agent.actions)
     choice: dict[str, Any] = {
-        "available": labels.typed(available),
-        "exclude": labels.typed(exclude),
+        "available": labels.typed(available, skip_unknown),
+        "exclude": labels.typed(exclude, skip_unknown),
+        "under": None if under is None else requests.category(agent, under),
+        "values": None if values is None else requests.values(agent, values, skip_unknown),
     }
-    rows: list[tuple[Any, ...]]
-    if top is not None:
-        slates = (agent.rank(top, x, **choice) for _ in range(count))
-        names = ["request", "rank", "action"]
-        rows = [(i, *place) for i, slate in enumerate(slates, 1) for place in enumerate(slate, 1)]
+    if draws is not None:
+        say("--draws is not needed, since a propensity is exact.")
+    if propensity and not agent.floor:
+        say(
+            "warning: without a floor, estimates from these propensities miss the items that had "
+            f"no chance. Set one: pgm-bandits update {state_file} --floor 0.05"
+        )
+    slates: Iterable[Iterable[tuple[Any, ...]]]  # an item, and perhaps its chance, for each place
+    if propensity:
+        decisions = (agent.decide(x, k=top or 1, **choice) for _ in range(count))
+        slates = (zip(d.actions, d.propensities.tolist(), strict=True) for d in decisions)
+    elif top:
+        slates = (zip(agent.rank(top, x, **choice)) for _ in range(count))
     else:
-        chosen = agent.select_many(count, x and [x] * count, **choice)
-        names, rows = ["action"], [(label,) for label in chosen]
-        if propensity:
-            chances = agent.propensities(x, **choice, draws=draws).tolist()
-            chance = dict(zip(agent.actions, chances, strict=True))
-            names, rows = ["action", "propensity"], [(label, chance[label]) for label in chosen]
+        slates = [
+            zip(agent.select_many(count, [x] * count if isinstance(x, list) else x, **choice))
+        ]
+    names = ["request", "rank"] * bool(top) + ["action"] + ["propensity"] * propensity
+    rows = [
+        (request, rank, *place) if top else place
+        for request, slate in enumerate(slates, 1)
+        for rank, place in enumerate(slate, 1)
+    ]
     if form is Format.TABLE and len(names) == 1:  # bare, for item=$(pgm-bandits select ...)
         print(*(row[0] for row in rows), sep="\n")
     else:

@@ -24,6 +24,16 @@ def update(
     decay: Annotated[
         float | None, Option(min=0, max=1, metavar="FACTOR", help="Discount the older evidence.")
     ] = None,
+    retire: Annotated[
+        list[str] | None,
+        Option(metavar="ITEM,...", help="Never choose these again, but keep their evidence."),
+    ] = None,
+    reinstate: Annotated[
+        list[str] | None, Option(metavar="ITEM,...", help="Undo --retire for these.")
+    ] = None,
+    horizon: o.Horizon = None,
+    policy: o.PolicyName = None,
+    floor: o.Floor = None,
     levels: o.Levels = None,
     path: o.PathColumn = None,
     parent: o.ParentColumn = None,
@@ -50,10 +60,13 @@ def update(
     Examples:
       pgm-bandits update shop.npz server-1.csv server-2.csv
       pgm-bandits update shop.npz tonight.csv --catalogue items.csv --decay 0.98
+      pgm-bandits update shop.npz --retire hp-1,hp-2 --horizon 50000
     """
     layout, given = o.layout(levels, path, parent, id_column, join), o.settings(settings)
-    if not (logs or catalogue or given or decay is not None):
-        raise typer.BadParameter("give a log, --catalogue, --set or --decay")
+    play = o.play(horizon, policy, floor)
+    is_steered = bool(play or retire or reinstate)
+    if not (logs or catalogue or given or is_steered or decay is not None):
+        raise typer.BadParameter("give a log, or an option such as --catalogue, --set or --decay")
     if catalogue is None and (drop or layout):
         raise typer.BadParameter("--drop and the catalogue's column names need --catalogue")
 
@@ -68,7 +81,7 @@ def update(
             state.saved_memory(state_file),
             None if context is None else o.names(context),
         )
-        columns = o.Columns(**memory.get("columns", {})).overridden(
+        columns = state.saved_columns(state_file).overridden(
             action=action, reward=reward, context=names, trials=trials, weight=weight
         )
         files = [open_table(log, columns.names(), encoding) for log in logs or []]
@@ -87,7 +100,7 @@ def update(
         is_moving = bool(items or given)
         if logs and not changes.has_new_log:  # a job that is run again must not decay twice
             decay, is_moving = None, training.would_move(agent, tree, given)
-            if not (is_moving or changes.n_rows or changes.revisions):
+            if not (is_moving or is_steered or changes.n_rows or changes.revisions):
                 say(f"No new rows, so {state_file} is unchanged.")
                 return
         if is_moving:
@@ -97,6 +110,7 @@ def update(
         agent.decay(factor := 1.0 if decay is None else decay)
         history.close(factor)
         learner_of(agent).merge(evidence)
+        training.steer(agent, play, retire, reinstate)
         if files:
             memory.setdefault("columns", asdict(columns))
         agent.save(state_file)

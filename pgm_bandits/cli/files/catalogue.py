@@ -9,7 +9,7 @@ import pyarrow as pa
 from pgm_bandits.base.arrays import Label
 from pgm_bandits.cli.files.delimited import DELIMITERS
 from pgm_bandits.cli.files.opening import TableFile
-from pgm_bandits.cli.files.output import say
+from pgm_bandits.cli.files.output import count, say
 from pgm_bandits.cli.files.paths import SEPARATOR, cells, ids, item_paths, split_ids
 from pgm_bandits.cli.files.tables import TEXT, MissingColumn, Table, holds
 from pgm_bandits.cli.files.text import Source
@@ -137,3 +137,9 @@ def _parents(table: Table, id_name: str, parent_name: str) -> tuple[dict[str, in
         problem = f"{nodes[loose[0]]!r} is taken as an item in no category."
         say(f"warning: {table.remark(loose[0], problem, loose[1:])}")
     return rows, parents
+
+
+def describe(tree: Hierarchy) -> str:
+    categories = len(tree.nodes) - len(tree.leaves) - (tree.nodes[0] == ())
+    noun = "category" if categories == 1 else "categories"
+    return f"{count(len(tree.leaves), 'item')} in {categories:,} {noun}"

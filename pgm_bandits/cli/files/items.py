@@ -53,15 +53,17 @@ class LabelReader:
         hint = f" Did you mean {folded[near[0]]!r}?" if near else ""
         return f"{cell[:60]!r} is not in the catalogue.{hint}"
 
-    def typed(self, options: Sequence[str] | None) -> list[Label] | None:
+    def typed(
+        self, options: Sequence[str] | None, skip_unknown: bool = False
+    ) -> list[Label] | None:
         """The labels in a repeated option. Commas separate them, unless a label holds the comma."""
         if not options:
             return None
         cells = [cell for x in options for cell in ([x] if self.code(x) >= 0 else x.split(","))]
-        for cell in cells:
-            if self.code(cell) < 0:
-                raise ValueError(self.problem(cell))
-        return [self._labels[self.code(cell)] for cell in cells]
+        codes = list(map(self.code, cells))
+        if -1 in codes and not skip_unknown:
+            raise ValueError(self.problem(cells[codes.index(-1)]))
+        return [self._labels[code] for code in codes if code >= 0]
 
 
 def _folded(text: str) -> str:

@@ -18,7 +18,7 @@ from pgm_bandits.base.errors import RowError
 from pgm_bandits.cli.files.hashing import hash_cells, hash_labels, hash_rows, hash_text
 from pgm_bandits.cli.files.items import LabelReader
 from pgm_bandits.cli.files.numbers import NumberReader
-from pgm_bandits.cli.files.opening import TableFile
+from pgm_bandits.cli.files.opening import TableFile, open_table
 from pgm_bandits.cli.files.output import count, say
 from pgm_bandits.cli.files.spool import Spool, Spooled
 from pgm_bandits.cli.files.tables import SHOWN, Table, column_key, remark
@@ -34,7 +34,7 @@ class UncheckedRows(NamedTuple):
 
     action: Ints  # codes
     reward: Floats
-    context: Floats | None
+    context: Any  # None, (n, p) by position, or columns by name
     weight: Floats | None
     trials: Floats | None
 
@@ -104,16 +104,27 @@ class LogFile:
         found = self.rows(rows)
         return found._asdict() | {"action": np.array(self.labels, object)[found.action]}
 
+    def frame(self) -> pd.DataFrame:
+        """The rows in use of every column that was read, under the names that were asked for."""
+        keys = (key.partition(" ") for key in self.stored)
+        read = {name: self.get(f"{kind} {name}") for kind, _, name in keys if name}
+        return pd.DataFrame(read | {self.columns.action: self.arguments()["action"]})
+
     def _keys(self) -> list[str]:
-        return ["code", *(f"number {name}" for name in self.columns.numeric())]
+        texts = (f"text {name}" for name in self.columns.categories or [])
+        return ["code", *(f"number {name}" for name in self.columns.numeric()), *texts]
 
     def _by_role(self, values: dict[str, np.ndarray]) -> UncheckedRows:
         names = self.columns
-        context = [values[f"number {name}"] for name in names.context]
+        context: Any = {
+            x: values.get(f"text {x}", values.get(f"number {x}")) for x in names.context
+        }
+        if names.categories is None:
+            context = np.column_stack([context[x] for x in names.context]) if context else None
         return UncheckedRows(
             values["code"].astype(np.int64),
             values[f"number {names.reward}"],
-            np.column_stack(context) if context else None,
+            context,
             values.get(f"number {names.weight}"),
             values.get(f"number {names.trials}"),
         )
@@ -194,6 +205,7 @@ class LogReader:
             | ({"event": _event_ids(table, columns.event)} if columns.event else {})
             | {f"number {name}": values for name, values in numbers.items()}
             | {f"text {name}": table.text(name) for name in texts}
+            | {f"text {name}": _ids(table, name) for name in columns.categories or []}
         )
 
     def _codes(self, cells: pa.Array, hashes: np.ndarray) -> Ints:
@@ -213,10 +225,32 @@ class LogReader:
         say(f"warning: skipped {count(len(rows), 'row')}. {message}")
 
 
+def read_log(
+    path: Path,
+    labels: Sequence[Label],
+    columns: Columns,
+    *,
+    numbers: Sequence[str] = (),
+    texts: Sequence[str] = (),
+    encoding: str | None = None,
+    decimal: Decimal | None = None,
+    skip_unknown: bool = False,
+) -> LogFile:
+    """Open and read one log. `LogFile.frame` then gives its rows as a data frame."""
+    file = open_table(path, [*columns.names(), *numbers, *texts], encoding)
+    return LogReader(labels, columns, decimal, skip_unknown).read(file, numbers, texts)
+
+
 def _event_ids(table: Table, name: str) -> np.ndarray:
-    ids = table.text(name)
+    ids = _ids(table, name)
     if len(empty := np.setdiff1d(np.flatnonzero(pc.equal(ids, "")), table.totals)):
         raise table.error(empty[0], f"{name} is empty. Correct the row or remove it.", empty[1:])
-    if pc.any(pc.ends_with(ids, ".0")).as_py():  # as pandas writes whole numbers
-        ids = pc.replace_substring_regex(ids, r"^([0-9]+)\.0$", r"\1")
     return hash_text(ids)
+
+
+def _ids(table: Table, name: str) -> pa.Array:
+    """Text, with 7 for the 7.0 that pandas writes in a column with blanks."""
+    cells = table.text(name)
+    if pc.any(pc.ends_with(cells, ".0")).as_py():
+        cells = pc.replace_substring_regex(cells, r"^(-?[0-9]+)\.0$", r"\1")
+    return cells
