@@ -184,10 +184,7 @@ class Checks:
             if category is None:
                 out[:, j] = numbers(f"context[{name!r}]", values, (len(values),))
             else:
-                is_array = hasattr(values, "__array__")
-                out[:, j] = category.codes(
-                    np.asarray(values) if is_array else np.fromiter(values, object)
-                )
+                out[:, j] = category.codes(values)
         return out
 
     def _check_support(self, rows: Rows, has_trials: bool) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from pgm_bandits.base.arrays import Floats
+from pgm_bandits.base.arrays import Floats, Ints
 from pgm_bandits.base.errors import RowError
 
 Level = str | int | float | None  # None takes missing and unseen values
@@ -47,15 +47,11 @@ class Category:
 
     def codes(self, values: Any) -> Floats:
         """The codes of a sequence of values. An unknown one raises `RowError`."""
-        if len(values) <= _SHORT:
-            codes = np.array([self.find(value) for value in values], float)
-        else:
-            import pandas as pd
-
-            index, distinct = pd.factorize(values)  # which gives -1 for a missing value
-            codes = np.array([*map(self.find, distinct), self.find(None)], float)[index]
+        index, distinct = factorise(values)
+        codes = np.array([*map(self.find, distinct), self.find(None)], float)[index]
         if (unknown := np.flatnonzero(codes < 0)).size:
-            raise RowError(int(unknown[0]), self.unknown(values[unknown[0]]), len(unknown) - 1)
+            value = [*distinct, None][index[unknown[0]]]
+            raise RowError(int(unknown[0]), self.unknown(value), len(unknown) - 1)
         return codes
 
     def unknown(self, value: Any) -> str:
@@ -112,6 +108,31 @@ class ContextSpec:
             levels = None if category is None else np.array(category.levels, object)
             fields[name] = values.tolist() if levels is None else levels[values.astype(int)]
         return fields
+
+
+def factorise(values: Any) -> tuple[Ints, list[Any]]:
+    """A column as ``listed[index]``, where a long one lists few values, and -1 is missing.
+
+    Arrow and Polars columns never pass through NumPy, which misreads the nulls of a dictionary.
+    """
+    if type(values).__module__.startswith(("pyarrow", "polars")):
+        import pyarrow as pa
+
+        parts, listed = [np.empty(0, np.int64)], list[Any]()
+        for chunk in pa.chunked_array([values] if isinstance(values, pa.Array) else values).chunks:
+            coded = chunk.dictionary_encode()
+            index = coded.indices.cast(pa.int64()).fill_null(-1).to_numpy()
+            parts.append(np.where(index < 0, -1, index + len(listed)))
+            listed += coded.dictionary.to_pylist()
+        return np.concatenate(parts), listed
+    if len(values) <= _SHORT:
+        return np.arange(len(values)), list(values)
+    import pandas as pd
+
+    if not isinstance(values, pd.Series | pd.Index):
+        values = np.asarray(values) if hasattr(values, "__array__") else np.fromiter(values, object)
+    index, distinct = pd.factorize(values)
+    return index, distinct.tolist()
 
 
 def _category(name: Any, levels: Any) -> Category | None:

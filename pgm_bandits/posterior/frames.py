@@ -34,7 +34,8 @@ def reduce_frame(
 ) -> Evidence:
     """New evidence from the named columns of a pandas, Polars, PyArrow or Dask frame.
 
-    A bad row raises an error that gives its position, counted from 0.
+    A named context is read from the columns of those names. Rows of one action and one context
+    are pooled. A bad row raises an error that gives its position, counted from 0.
     """
     structure = compiled.structure
     columns = {"action": action, "reward": reward} | _context_columns(structure, context)
@@ -71,6 +72,13 @@ def _context_columns(structure: Structure, context: Sequence[str] | None) -> dic
     if isinstance(context, str):
         raise ValueError(f"context= takes a list of column names, such as [{context!r}]")
     names, width = list(() if context is None else context), structure.context_dim or 0
+    if fields := list(structure.context.names):
+        if context is not None and set(names) != set(fields):
+            raise ValueError(
+                f"this model reads the columns {fields} by name, so leave out context=, and "
+                "rename the frame's columns if theirs differ"
+            )
+        names = fields
     if len(names) != width:
         raise ValueError(
             f"this model takes {width} context columns, but context= names {names}; "
@@ -124,14 +132,19 @@ class _Reducer:
     def _rows(self, chunk: Any) -> Rows:
         columns = {role: chunk[name] for role, name in self._columns.items()}
         action = columns.pop("action").to_native()  # as NumPy, each label would become an object
+        fields = [columns.pop(role) for role in list(columns) if role.startswith("context")]
+        spec = self._structure.context
+        context: Any
+        if spec.names:
+            context = {
+                name: field.to_native() if size else field.to_numpy()
+                for name, size, field in zip(spec.names, spec.sizes, fields, strict=True)
+            }
+        else:
+            context = np.column_stack([field.to_numpy() for field in fields]) if fields else None
         numbers = {role: column.to_numpy() for role, column in columns.items()}
-        context = [values for role, values in numbers.items() if role.startswith("context")]
         return self._checks.rows(
-            action,
-            numbers["reward"],
-            np.column_stack(context) if context else None,
-            numbers.get("weight"),
-            numbers.get("trials"),
+            action, numbers["reward"], context, numbers.get("weight"), numbers.get("trials")
         )
 
 

@@ -4,6 +4,8 @@ from functools import cache
 
 import dask.dataframe as dd
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -196,6 +198,51 @@ def test_a_bad_row_is_named_and_nothing_is_applied(kind, case, column, value, pr
 def test_bad_arguments(frame, names, problem):
     with pytest.raises(ValueError, match=problem):
         prior().condition_frame(frame, **NAMES | names)
+
+
+def segments(action, context, reward=None):
+    def effect(name, *shape):
+        return numpyro.sample(name, dist.Normal().expand(shape).to_event(len(shape)))
+
+    mean = effect("cell", 3, 3)[action, context["country"]] + effect("slot", 2)[context["slot"]]
+    numpyro.sample("reward", dist.Normal(mean + effect("slope") * context["x"]), obs=reward)
+
+
+@cache
+def named_prior():
+    fields = {"country": ["de", "fr", None], "slot": [2, 1], "x": float}
+    return pb.compile(segments, actions=T.actions, context=fields)
+
+
+def named_log(n=400):
+    rng, log = np.random.default_rng(1), make_log(n=n)
+    country = rng.choice(np.array(["de", "fr", "unseen", None]), n)
+    return log.assign(x=log["x"].round(), slot=rng.integers(1, 3, n), country=country)
+
+
+@pytest.mark.parametrize("kind", FRAMES)
+@pytest.mark.parametrize("dtype", ["string", "category"])
+def test_a_named_context_is_read_by_name_and_its_cells_are_pooled(kind, dtype):
+    log = named_log()
+    country = log["country"].map({"de": 0, "fr": 1}).fillna(2).to_numpy(int)
+    cell = 3 * log["item"].map(T.actions.index).to_numpy() + country
+    design = np.c_[np.eye(9)[cell], np.eye(2)[2 - log["slot"]], log["x"]]
+    mean = np.linalg.solve(np.eye(12) + design.T @ design, design.T @ log["y"])
+    posterior = named_prior().condition_frame(FRAMES[kind](log.astype({"country": dtype})), **NAMES)
+    found = posterior.mean({"x": 3.0, "slot": 1, "country": "fr"})
+    np.testing.assert_allclose(found, mean[1:9:3] + mean[10] + 3 * mean[11], rtol=1e-10)
+    assert posterior._evidence.n_cells == len(np.unique(design, axis=0)) < len(log) / 10
+
+
+def test_a_bad_named_context_is_explained():
+    log = named_log()
+    with pytest.raises(ValueError, match="no column 'slot'"):
+        named_prior().condition_frame(log.drop(columns="slot"), **NAMES)
+    with pytest.raises(ValueError, match="by name, so leave out context="):
+        named_prior().condition_frame(log, context=["w", "slot", "x"], **NAMES)
+    log.loc[100, "slot"] = 3
+    with pytest.raises(ValueError, match=r"row 100: .*'slot' has no level 3"):
+        named_prior().condition_frame(pl.from_pandas(log), **NAMES)
 
 
 def test_boolean_clicks_and_an_empty_frame():
