@@ -19,7 +19,7 @@ import numpyro.distributions as dist
 
 from pgm_bandits.modelling.hierarchy import Hierarchy
 from pgm_bandits.modelling.primitives import tree_normal
-from pgm_bandits.modelling.recipes import GAUSSIAN_ROOT_SCALE, RATE_ROOT_SCALE, Recipe
+from pgm_bandits.modelling.recipes import GAUSSIAN_ROOT_SCALE, LEAST_NOISE, RATE_ROOT_SCALE, Recipe
 
 __all__ = ["clicks", "counts", "gaussian"]
 
@@ -27,7 +27,6 @@ Model = Callable[..., None]
 Numbers = float | Sequence[float]
 
 _MOST_LEARNED_DEPTHS = 6
-_LEAST_NOISE = 1e-4  # in sizes; without a floor, identical rewards would drive the noise to 0
 
 
 def gaussian(
@@ -66,7 +65,7 @@ def gaussian(
         sd: Any = noise
         if noise is None:
             relative = numpyro.sample("relative_noise", dist.HalfNormal(1.0))
-            sd = numpyro.deterministic("noise", size * (_LEAST_NOISE + relative))
+            sd = numpyro.deterministic("noise", size * (LEAST_NOISE + relative))
         numpyro.sample("reward", dist.Normal(mean, sd), obs=reward)
 
     return _with_recipe(model, recipe)

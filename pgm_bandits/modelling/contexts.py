@@ -41,7 +41,7 @@ class Category:
             code = self._codes.get(value)
         except TypeError:
             return -1
-        if code is None and not _is_missing(value):
+        if code is None and not is_missing(value):
             code = self._codes_by_text.get(_text(value))
         return self._codes.get(None, -1) if code is None else code
 
@@ -62,7 +62,7 @@ class Category:
         hint = f"did you mean {near[0]!r}?" if near else f"its levels are {shown}."
         return (
             f"the context's {self.name!r} has no level {value!r}; {hint} To take missing and "
-            "unseen values, list None among the levels"
+            "unseen values, list None among the levels, or in a formula group by it"
         )
 
 
@@ -146,7 +146,7 @@ def _category(name: Any, levels: Any) -> Category | None:
             f"not {levels!r}"
         )
     plain = [each.item() if isinstance(each, np.generic) else each for each in levels]
-    plain = [None if _is_missing(level) else level for level in plain]
+    plain = [None if is_missing(level) else level for level in plain]
     for level in plain:
         if not isinstance(level, Level) or (isinstance(level, float) and math.isinf(level)):
             raise ValueError(f"context[{name!r}] has the level {level!r}; use strings or numbers")
@@ -155,7 +155,7 @@ def _category(name: Any, levels: Any) -> Category | None:
     return Category(name, tuple(plain))
 
 
-def _is_missing(value: Any) -> bool:
+def is_missing(value: Any) -> bool:
     return value is None or (not isinstance(value, str) and str(value) in ("nan", "<NA>", "NaT"))
 
 

@@ -37,7 +37,7 @@ class Compiled:
     structure: Structure
     labels: Labels
     hierarchy: Hierarchy | None
-    recipe: Recipe | None  # set if the model is a preset
+    recipe: Recipe | None  # set if the model is a preset or a formula
     options: Options
     engine: Engine
     why: str  # this engine, and not a better one

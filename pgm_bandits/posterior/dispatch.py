@@ -110,11 +110,11 @@ def build(
             "the preset was made for another tree than actions= describes, or for another order "
             "of the actions; pass the same Hierarchy to both"
         )
-    if recipe and any(context.sizes):
+    if recipe and not recipe.is_formula and any(context.sizes):
         raise ValueError(
             "a preset takes a context of numbers alone; for categories, use from_formula"
         )
-    if recipe and not context.width:
+    if recipe and not recipe.is_formula and not context.width:
         standardising = recipe.settings["context_centre"], recipe.settings["context_size"]
         if standardising != (0, 1):
             raise ValueError("the preset has context settings, so compile it with context_dim=")

@@ -10,6 +10,7 @@ import numpy as np
 from pgm_bandits.base.errors import RowError
 from pgm_bandits.evidence.checks import Checks
 from pgm_bandits.evidence.kinds import new_evidence
+from pgm_bandits.evidence.numbers import amounts
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.evidence.rows import Rows
 from pgm_bandits.modelling.labels import Labels
@@ -42,6 +43,7 @@ def reduce_frame(
     columns |= {} if weight is None else {"weight": weight}
     columns |= {} if trials is None else {"trials": trials}
     if hasattr(frame, "to_delayed"):  # Dask, whose partitions are pandas frames
+        columns |= _formula_trials(compiled, columns, list(frame.columns))
         partitions = frame[_checked_names(list(frame.columns), columns)].to_delayed()
         evidence = _reduce_partitions(structure, compiled.labels, columns, partitions)
         return _possible(compiled, evidence)
@@ -49,9 +51,20 @@ def reduce_frame(
     if not isinstance(table, nw.DataFrame | nw.LazyFrame):
         kind = type(frame).__name__
         raise ValueError(f"expected a pandas, Polars, PyArrow or Dask frame, not a {kind}")
-    table = table.select(_checked_names(table.collect_schema().names(), columns))
+    columns |= _formula_trials(compiled, columns, present := table.collect_schema().names())
+    table = table.select(_checked_names(present, columns))
     reducer = _Reducer(structure, compiled.labels, columns)
     return _possible(compiled, reducer.reduce(_batches(table, reducer.chunk)))
+
+
+def _formula_trials(
+    compiled: "Compiled", columns: dict[str, str], present: list[str]
+) -> dict[str, str]:
+    """The column that ``cbind`` or ``offset`` names. A frame without it has a trial in each row."""
+    settings = compiled.recipe.settings if compiled.recipe else {}
+    if "trials" in columns or "reward" not in settings or settings["reward"] != columns["reward"]:
+        return {}
+    return {role: settings[role] for role in ("trials", "failures") if settings[role] in present}
 
 
 def _possible(compiled: "Compiled", evidence: Evidence) -> Evidence:
@@ -142,9 +155,12 @@ class _Reducer:
             }
         else:
             context = np.column_stack([field.to_numpy() for field in fields]) if fields else None
-        numbers = {role: column.to_numpy() for role, column in columns.items()}
+        values = {role: column.to_numpy() for role, column in columns.items()}
+        if "failures" in values:
+            shape = (len(chunk),)
+            values["trials"] = sum(amounts(x, values[x], shape) for x in ("reward", "failures"))
         return self._checks.rows(
-            action, numbers["reward"], context, numbers.get("weight"), numbers.get("trials")
+            action, values["reward"], context, values.get("weight"), values.get("trials")
         )
 
 

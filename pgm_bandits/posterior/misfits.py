@@ -25,11 +25,25 @@ def misfits(compiled: Compiled, evidence: Evidence) -> list[str]:
     """Sentences about data that the prior ill suits, each naming the setting to change."""
     if (recipe := compiled.recipe) is None or not (rows := evidence.rows()).size:
         return []
+    if recipe.is_formula:
+        return _formula_misfits(recipe.settings, rows)
     check = _reward_misfit if recipe.name == "gaussian" else _rate_misfit
     found = [check(recipe, rows), _context_misfit(recipe.settings, rows)]
     if recipe.name == "gaussian" and recipe.settings["noise"] is None:
         found.append(_noise_misfit(rows))
     return [f"{problem} in presets.{recipe.name}." for problem in found if problem]
+
+
+def _formula_misfits(settings: dict[str, Any], rows: Rows) -> list[str]:
+    """A formula's units came from a log, which may have been unlike these rows."""
+    centre, size = settings["centre"], settings["size"]
+    typical = math.sqrt(np.average((rows.reward - centre) ** 2, weights=rows.weight))
+    if settings["family"] != "gaussian" or typical <= _FAR * size:
+        return []
+    return [
+        f"The rewards lie about {typical:.3g} from {centre:.4g}, but the priors are scaled to an "
+        f"sd of {size:.3g}; call from_formula with data like these rows, and migrate."
+    ]
 
 
 def _reward_misfit(recipe: Recipe, rows: Rows) -> str | None:

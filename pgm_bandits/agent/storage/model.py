@@ -96,6 +96,10 @@ def unpack(
 def _model_of(recipe: Recipe) -> Model:
     from pgm_bandits import presets  # which imports JAX
 
+    if recipe.is_formula:
+        from pgm_bandits.formulas.model import model_of
+
+        return model_of(recipe)
     if recipe.name not in presets.__all__:
         raise ValueError(f"there is no preset {recipe.name!r}")
     return getattr(presets, recipe.name)(recipe.tree, **recipe.settings)

@@ -34,6 +34,8 @@ def explain(
         ("Solver", ". ".join(filter(None, [engine.describe(), structure.not_a_tree]))),
         ("Baseline", _BASELINES.get(compiled.options.pooling, "")),
     ]
+    if (recipe := compiled.recipe) and recipe.is_formula:
+        lines += [("Formula", recipe.settings["formula"]), ("Priors", recipe.settings["priors"])]
     if isinstance(latent, GaussianTree):
         lines.append(("Tree", _shape(latent)))
     elif latent is not None:

@@ -1,0 +1,1 @@
+"""Models from lme4's formulas: text -> terms -> columns -> effects -> an ordinary NumPyro model."""

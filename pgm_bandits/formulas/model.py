@@ -1,0 +1,95 @@
+"""A formula as an ordinary NumPyro model, which the compiler proves like any other."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+
+from pgm_bandits.formulas.effects import FIXED_SD, LKJ_SHAPE, Column, Effects, Levels, Varying
+from pgm_bandits.formulas.tables import transformed
+from pgm_bandits.modelling.recipes import LEAST_NOISE, Recipe
+
+
+def model_of(recipe: Recipe, effects: Effects | None = None) -> Callable[..., None]:
+    """The model of a formula's recipe. Give its ``effects`` if they are at hand."""
+    known = effects or Effects(recipe)
+
+    def gaussian(action: Any, context: Any = None, reward: Any = None) -> None:
+        mean = _predictor(known, action, context)
+        relative = numpyro.sample("relative_noise", dist.HalfNormal(1.0))
+        noise = numpyro.deterministic("noise", known.size * (LEAST_NOISE + relative))
+        numpyro.sample("reward", dist.Normal(mean, noise), obs=reward)
+
+    def clicks(action: Any, context: Any = None, reward: Any = None, trials: Any = 1) -> None:
+        logits = _predictor(known, action, context)
+        numpyro.sample("reward", dist.Binomial(trials, logits=logits), obs=reward)
+
+    def counts(action: Any, context: Any = None, reward: Any = None, trials: Any = 1.0) -> None:
+        rate = trials * jnp.exp(_predictor(known, action, context))
+        numpyro.sample("reward", dist.Poisson(rate), obs=reward)
+
+    model: Any = {"gaussian": gaussian, "clicks": clicks, "counts": counts}[known.family]
+    model.recipe = recipe
+    return model
+
+
+def _predictor(effects: Effects, action: Any, context: Any) -> Any:
+    """Each row's mean, logit or log rate."""
+
+    def term(values: Any, levels: Levels, column: Column) -> Any:
+        index = [] if levels.item is None else [jnp.asarray(levels.item)[action]]
+        if levels.shape:
+            values = values[(*index, *(context[field] for field in levels.fields))]
+        gains = []
+        for name, code in column.indicators:
+            if name in effects.items:
+                gains.append(effects.items[name] == code)
+            else:
+                values = values * (context[name] == code)
+        for variable, centre in column.numbers:
+            if variable.column in effects.items:
+                gains.append(transformed(np, variable, effects.items[variable.column]) - centre)
+            else:
+                values = values * (transformed(jnp, variable, context[variable.column]) - centre)
+        # What depends on the item alone comes last, where the compiler can take it out.
+        return (
+            values * jnp.asarray(np.prod(gains, axis=0, dtype=float))[action] if gains else values
+        )
+
+    total = jnp.zeros(action.shape)
+    for fixed in effects.fixed:
+        values = _normal(fixed.site, fixed.levels.shape, fixed.mean, FIXED_SD * fixed.column.sd)
+        total = total + term(values, fixed.levels, fixed.column)
+    for varying in effects.varying:
+        for column, values in zip(varying.columns, _coefficients(varying), strict=True):
+            total = total + term(values, varying.levels, column)
+    return total
+
+
+def _coefficients(varying: Varying) -> Iterator[Any]:
+    """Column ``j``'s are ``sd[j] Σ_k L[j, k] z[k]``, for the correlations' Cholesky factor ``L``.
+
+    Each column is looked up by itself, so every loading is a constant times one product of scales,
+    which is the form that the sparse solver takes.
+    """
+    by, columns, levels = varying
+    names = [f"{column.name}|{by}" for column in columns]
+    z = [_normal(f"z({name})", levels.shape, 0.0, 1.0) for name in names]
+    root: Any = np.ones((1, 1))
+    if len(columns) > 1:
+        site = f"cholesky({','.join(column.name for column in columns)}|{by})"
+        root = numpyro.sample(site, dist.LKJCholesky(len(columns), LKJ_SHAPE))
+        for (i, a), (j, b) in itertools.combinations(enumerate(columns), 2):
+            numpyro.deterministic(f"cor({a.name},{b.name}|{by})", (root[i] * root[j]).sum())
+    for j, (name, column) in enumerate(zip(names, columns, strict=True)):
+        relative = numpyro.sample(f"relative_sd({name})", dist.HalfNormal(1.0))
+        sd = numpyro.deterministic(f"sd({name})", column.sd * relative)
+        yield numpyro.deterministic(name, sd * sum(root[j, k] * z[k] for k in range(j + 1)))
+
+
+def _normal(name: str, shape: tuple[int, ...], mean: float, sd: float) -> Any:
+    return numpyro.sample(name, dist.Normal(mean, sd).expand(shape).to_event(len(shape)))

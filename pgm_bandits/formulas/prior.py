@@ -1,0 +1,49 @@
+"""`from_formula`."""
+
+from typing import Any
+
+from pgm_bandits.formulas import settings
+from pgm_bandits.formulas.effects import Effects
+from pgm_bandits.modelling.recipes import Recipe
+from pgm_bandits.posterior.dispatch import compile
+from pgm_bandits.posterior.posterior import Posterior
+
+
+def from_formula(
+    formula: str, data: Any, *, action: str, items: Any = None, family: str | None = None
+) -> Posterior:
+    """Compile a model from a formula in lme4's syntax. A formula is data: it never runs code.
+
+    Parameters
+    ----------
+    formula
+        Such as ``"click ~ price + slot + (1 | dept/sku) + (1 + price | country)"``. Grouping
+        columns are categories even if they hold integers, and take unseen values.
+    data
+        A log, or a sample of one, as a pandas, Polars, PyArrow or Dask frame. It gives only levels
+        and units. Its columns that the formula names become the context.
+    action
+        The column that names the action.
+    items
+        A catalogue, with a row for each action. The formula takes a column from here if it can.
+        Without one, the actions are those of the log, and only a nesting such as ``dept/sku``
+        makes a column theirs.
+    family
+        ``"gaussian"``, ``"clicks"`` or ``"counts"``. By default, rewards of 0 and 1 and
+        ``cbind(...)`` are clicks, ``offset(log(...))`` means counts, and the rest are Gaussian.
+
+    Returns
+    -------
+    Posterior
+        The prior, with no evidence. Its ``explain()`` states the default priors.
+    """
+    return prior_of(settings.read(formula, data, action, items, family))
+
+
+def prior_of(recipe: Recipe) -> Posterior:
+    """Compile a formula's recipe."""
+    effects = Effects(recipe)
+    recipe = recipe._replace(settings=recipe.settings | {"priors": effects.priors()})
+    from pgm_bandits.formulas.model import model_of  # JAX is slow to import, so errors come first
+
+    return compile(model_of(recipe, effects), actions=recipe.tree, context=effects.context or None)

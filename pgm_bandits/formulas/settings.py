@@ -1,0 +1,162 @@
+"""A formula with all that it needs of the data, as a `Recipe` whose settings are plain JSON.
+
+``levels`` has each category's levels, and ``units`` each number's mean and sd, by variable.
+``items`` has the catalogue's columns, as numbers or codes; every other column is the context's.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from pgm_bandits.formulas.syntax import Formula, Variable, parse
+from pgm_bandits.formulas.tables import Table, units
+from pgm_bandits.modelling.hierarchy import Hierarchy
+from pgm_bandits.modelling.labels import Labels
+from pgm_bandits.modelling.recipes import FORMULA, Recipe
+
+FAMILIES = ("gaussian", "clicks", "counts")
+_USUAL_CLICK_RATE = 0.05  # where the log cannot tell
+_NO_CATEGORY = "(none)"
+
+Settings = dict[str, Any]
+
+
+def read(text: str, data: Any, action: str, items: Any, family: str | None) -> Recipe:
+    """The arguments are those of `from_formula`."""
+    formula = parse(text)
+    if not isinstance(action, str):
+        raise ValueError(f"action takes the name of a column, not {action!r}")
+    wanted = [action, *formula.columns]
+    log = Table("data", data, [*wanted, formula.reward, formula.trials, formula.failures])
+    catalogue = log if items is None else Table("items", items, wanted)
+    catalogue.require(action)
+    if items is None:
+        own = [c for c in formula.columns if c == action or _encloses(formula, log, c, action)]
+    else:
+        own = [column for column in formula.columns if column in catalogue]
+    settings: Settings = {"formula": text, "action": action, "levels": {}, "units": {}}
+    settings |= _read_reward(formula, log, family)
+    for column in formula.columns:
+        if column not in own:
+            log.require(column, *[catalogue] * (items is not None))
+            _read_column(formula, log, column, settings)
+            levels = settings["levels"].get(column)
+            is_grouping = any(column in group.by for group in formula.groups)
+            if levels is not None and None not in levels and (is_grouping or not levels):
+                levels.append(None)
+    return _with_catalogue(formula, settings, catalogue, own)
+
+
+def with_items(recipe: Recipe, items: Any) -> Recipe:
+    """The same formula, context and reward, for another catalogue."""
+    settings = recipe.settings
+    own = list(settings["items"])
+    catalogue = Table("items", items, [settings["action"], *own])
+    for column in (settings["action"], *own):
+        catalogue.require(column)
+    formula = parse(settings["formula"])
+    formula.categories.update(column for column in own if column in settings["levels"])
+    for column in set(own) - formula.categories:
+        catalogue.numbers(column)  # what was a number stays one
+    copies = {key: dict(settings[key]) for key in ("levels", "units")}
+    return _with_catalogue(formula, settings | copies, catalogue, own)
+
+
+def _encloses(formula: Formula, log: Table, column: str, action: str) -> bool:
+    """Whether the formula says ``column / action``, and the log has each action in one level."""
+    if (column, action) not in formula.nestings or column not in log:
+        return False
+    (outer, levels), (inner, actions) = log.categories(column), log.categories(action)
+    return len(np.unique(inner * len(levels) + outer)) == len(actions)
+
+
+def _read_reward(formula: Formula, log: Table, family: str | None) -> Settings:
+    """The family, and the ``centre`` and ``size`` of the reward on the scale of its link."""
+    if family not in (None, *FAMILIES):
+        raise ValueError(f"family must be one of {', '.join(map(repr, FAMILIES))}, not {family!r}")
+    if family and formula.family not in (None, family):
+        raise ValueError(f"this formula is written for {formula.family!r}, not for {family!r}")
+    family = family or formula.family
+    if family in (None, "gaussian"):
+        log.require(formula.reward)
+    y = log.numbers(formula.reward) if formula.reward in log else np.empty(0)
+    trials = np.ones(len(y))
+    if (other := formula.trials or formula.failures) and len(y):
+        log.require(other)
+        trials = log.numbers(other) + y * bool(formula.failures)
+    is_given = ~np.isnan(y + trials)
+    y, trials = y[is_given], trials[is_given]
+    if family is None and not len(y):
+        raise ValueError(f"data has no rewards to tell the family by; give family=, of {FAMILIES}")
+    family = family or ("clicks" if np.isin(y, (0, 1)).all() else "gaussian")
+    if family == "gaussian":
+        centre, size = units(Variable(formula.reward), y)
+    elif (y < 0).any() or (trials < 0).any():
+        raise ValueError(f"{formula.reward!r} and its trials cannot be negative for {family!r}")
+    elif family == "counts":
+        centre, size = math.log((y.sum() + 0.5) / (trials.sum() or 0.5)), 1.0
+    else:
+        is_telling = len(y) and (y <= trials).all()  # or else they are totals of unnamed trials
+        rate = (y.sum() + 0.5) / (trials.sum() + 1) if is_telling else _USUAL_CLICK_RATE
+        centre, size = math.log(rate / (1 - rate)), 1.0
+    columns = {"reward": formula.reward, "trials": formula.trials, "failures": formula.failures}
+    return {"family": family, "centre": centre, "size": size} | columns
+
+
+def _read_column(formula: Formula, table: Table, column: str, settings: Settings) -> Any:
+    """Enter its levels or its units. Returns its rows, as codes or numbers."""
+    variables = [variable for variable in formula.variables if variable.column == column]
+    is_named = column in formula.categories or column == settings["action"]
+    if not is_named and table.holds_numbers(column):
+        values = table.numbers(column)
+        settings["units"] |= {str(variable): units(variable, values) for variable in variables}
+        return values
+    if numeric := [variable for variable in variables if variable.function]:
+        raise ValueError(f"{numeric[0]} needs numbers, but {column!r} is a category")
+    codes, settings["levels"][column] = table.categories(column)
+    return codes
+
+
+def _with_catalogue(formula: Formula, settings: Settings, table: Table, own: list[str]) -> Recipe:
+    action = settings["action"]
+    codes, names = table.categories(action)
+    if not names or None in names:
+        problem = "has a missing value" if names else "is empty"
+        raise ValueError(f"the column {action!r} of {table.name} lists the actions, but {problem}")
+    first = np.unique(codes, return_index=True)[1]  # each action's first row
+    # A catalogue keeps its order. That of a log means nothing, so its actions are sorted.
+    rows = np.sort(first) if table.name == "items" else first
+    labels = Labels([names[code] for code in codes[rows].tolist()]).values
+    settings["items"] = {}
+    for column in own:
+        if column == action:
+            continue
+        values = _read_column(formula, table, column, settings)
+        if (is_bad := values != values[first][codes]).any():
+            row = int(is_bad.argmax())
+            problem = "no" if np.isnan(values[row]) else "more than one"
+            raise ValueError(
+                f"{table.name} gives {names[codes[row]]!r} {problem} value of {column!r}, and each "
+                "item needs one; a column that belongs to the context must be left out of items"
+            )
+        settings["items"][column] = values[rows].tolist()
+    return Recipe(FORMULA, _hierarchy(formula, settings, labels), settings)
+
+
+def _hierarchy(formula: Formula, settings: Settings, labels: Any) -> Hierarchy:
+    """The longest grouping of the catalogue's columns gives the categories for ``under=``."""
+    items, action = settings["items"], settings["action"]
+    chains = ([column for column in group.by if column != action] for group in formula.groups)
+    path = max((chain for chain in chains if set(chain) <= items.keys()), key=len, default=[])
+    columns = []
+    for column in path:
+        names = [_category_name(level) for level in settings["levels"][column]]
+        columns.append([names[code] for code in items[column]])
+    return Hierarchy.from_paths(zip(*columns, labels, strict=True))
+
+
+def _category_name(level: Any) -> str | int:
+    if level is None or level == "":
+        return _NO_CATEGORY
+    return level if type(level) is int else str(level)

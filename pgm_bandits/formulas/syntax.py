@@ -1,0 +1,261 @@
+"""From the text of a formula to its terms.
+
+`formulae` scans and parses. Its evaluator calls Python, so the syntax tree is read here instead,
+against a closed list of operators and functions.
+"""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from formulae.expr import Binary, Call, Grouping, Literal, QuotedName, Unary
+from formulae.expr import Variable as Name
+from formulae.parser import ParseError, Parser
+from formulae.scanner import ScanError, Scanner
+
+MOST_TERMS = 64
+FUNCTIONS = ("log", "sqrt", "scale")
+_AS_CATEGORY = ("factor", "as.factor", "C")
+_LONGEST = 10_000  # characters
+_EXAMPLE = '"click ~ price + (1 | dept/sku)"'
+
+
+class Variable(NamedTuple):
+    """A column, or one of `FUNCTIONS` of it."""
+
+    column: str
+    function: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.function}({self.column})" if self.function else self.column
+
+
+Term = tuple[Variable, ...]  # their interaction; the intercept is ()
+
+
+class Group(NamedTuple):
+    """``(terms | by)``: for each level of ``by``, coefficients with one learned covariance."""
+
+    terms: tuple[Term, ...]
+    by: tuple[str, ...]
+    is_correlated: bool
+
+
+@dataclass
+class Formula:
+    """What a formula says, before any data is seen."""
+
+    reward: str = ""
+    family: str | None = None  # if its form implies one
+    trials: str | None = None  # the column n of ``cbind(y, n - y)`` or ``offset(log(n))``
+    failures: str | None = None  # the column f of ``cbind(y, f)``
+    fixed: tuple[Term, ...] = ()
+    groups: list[Group] = field(default_factory=list)
+    categories: set[str] = field(default_factory=set)  # whatever their type: factors and groups
+    nestings: set[tuple[str, str]] = field(default_factory=set)  # (a, b) for each ``a / b``
+
+    @property
+    def variables(self) -> list[Variable]:
+        terms = [*self.fixed, *(term for group in self.groups for term in group.terms)]
+        by = (Variable(column) for group in self.groups for column in group.by)
+        return list(dict.fromkeys(itertools.chain(*terms, by)))
+
+    @property
+    def columns(self) -> list[str]:
+        """Those of the right-hand side."""
+        return list(dict.fromkeys(variable.column for variable in self.variables))
+
+
+def parse(text: Any) -> Formula:
+    """Read a formula, or raise ``ValueError`` with what is wrong. Nothing in it is run."""
+    if not isinstance(text, str) or len(text) > _LONGEST:
+        raise ValueError(f"a formula is a string of up to {_LONGEST:,} characters, like {_EXAMPLE}")
+    try:
+        parser = Parser(_Scanner(text).scan(add_intercept=False))
+        tree = parser.parse()
+        if not parser.at_end():
+            hint = "; a group goes in brackets, as in (1 | g)" * (parser.peek().kind == "PIPE")
+            raise ParseError(f"{parser.peek().lexeme!r} is out of place{hint}")
+        if _operator(tree) != "TILDE":
+            raise ParseError(f"it needs the reward's column and a ~, as in {_EXAMPLE}")
+        return _Reader().read(tree)
+    except (ScanError, ParseError) as error:
+        problem = str(error)
+    except RecursionError:
+        problem = "it is nested too deeply"
+    raise ValueError(f"cannot read the formula {text[:200]!r}: {problem}")
+
+
+class _Scanner(Scanner):
+    """Adds R's ``||`` and ``^``, and names that begin with an underscore."""
+
+    def scan_token(self) -> None:
+        if self.code.startswith("||", self.current):
+            self.current += 2
+            self.add_token("PIPE")
+        elif self.match("^"):
+            self.add_token("STAR_STAR")
+        elif self.match("_"):
+            self.identifier()
+        elif self.peek() == "`" and "`" not in self.code[self.current + 1 :]:
+            raise ScanError("a backquote is not closed")
+        else:
+            super().scan_token()
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self._formula = Formula()
+
+    def read(self, tree: Binary) -> Formula:
+        formula = self._formula
+        self._response(tree.left)
+        parts = []
+        for is_added, node in _summands(tree.right):
+            if is_added and _operator(node) == "PIPE":
+                self._group(node)
+            elif is_added and _callee(node) == "offset":
+                self._offset(node)
+            else:
+                parts.append((is_added, node))
+        formula.fixed = self._sum(parts, [()])
+        if formula.reward in formula.columns:
+            raise ParseError(f"the reward {formula.reward!r} is on both sides")
+        if not formula.fixed and not formula.groups:
+            raise ParseError("it has no terms")
+        _limited([*formula.fixed, *(term for group in formula.groups for term in group.terms)])
+        return formula
+
+    def _response(self, node: Any) -> None:
+        formula = self._formula
+        if _callee(node) == "cbind" and len(node.args) == 2:
+            node, rest = node.args
+            formula.family = "clicks"
+            if _operator(rest) == "MINUS" and _column(rest.right) == _column(node):
+                formula.trials = _column(rest.left)
+            else:
+                formula.failures = _column(rest)
+        formula.reward = _column(node) or ""
+        if not formula.reward or (formula.family and not (formula.trials or formula.failures)):
+            raise ParseError("left of the ~ goes a column, or cbind(clicks, shown - clicks)")
+
+    def _offset(self, node: Call) -> None:
+        inner = node.args[0] if len(node.args) == 1 else None
+        is_log = inner is not None and _callee(inner) == "log" and len(inner.args) == 1
+        exposure = _column(inner.args[0]) if inner and is_log else None
+        if exposure is None or self._formula.family:
+            raise ParseError("the only offset is one offset(log(exposure)), for counts")
+        self._formula.family, self._formula.trials = "counts", exposure
+
+    def _group(self, node: Binary) -> None:
+        terms = self._sum(_summands(node.left), [()])
+        groupings = self._sum(_summands(node.right), [])
+        is_plain = all(by and not any(each.function for each in by) for by in groupings)
+        if not (terms and groupings and is_plain):
+            raise ParseError("a group has terms, a bar and columns, as in (1 + x | dept/sku)")
+        for grouping in groupings:
+            by = tuple(variable.column for variable in grouping)
+            taken = [g.terms for g in self._formula.groups if set(g.by) == set(by)]
+            if not set(map(frozenset, terms)).isdisjoint(map(frozenset, itertools.chain(*taken))):
+                raise ParseError(
+                    f"a term varies by {':'.join(by)} twice; (x | g) includes the intercept, and "
+                    "(0 + x | g) does not"
+                )
+            self._formula.categories.update(by)
+            self._formula.groups.append(Group(terms, by, node.operator.lexeme == "|"))
+
+    def _sum(self, parts: Iterable[tuple[bool, Any]], terms: list[Term]) -> tuple[Term, ...]:
+        for is_added, node in parts:
+            if isinstance(node, Literal) and type(node.value) is int and node.value in (0, 1):
+                is_added, these = is_added == bool(node.value), list[Term]([()])
+            else:
+                these = self._product(node)
+            gone = {frozenset(term) for term in these if not is_added}
+            terms = _limited(_distinct(t for t in (*terms, *these) if frozenset(t) not in gone))
+        return tuple(sorted(terms, key=len))
+
+    def _product(self, node: Any) -> list[Any]:
+        """The terms of anything that is not a sum, by Wilkinson and Rogers's rules."""
+        operator = _operator(node)
+        if operator not in ("COLON", "STAR", "SLASH", "STAR_STAR"):
+            return [(self._variable(node),)]
+        left = list(self._sum(_summands(node.left), []))
+        if operator == "STAR_STAR":
+            power = getattr(node.right, "value", None)
+            if type(power) is not int or power < 1 or len(left) < 2:
+                raise ParseError("^ is for interactions, as in (a + b + c)^2; square in a column")
+            terms = left
+            for _ in range(min(power, len(left)) - 1):
+                terms = _limited(_distinct(terms + _crossed(terms, left)))
+            return terms
+        right = list(self._sum(_summands(node.right), []))
+        if operator == "SLASH":
+            outer = tuple(dict.fromkeys(itertools.chain(*left)))
+            pairs = itertools.product(outer, itertools.chain(*right))
+            self._formula.nestings.update((a.column, b.column) for a, b in pairs)
+            return left + _crossed([outer], right)
+        return (left + right) * (operator == "STAR") + _crossed(left, right)
+
+    def _variable(self, node: Any) -> Variable:
+        if (column := _column(node)) is not None:
+            return Variable(column)
+        if _operator(node) == "PIPE":
+            raise ParseError("a group such as (1 | g) can only be added to the other terms")
+        function = _callee(node)
+        if function in FUNCTIONS + _AS_CATEGORY and len(node.args) == 1:
+            column = _column(node.args[0])
+        if function is None or column is None:
+            what = f"{function}(...) as written" if function else "one of its terms"
+            raise ParseError(
+                f"{what} is not allowed. A formula runs no code: it takes columns, and factor, "
+                f"{', '.join(FUNCTIONS)} of one column. Compute anything else as a column first"
+            )
+        if function in _AS_CATEGORY:
+            self._formula.categories.add(column)
+        return Variable(column, function * (function in FUNCTIONS))
+
+
+def _summands(node: Any, is_added: bool = True) -> Iterator[tuple[bool, Any]]:
+    """The parts of a sum, each with whether it is added or taken away."""
+    operator = _operator(node)
+    if isinstance(node, Grouping):
+        yield from _summands(node.expression, is_added)
+    elif operator in ("PLUS", "MINUS"):
+        if isinstance(node, Binary):
+            yield from _summands(node.left, is_added)
+        yield from _summands(node.right, is_added == (operator == "PLUS"))
+    else:
+        yield is_added, node
+
+
+def _operator(node: Any) -> str | None:
+    return node.operator.kind if isinstance(node, Binary | Unary) else None
+
+
+def _callee(node: Any) -> str | None:
+    return _column(node.callee) if isinstance(node, Call) else None
+
+
+def _column(node: Any) -> str | None:
+    if isinstance(node, QuotedName):
+        return node.expression.lexeme[1:-1]
+    return node.name.lexeme if isinstance(node, Name) and node.level is None else None
+
+
+def _crossed(left: list[Term], right: list[Term]) -> list[Term]:
+    return [tuple(dict.fromkeys(a + b)) for a in left for b in right]
+
+
+def _distinct(terms: Iterable[Term]) -> list[Term]:
+    """``a:b`` and ``b:a`` are one term, spelled as it first came."""
+    first: dict[frozenset[Variable], Term] = {}
+    for term in terms:
+        first.setdefault(frozenset(term), term)
+    return list(first.values())
+
+
+def _limited(terms: list[Term]) -> list[Term]:
+    if len(terms) > MOST_TERMS:
+        raise ParseError(f"it expands to more than {MOST_TERMS} terms, which is the limit")
+    return terms
