@@ -7,7 +7,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import engines, logs, requests, rounds, scaling, shapes
+from benchmarks import engines, formulas, logs, requests, rounds, scaling, shapes
 from benchmarks.report import Report, Setup
 
 SECTIONS = {
@@ -16,6 +16,7 @@ SECTIONS = {
     "shapes": shapes.run,
     "requests": requests.run,
     "engines": engines.run,
+    "formulas": formulas.run,
     "condition": scaling.condition,
     "scaling": scaling.run,
     "files": logs.files,
