@@ -5,6 +5,7 @@ import subprocess
 import time
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 import pgm_bandits as pb
@@ -44,7 +45,7 @@ def our_seconds(log: pd.DataFrame, formula: str, action: str) -> list[float]:
     times.append(time.process_time())
     posterior.std(log.iloc[0].to_dict())
     times.append(time.process_time())
-    return [after - before for before, after in zip(times, times[1:], strict=False)]
+    return np.diff(times).tolist()
 
 
 def run(setup: Setup, report: Report) -> None:
