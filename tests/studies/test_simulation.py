@@ -1,5 +1,6 @@
 import re
 import threading
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -208,6 +209,8 @@ def test_a_click_model_gets_clicks():
         ({"noise": 1.0}, "goes with a fixed truth"),
         ({"contexts": np.ones((3, 2))}, "without context_dim"),
         ({"agents": "HierTS"}, "takes factories"),
+        ({"agents": pb.policies.Greedy}, "policies such as Greedy()"),
+        ({"rounds": 10**8, "runs": 1, "log": True}, "at most 67,108,864"),
         ({"agents": [pb.HierTS, pb.HierTS]}, "same name"),
         ({"agents": Stubborn("c1")}, "unknown action 'c1'"),
         ({"environment": lambda rng: 1}, "needs the methods"),
@@ -228,3 +231,74 @@ def test_default_contexts_raise_no_warning_about_a_presets_units():
 
     in_years = regret(context_centre=[3.5, 1990], context_size=[0.5, 10])
     assert in_years.shape == (2, 20) and in_years.max() < 100
+
+
+@pytest.fixture(scope="module")
+def segmented():
+    """No tree: a brand cuts across the categories, and each country has its own favourites."""
+
+    def model(action, context=None, reward=None):
+        brand = numpyro.sample("brand", dist.Normal().expand([2]))[np.array([0, 1, 0])][action]
+        taste = numpyro.sample("taste", dist.Normal().expand([3, 2]))[action, context["country"]]
+        mean = pb.tree_normal("theta", TREE)[action] + brand + taste + 0.01 * context["age"]
+        numpyro.sample("reward", dist.Normal(mean, 0.1), obs=reward)
+
+    return pb.compile(model, actions=TREE, context={"country": ["de", None], "age": float})
+
+
+def test_named_contexts_reach_agents_truths_and_the_log_by_name(segmented):
+    visitors = pd.DataFrame({"age": [20, 60], "country": ["de", "fr"], "other": "ignored"})
+    play = partial(pb.simulate, segmented, rounds=60, runs=1, seed=0)
+    spy = Stubborn()
+    result = play(
+        agents=[pb.HierTS, spy],
+        contexts=visitors,
+        truth=lambda visitor: [1, 0, 0] if visitor["country"] == "de" else [0, 0, 1],
+        log=True,
+    )
+    assert {tuple(row[-1].items()) for row in spy.log} == {
+        (("country", "de"), ("age", 20.0)),
+        (("country", None), ("age", 60.0)),
+    }
+    assert spy.rewards[spy.rewards < 0.5].std() < 0.2
+    late = result.logs["HierTS"].query("round >= 30")
+    assert list(late.action) == ["a1" if age == 20 else "b1" for age in late.age]
+    assert list(late.country == "de") == list(late.age == 20)
+    for same in visitors.to_dict("list"), visitors.to_dict("records"):
+        np.testing.assert_array_equal(play(contexts=same).regret, play(contexts=visitors).regret)
+    with pytest.raises(ValueError, match="what values 'age' takes"):
+        play()
+
+
+def test_policies_and_partials_name_themselves(prior):
+    agents = [pb.policies.Greedy(), pb.policies.Thompson(0.5), partial(pb.HierTS, horizon=20)]
+    result = pb.simulate(prior, rounds=20, runs=3, seed=0, agents=agents)
+    names = ["Greedy()", "Thompson(temperature=0.5)", "HierTS(horizon=20)"]
+    assert list(result.summary().index) == names
+    spelled_out = partial(pb.HierTS, policy=pb.policies.Greedy())
+    again = pb.simulate(prior, rounds=20, runs=3, seed=0, agents=spelled_out)
+    np.testing.assert_array_equal(again.regret, result.regret)
+
+
+def test_the_log_is_what_was_played_and_feeds_evaluate(prior):
+    class Contrary(pb.HierTS):
+        def select(self):
+            return "a2"
+
+    truth = {"a1": 4.0, "a2": 0.0, "b1": 1.0}
+    agents = {"floored": partial(pb.HierTS, floor=0.3), "own": Contrary}
+    result = pb.simulate(prior, rounds=1000, runs=2, seed=0, agents=agents, truth=truth, log=True)
+    log, own = result.logs["floored"], result.logs["own"]
+    played = (4 - log.action.map(truth)).groupby(log.run).cumsum()
+    np.testing.assert_allclose(played, result.regret.ravel())
+    assert log.propensity.min() == pytest.approx(0.1)
+    weighted = (log.action == "b1") * log.reward / log.propensity
+    assert weighted.mean() == pytest.approx(1.0, abs=4 * weighted.sem())
+    assert set(own.action) == {"a2"} and own.propensity.isna().all()
+
+
+def test_the_final_recommendation_exploits(prior):
+    agents = {"explorer": partial(pb.HierTS, floor=1.0), "own": Stubborn("b1")}
+    result = pb.simulate(prior, rounds=100, runs=5, seed=0, agents=agents, truth=[4, 0, 1])
+    assert result.regret[:, -1].min() > 150
+    assert result.summary().final_regret.to_dict() == {"explorer": 0, "own": 3}

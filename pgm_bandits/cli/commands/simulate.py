@@ -1,5 +1,6 @@
 """``pgm-bandits simulate``."""
 
+from functools import partial
 from typing import Annotated, Any
 
 from typer import Option
@@ -17,6 +18,9 @@ def simulate(
     runs: Annotated[int, Option(min=2, metavar="N", help="Runs to average over.")] = 20,
     delay: Annotated[int, Option(min=0, metavar="N", help="Decisions before a reward comes.")] = 0,
     baselines: Annotated[bool, Option(help="Also play FlatTS and TS, given a tree.")] = True,
+    horizon: Annotated[
+        int | None, Option(min=1, metavar="N", help="Also play an agent that is told this horizon.")
+    ] = None,
     model: o.Model = None,
     settings: o.Settings = None,
     levels: o.Levels = None,
@@ -33,11 +37,12 @@ def simulate(
 ) -> None:
     """Measure regret against truths drawn from a model or a state.
 
-    excess is an agent's regret less that of HierTS, and each _se is a standard error.
+    excess is an agent's regret less that of HierTS, final_regret is what its last recommendation
+    loses in one round, and each _se is a standard error.
 
     \b
     Examples:
-      pgm-bandits simulate shop.npz --rounds 5000
+      pgm-bandits simulate shop.npz --rounds 5000 --horizon 5000
       pgm-bandits simulate items.csv --levels category,item --model clicks
     """
     from pgm_bandits.posterior.posterior import inference_of
@@ -46,6 +51,8 @@ def simulate(
     subject = load_subject(source, model, settings, layout, actions, context_dim, method, encoding)
     start = subject.posterior if isinstance(subject, pb.HierTS) else subject
     agents: list[Any] = [pb.HierTS]
+    if horizon:
+        agents += [partial(pb.HierTS, horizon=horizon)]
     if baselines and not inference_of(start).compiled.engine.runs_model:
         agents += [pb.FlatTS, pb.TS]
     result = pb.simulate(start, rounds=rounds, runs=runs, seed=seed, agents=agents, delay=delay)

@@ -19,7 +19,9 @@ WORTH_WORKERS_SECONDS = 20.0
 _BATCHES_PER_WORKER = 16
 
 
-def play_all(game: Game, results: Floats, workers: int | None, advance: Advance) -> None:
+def play_all(
+    game: Game, results: Floats, rounds: int, workers: int | None, advance: Advance
+) -> None:
     """Fill each row of ``results`` with its game. ``advance`` is told of the rounds played."""
     total, done = len(results), 0
     cores = min(joblib.cpu_count() if workers is None else workers, total)
@@ -39,7 +41,7 @@ def play_all(game: Game, results: Floats, workers: int | None, advance: Advance)
             pool = joblib.Parallel(cores, return_as="generator_unordered", batch_size=1)
             for batch, rows in pool(joblib.delayed(_play)(payload, batch) for batch in batches):
                 results[batch] = rows
-                advance(rows.size)
+                advance(len(rows) * rounds)
             return
     for index in range(done, total):
         results[index] = game(index, advance)

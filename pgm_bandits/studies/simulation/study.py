@@ -1,25 +1,24 @@
-"""`simulate`: the game's loop, and the seeds that make it repeatable."""
+"""`simulate`: its arguments, checked and brought to one form."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import is_dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from pgm_bandits.agent.hierts import HierTS
-from pgm_bandits.base.arrays import Floats
 from pgm_bandits.base.progress import progress
-from pgm_bandits.evidence.checks import NO_CONTEXT
 from pgm_bandits.evidence.numbers import count, seed_or_none
+from pgm_bandits.policies import Policy
 from pgm_bandits.posterior.posterior import Posterior, inference_of
+from pgm_bandits.studies.simulation.game import Factory, Study
 from pgm_bandits.studies.simulation.parallel import play_all
-from pgm_bandits.studies.simulation.result import Simulation
-from pgm_bandits.studies.simulation.worlds import Contexts, Worlds, context_sampler, worlds
+from pgm_bandits.studies.simulation.result import LOG_COLUMNS, Simulation, log_frame
+from pgm_bandits.studies.simulation.worlds import context_sampler, worlds
 
-Factory = Callable[..., Any]
+Entrant = Factory | Policy
 MAX_RESULTS = 2**28  # 2 GiB
-_TICK = 16  # rounds between updates of the progress bar
 
 
 def simulate(
@@ -28,13 +27,14 @@ def simulate(
     rounds: int,
     runs: int,
     seed: int | None = None,
-    agents: Factory | Iterable[Factory] | Mapping[str, Factory] = HierTS,
+    agents: Entrant | Iterable[Entrant] | Mapping[str, Entrant] = HierTS,
     truth: Any = None,
     noise: float | None = None,
     environment: Callable[[np.random.Generator], Any] | None = None,
     contexts: Any = None,
     delay: int | Callable[[np.random.Generator], int] = 0,
     workers: int | None = None,
+    log: bool = False,
 ) -> Simulation:
     """Play agents against a known truth, and measure their regret.
 
@@ -52,9 +52,9 @@ def simulate(
         Fixes the result, whatever the number of workers or of other agents.
     agents
         A factory, several, or a mapping from names to them. Each is called as
-        ``factory(prior, seed=seed)``, like `HierTS`, `TS` and `FlatTS`. What it returns needs
-        ``select()`` and ``update(action, reward)``, which get a last argument ``context`` if the
-        model has one.
+        ``factory(prior, seed=seed)``, like `HierTS` or ``partial(HierTS, horizon=1000)``. What it
+        returns needs ``select()`` and ``update(action, reward)``, which get a last argument
+        ``context`` if the model has one. A policy stands for a `HierTS` with that policy.
     truth
         Another `Posterior` over the same labels, to draw truths from. Or fixed expected rewards:
         ``(K,)`` in the order of ``prior.actions``, a mapping by label, or a function of the
@@ -66,14 +66,18 @@ def simulate(
         Each round calls its ``expected(context)``, which returns all actions' expected rewards,
         and then ``reward(action, context, rng)``. It may change over time.
     contexts
-        A function ``rng -> context``, or a table ``(n, context_dim)`` to draw rows from. The
-        default is uniform on the unit sphere, moved and scaled by a preset's context settings.
+        A function ``rng -> context``, or a table to draw rows from: ``(n, context_dim)``, or a
+        frame if the fields are named. By default categories are uniform, and numbers are uniform on
+        the unit sphere, moved and scaled by a preset's context settings.
     delay
         The number of further decisions made before a reward arrives, or a function ``rng -> int``.
     workers
         The number of processes. By default short jobs stay in this one, and long ones take all
         cores. Workers get copies of the functions above, so these should draw only from the
         ``rng`` or ``seed`` they are given, and keep no state between runs.
+    log
+        Keep what was played, as `evaluate` reads it. Agents then choose with ``decide``; the
+        propensities of one that has none are NaN.
 
     Returns
     -------
@@ -86,11 +90,9 @@ def simulate(
     rounds, runs = count("rounds", rounds, 1), count("runs", runs, 1)
     workers = None if workers is None else count("workers", workers, 1)
     factories = _named(agents)
-    if rounds * runs * len(factories) > MAX_RESULTS:
-        raise ValueError(
-            f"rounds × runs × agents may be at most {MAX_RESULTS:,}; "
-            "split the runs over several calls, with different seeds"
-        )
+    compiled = inference_of(prior).compiled
+    if log and (taken := set(LOG_COLUMNS) & set(compiled.structure.context.names)):
+        raise ValueError(f"the log has a column {min(taken)!r} of its own; rename that context")
     study = Study(
         prior,
         list(factories.values()),
@@ -98,71 +100,54 @@ def simulate(
         context_sampler(prior, contexts),
         delay if callable(delay) else count("delay", delay),
         may_drift=environment is not None,
+        keeps_log=bool(log),
         rounds=rounds,
         entropy=np.random.SeedSequence(seed_or_none(seed)).entropy,
     )
-    regret = np.empty((runs * len(factories), rounds))
-    with progress("simulating", regret.size, unit="round") as bar:
-        play_all(study, regret, workers, bar.update)
-    return Simulation({name: regret[i :: len(factories)] for i, name in enumerate(factories)})
-
-
-@dataclass(frozen=True)
-class Study:
-    """Everything that a worker needs. A *game* is one agent's play in one run."""
-
-    prior: Posterior
-    factories: list[Factory]
-    worlds: Worlds
-    contexts: Contexts | None
-    delay: int | Callable[[np.random.Generator], int]
-    may_drift: bool
-    rounds: int
-    entropy: Any
-
-    def __call__(self, game: int, advance: Callable[[int], Any]) -> Floats:
-        """One game's cumulative regret, ``(rounds,)``."""
-        run, which = divmod(game, len(self.factories))
-        streams = np.random.SeedSequence(self.entropy, spawn_key=(run,)).spawn(5)
-        truths, contexts, rewards, delays, seeds = map(np.random.default_rng, streams)
-        world = self.worlds(truths)
-        agent = self.factories[which](self.prior, seed=int(seeds.integers(2**31)))
-        if not (hasattr(agent, "select") and hasattr(agent, "update")):
-            raise ValueError(f"an agent needs select and update, which {agent!r} lacks")
-
-        labels, regret = inference_of(self.prior).compiled.labels, np.empty(self.rounds)
-        due: defaultdict[int, list[tuple]] = defaultdict(list)
-        context, extra = NO_CONTEXT, list[Floats]()
-        for t in range(self.rounds):
-            if self.contexts is not None:
-                context = (
-                    inference_of(self.prior).compiled.checks.context(self.contexts(contexts)).copy()
-                )
-                extra = [context]
-            if t == 0 or extra or self.may_drift:
-                expected = world.expected(context)
-                best = expected.max()
-            action = agent.select(*extra)
-            code = labels.code(action)
-            regret[t] = best - expected[code]
-            wait = count("delay", self.delay(delays)) if callable(self.delay) else self.delay
-            due[t + wait].append((action, world.reward(code, context, rewards), *extra))
-            for row in due.pop(t, ()):
-                agent.update(*row)
-            if t % _TICK == 0:
-                advance(min(_TICK, self.rounds - t))
-        return regret.cumsum()
+    games = runs * len(factories)
+    if rounds * games > (most := MAX_RESULTS * rounds // (study.record_size - 1)):
+        raise ValueError(
+            f"rounds × runs × agents may be at most {most:,}; "
+            "split the runs over several calls, with different seeds"
+        )
+    records = np.empty((games, study.record_size))
+    with progress("simulating", games * rounds, unit="round") as bar:
+        play_all(study, records, rounds, workers, bar.update)
+    parts = {name: study.parts(records[i :: len(factories)]) for i, name in enumerate(factories)}
+    return Simulation(
+        {name: regret for name, (regret, _, _) in parts.items()},
+        {name: final for name, (_, final, _) in parts.items()},
+        {name: log_frame(rows, compiled) for name, (_, _, rows) in parts.items() if log},
+    )
 
 
 def _named(agents: Any) -> dict[str, Factory]:
     if not isinstance(agents, Mapping):
         listed = list(agents) if isinstance(agents, Iterable) else [agents]
-        agents = {getattr(each, "__name__", type(each).__name__): each for each in listed}
-        if len(agents) < len(listed) and all(map(callable, listed)):
+        agents = {_name(each): each for each in listed}
+        if len(agents) < len(listed) and all(map(_factory, listed)):
             raise ValueError("two agents have the same name; give a mapping from names to agents")
-    if not agents or not all(map(callable, agents.values())):
+    factories = {name: _factory(each) for name, each in agents.items()}
+    if not factories or not all(factories.values()):
         raise ValueError(
             "each run needs a new agent, so agents= takes factories such as HierTS, or "
-            "lambda prior, seed: MyAgent(prior.actions, seed)"
+            "lambda prior, seed: MyAgent(prior.actions, seed), or policies such as Greedy()"
         )
-    return dict(agents)
+    return factories
+
+
+def _factory(entrant: Any) -> Any:
+    """None for what is neither a factory nor a policy."""
+    if not callable(entrant):
+        return partial(HierTS, policy=entrant) if hasattr(entrant, "choose") else None
+    is_policy_class = hasattr(entrant, "choose") and not hasattr(entrant, "select")
+    return None if is_policy_class else entrant
+
+
+def _name(entrant: Any) -> str:
+    if isinstance(entrant, partial):
+        settings = ", ".join(f"{key}={value!r}" for key, value in entrant.keywords.items())
+        return f"{_name(entrant.func)}({settings})"
+    if is_dataclass(entrant) and not callable(entrant):
+        return repr(entrant)
+    return getattr(entrant, "__name__", type(entrant).__name__)

@@ -1,6 +1,6 @@
 """The user's ways to describe a truth and its contexts, brought to one form each."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +9,13 @@ from numpy.random import Generator
 
 from pgm_bandits.base.arrays import Floats
 from pgm_bandits.engines.protocol import World
+from pgm_bandits.modelling.contexts import ContextSpec
 from pgm_bandits.modelling.labels import Labels
 from pgm_bandits.modelling.structure import Family
 from pgm_bandits.posterior.posterior import Posterior, inference_of
 
 Worlds = Callable[[Generator], World]
-Contexts = Callable[[Generator], Any]
+Contexts = Callable[[Generator], Floats]
 
 
 def worlds(prior: Posterior, truth: Any, noise: float | None, environment: Any) -> Worlds:
@@ -35,33 +36,56 @@ def worlds(prior: Posterior, truth: Any, noise: float | None, environment: Any) 
     if truth.context_dim != prior.context_dim:
         dims = f"{truth.context_dim} and {prior.context_dim}"
         raise ValueError(f"truth and prior must have the same context_dim, but have {dims}")
+    if _spec(truth) != _spec(prior):
+        raise ValueError("truth and prior must list the same context names and levels, in order")
     order = (
         None if truth is prior else _positions(inference_of(prior).compiled.labels, truth.actions)
     )
     return _Drawn(truth, order)
 
 
+def _spec(posterior: Posterior) -> ContextSpec:
+    return inference_of(posterior).compiled.structure.context
+
+
 def context_sampler(prior: Posterior, contexts: Any) -> Contexts | None:
-    """A function that gives one round's context, or None for a model without one."""
-    width = prior.context_dim
+    """A function that gives one round's checked context, or None for a model without one."""
+    width, checks = prior.context_dim, inference_of(prior).compiled.checks
     if width is None:
         if contexts is not None:
             raise ValueError("contexts were given, but the prior was compiled without context_dim")
         return None
     if callable(contexts):
-        return contexts
+        return lambda rng: inference_of(prior).compiled.checks.context(contexts(rng)).copy()
     if contexts is None:
-        recipe = inference_of(prior).compiled.recipe
-        settings = recipe.settings if recipe else {}
-        centre, size = settings.get("context_centre", 0.0), settings.get("context_size", 1.0)
-        return lambda rng: centre + size * ((x := rng.standard_normal(width)) / np.linalg.norm(x))
-    table = np.array(contexts, np.float64, order="C")
+        return _default_contexts(prior)
+    if names := _spec(prior).names:
+        is_columns = isinstance(contexts, Mapping)
+        n = max(np.size(contexts.get(name)) for name in names) if is_columns else len(contexts)
+        table = checks.contexts(contexts, (n,))
+    else:
+        table = np.array(contexts, np.float64, order="C")
     if table.shape[1:] != (width,) or not len(table) or not np.isfinite(table).all():
         raise ValueError(
             f"contexts must be a function rng -> ({width},), or a finite table (n, {width}) to "
             f"draw rows from; it has shape {table.shape}"
         )
     return lambda rng: table[rng.integers(len(table))].copy()
+
+
+def _default_contexts(prior: Posterior) -> Contexts:
+    spec, recipe = _spec(prior), inference_of(prior).compiled.recipe
+    settings, sizes = recipe.settings if recipe else {}, np.array(spec.sizes)
+    if not sizes.any() and (not spec.names or "context_size" in settings):
+        centre, size = settings.get("context_centre", 0.0), settings.get("context_size", 1.0)
+        width = spec.width
+        return lambda rng: centre + size * ((x := rng.standard_normal(width)) / np.linalg.norm(x))
+    if not sizes.all():
+        raise ValueError(
+            f"the model does not say what values {spec.names[sizes.argmin()]!r} takes; give "
+            "contexts= a frame to draw rows from, such as your log, or a function rng -> context"
+        )
+    return lambda rng: rng.integers(sizes).astype(float)
 
 
 @dataclass
@@ -88,8 +112,8 @@ class _Fixed:
         self.prior, self.noise = prior, noise
         structure = inference_of(prior).compiled.structure
         self.family = structure.reward.family if noise is None else Family.NORMAL
-        tree = structure.tree
-        is_known = self.family is Family.NORMAL and tree is not None and tree.scales is None
+        latent = structure.latent
+        is_known = self.family is Family.NORMAL and latent is not None and latent.scales is None
         if noise is None and not is_known and self.family in (Family.NORMAL, Family.OTHER):
             raise ValueError(
                 "the model does not fix the distribution of a reward around its mean; give noise= "
@@ -103,7 +127,7 @@ class _Fixed:
         def expected(context: Floats) -> Floats:
             nonlocal means  # a round's reward comes after this call, and has the same context
             if callable(self.truth):
-                means = self._checked(self.truth(context if context.size else None))
+                means = self._checked(self.truth(_spec(self.prior).decode(context)))
             return means
 
         return World(expected, lambda code, *rest: self._reward(means[code], code, *rest))
@@ -113,10 +137,10 @@ class _Fixed:
             return float(rng.random() < mean)
         if self.family is Family.POISSON:
             return float(rng.poisson(mean))
-        noise, tree = self.noise, inference_of(self.prior).compiled.structure.tree
+        noise, latent = self.noise, inference_of(self.prior).compiled.structure.latent
         if noise is None:
-            assert tree is not None
-            noise = tree.design.noise(np.array([code]), context[None])[0]
+            assert latent is not None
+            noise = latent.design.noise(np.array([code]), context[None])[0]
         return mean + noise * rng.standard_normal()
 
     def _checked(self, values: Any) -> Floats:
@@ -137,6 +161,7 @@ class _Own:
 
     def __call__(self, rng: Generator) -> World:
         environment, labels = self.build(rng), inference_of(self.prior).compiled.labels
+        decode = _spec(self.prior).decode
         if not all(callable(getattr(environment, name, None)) for name in ("expected", "reward")):
             raise ValueError(
                 "an environment needs the methods expected(context) and "
@@ -144,11 +169,11 @@ class _Own:
             )
 
         def expected(context: Floats) -> Floats:
-            values = environment.expected(context if context.size else None)
+            values = environment.expected(decode(context))
             return _by_action("environment.expected()", values, labels)
 
         def reward(code: int, context: Floats, rng: Generator) -> float:
-            return environment.reward(labels.values[code], context if context.size else None, rng)
+            return environment.reward(labels.values[code], decode(context), rng)
 
         return World(expected, reward)
 
