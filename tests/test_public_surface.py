@@ -12,6 +12,7 @@ from pathlib import Path
 import typer
 
 import pgm_bandits as pb
+from pgm_bandits import service
 from pgm_bandits.cli.app import app
 
 BUILT_BY_US = [pb.Hierarchy, pb.Posterior, pb.Simulation, pb.Evaluation, pb.Estimate]
@@ -46,6 +47,7 @@ def describe(name, value):
 def surface():
     for name in pb.__all__:
         yield from describe(name, getattr(pb, name))
+    yield from describe("service", service)
     program = typer.main.get_command(app)
     for name, command in {"": program, **program.commands}.items():
         for parameter in command.params:

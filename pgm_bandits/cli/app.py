@@ -12,8 +12,11 @@ from pgm_bandits.base.errors import ApproximationWarning, FitError
 from pgm_bandits.cli.commands.demo import demo
 from pgm_bandits.cli.commands.evaluate import evaluate
 from pgm_bandits.cli.commands.explain import explain
+from pgm_bandits.cli.commands.export import export
 from pgm_bandits.cli.commands.fit import fit
+from pgm_bandits.cli.commands.prune import prune
 from pgm_bandits.cli.commands.select import select
+from pgm_bandits.cli.commands.serve import serve
 from pgm_bandits.cli.commands.simulate import simulate
 from pgm_bandits.cli.commands.summary import summary
 from pgm_bandits.cli.commands.update import update
@@ -28,6 +31,8 @@ app = typer.Typer(
 )
 for command in (demo, explain, fit, update, select, summary, evaluate, simulate):
     app.command()(command)
+for serving_command in (serve, export, prune):
+    app.command()(serving_command)
 
 
 def _show_version(asked: bool) -> None:

@@ -6,7 +6,7 @@ import os
 import shutil
 import uuid
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,8 +27,11 @@ class Contents(NamedTuple):
     arrays: Arrays
 
 
-def write(path: FilePath, contents: Contents) -> None:
-    """Write beside the target and rename over it, so that a reader never sees half a file."""
+def write(path: FilePath, contents: Contents, unless: Callable[[], bool] = lambda: False) -> None:
+    """Write beside the target and rename over it, so that a reader never sees half a file.
+
+    ``unless`` is asked just before the rename.
+    """
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot save {path}: the folder {target.parent} does not exist")
@@ -46,7 +49,8 @@ def write(path: FilePath, contents: Contents) -> None:
                         np.save(entry, array, allow_pickle=False)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(target)
+        if not unless():
+            draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
     _sync_folder(target.parent)

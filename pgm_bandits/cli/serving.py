@@ -1,0 +1,52 @@
+"""What ``serve``, ``export`` and ``prune`` share."""
+
+import re
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+if TYPE_CHECKING:
+    from pgm_bandits.service.journal import Journal
+
+_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+Database = Annotated[
+    str | None,
+    Option(
+        metavar="URL",
+        envvar="PGM_BANDITS_DATABASE",
+        help="The journal, as postgresql://USER:PASSWORD@HOST/NAME. By default, STATE.sqlite.",
+    ),
+]
+
+
+def seconds(text: str) -> float:
+    if not (match := re.fullmatch(r"(\d*\.?\d+(?:e\d+)?|inf)([smhdw]?)", str(text))):
+        raise typer.BadParameter(f"give seconds, or a time such as 10m, 2h or 14d, not {text!r}")
+    return float(match[1]) * _UNITS[match[2]]
+
+
+def duration(help: str) -> typer.models.OptionInfo:
+    return Option(parser=seconds, metavar="TIME", help=help)
+
+
+@contextmanager
+def needing_the_extra() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ValueError(f"{error}. Run: pip install 'pgm-bandits[serve]'") from None
+
+
+@contextmanager
+def journal_of(state: Path, database: str | None) -> Iterator["Journal"]:
+    with needing_the_extra():
+        from pgm_bandits.service.database import locate
+        from pgm_bandits.service.journal import Journal
+
+    with closing(Journal(locate(state, database), create=False)) as journal:
+        yield journal

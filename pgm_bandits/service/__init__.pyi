@@ -1,0 +1,1 @@
+from .replica import Replica as Replica

@@ -1,0 +1,126 @@
+"""Between the JSON of requests and of the journal, and the arguments of one agent."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pgm_bandits.agent.hierts import HierTS, learner_of
+from pgm_bandits.base.arrays import Label
+from pgm_bandits.base.errors import RowError
+from pgm_bandits.evidence.numbers import is_scalar, numbers
+from pgm_bandits.evidence.rows import Row
+from pgm_bandits.modelling.labels import whole_number
+from pgm_bandits.service.journal import Context
+
+
+class Vocabulary:
+    """In the journal every context has named fields, so that it outlives a change of model."""
+
+    def __init__(self, agent: HierTS) -> None:
+        compiled = learner_of(agent).compiled
+        self._labels, self._checks = compiled.labels, compiled.checks
+        self._spec = spec = compiled.structure.context
+        columns = agent.metadata.get("cli", {}).get("columns", {}).get("context") or ()
+        if len(columns) != spec.width:
+            columns = [f"context_{j}" for j in range(spec.width)]
+        self.fields: Sequence[str] = spec.names or tuple(columns)
+
+    def label(self, given: Any) -> Label | None:
+        """The action that this names, if any. JSON's keys are text, so ``"7"`` may name 7."""
+        code = self._labels.find(given)
+        if code < 0 and isinstance(given, str) and str(number := whole_number(given)) == given:
+            code = self._labels.find(number)
+        return None if code < 0 else self._labels.values[code]
+
+    def choice(
+        self,
+        available: Any = None,
+        exclude: Any = None,
+        under: Any = None,
+        values: Any = None,
+        ignore_unknown: bool = False,
+    ) -> dict[str, Any]:
+        """The keywords of `HierTS.decide`. What is unknown in ``exclude`` is excluded already."""
+        if available is not None:
+            available = self._known("available", available, ignore_unknown).values()
+        if exclude is not None:
+            exclude = self._known("exclude", exclude, True).values()
+        if isinstance(values, Mapping):
+            known = self._known("values", values, ignore_unknown)
+            values = {label: values[key] for key, label in known.items()}
+        return {"available": available, "exclude": exclude, "under": under, "values": values}
+
+    def _known(self, name: str, given: Iterable[Any], ignore_unknown: bool) -> dict[Any, Label]:
+        """The agent's own refusal searches the catalogue for a near match, while others wait."""
+        if is_scalar(given):
+            raise ValueError(f"{name}: give a list of labels, such as [{given!r}]")
+        known = {}
+        for each in given:
+            if (label := self.label(each)) is not None:
+                known[each] = label
+            elif not ignore_unknown:
+                raise ValueError(f"{name}: unknown action {each!r}; ignore_unknown passes over it")
+        return known
+
+    def contexts(self, given: Any, k: int) -> list[Context]:
+        """A request's context as the journal keeps it: one for all ``k`` places, or one each."""
+        if not self.fields:
+            if given is not None and len(given):
+                raise ValueError("context: this model takes none, so leave it out")
+            return [{}]
+        if given is not None and not isinstance(given, Mapping) and not all(map(is_scalar, given)):
+            rows = [self._by_name(each) for each in given]
+        else:
+            row = self._by_name(given)
+            if not (lists := {name: x for name, x in row.items() if not is_scalar(x)}):
+                return [_plain(row)]
+            if wrong := [name for name, values in lists.items() if len(values) != k]:
+                raise ValueError(f"context: {wrong[0]!r} needs one value, or {k} since k is {k}")
+            rows = [row | {name: x[place] for name, x in lists.items()} for place in range(k)]
+        if len(rows) != k or not all(is_scalar(x) for row in rows for x in row.values()):
+            raise ValueError(f"context: give one, or {k} of single values since k is {k}")
+        return [*map(_plain, rows)]
+
+    def _by_name(self, given: Any) -> Context:
+        if isinstance(given, Mapping):
+            if all(name in given for name in self.fields):
+                return {name: given[name] for name in self.fields}
+        elif not (self._spec.names or is_scalar(given)) and len(given) == len(self.fields):
+            return dict(zip(self.fields, given, strict=True))
+        raise ValueError(f"context: this model needs the fields {list(self.fields)}")
+
+    def one(self, context: Context) -> Any:
+        """The agent's argument for one context. A field that is newer than it is missing."""
+        if self._spec.names:
+            return {name: context.get(name) for name in self.fields}
+        return [context.get(name) for name in self.fields] or None
+
+    def many(self, contexts: Sequence[Context]) -> Any:
+        if self._spec.names:
+            return {name: [each.get(name) for each in contexts] for name in self.fields}
+        return [*map(self.one, contexts)] if self.fields else None
+
+    def example(self) -> Any:
+        """A context of the right form."""
+        return self._spec.decode(np.ones(self._spec.width) * np.equal(self._spec.sizes, 0))
+
+    def reward(self, name: str, value: Any, action: Label | None, context: Context) -> float:
+        """Check a reward, though its decision may come from a model with other actions."""
+        if self._checks.quick_row(action, value, self.one(context)):
+            return float(value)
+        try:
+            coded = self._checks.context(self.one(context))
+        except ValueError:
+            coded = self._checks.context(self.example())
+        try:
+            value = numbers(name, value, ()).item()
+            row = Row(max(self._labels.find(action), 0), value, coded, 1.0, 1.0)
+            self._checks.verify(row.as_rows(), has_trials=False)
+        except RowError as error:
+            raise ValueError(f"{name}: {error.problem}") from None
+        return value
+
+
+def _plain(context: Context) -> Context:
+    return {name: x.item() if hasattr(x, "item") else x for name, x in context.items()}

@@ -1,0 +1,1 @@
+"""A replica behind HTTP."""

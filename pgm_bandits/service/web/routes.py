@@ -1,0 +1,121 @@
+"""The routes, and the status that each kind of failure gets."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Annotated, Any
+
+from fastapi import FastAPI, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from prometheus_client import CONTENT_TYPE_LATEST
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import to_json
+
+from pgm_bandits.base.errors import FitError, RowError, StateFileError
+from pgm_bandits.service.database import Unavailable
+from pgm_bandits.service.replica import Replica
+from pgm_bandits.service.requests import UnknownDecision
+from pgm_bandits.service.web import bodies
+from pgm_bandits.service.web.batches import Batches
+from pgm_bandits.service.web.guard import Guard, answer
+from pgm_bandits.service.web.metrics import Metrics
+
+_STATUSES = {
+    ValueError: 422,
+    RequestValidationError: 422,
+    UnknownDecision: 404,
+    Unavailable: 503,
+    FitError: 503,
+    StateFileError: 503,
+}
+_PROBLEMS: dict[int | str, Any] = {each: {"model": bodies.Problem} for each in ("4XX", 503)}
+_CONTEXT: TypeAdapter[Any] = TypeAdapter(bodies.Context)
+_LONGEST_DETAIL = 500
+
+
+def make_app(replica: Replica, token: str | None = None) -> FastAPI:
+    """It closes the replica once the last request is answered."""
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        with replica:
+            yield
+
+    app = FastAPI(
+        title="pgm-bandits", version="1", lifespan=lifespan, responses=_PROBLEMS, redoc_url=None
+    )
+    decisions, rewards = Batches(replica.decide_many), Batches(replica.reward_many)
+    metrics, fitting = Metrics(), asyncio.Lock()
+    app.add_middleware(Guard, token=token)
+    app.add_middleware(metrics.timing)
+    for kind in _STATUSES:
+        app.add_exception_handler(kind, _refuse)
+
+    @app.post("/decisions", response_model=bodies.Decision)
+    async def decide(body: bodies.DecisionRequest | None = None) -> Response:
+        """Choose a slate. It is in the journal before the answer leaves."""
+        return answer(await decisions.submit(vars(body) if body else {}))
+
+    @app.post("/rewards", response_model=bodies.Reward)
+    async def reward(body: bodies.Reward) -> Response:
+        """Record a reward. A repeat changes nothing, and another value revises it."""
+        return answer(await rewards.submit(vars(body)))
+
+    @app.get("/beliefs", response_model=list[bodies.Belief])
+    async def beliefs(
+        context: Annotated[str | None, Query(description="As in a decision, in JSON.")] = None,
+        depth: Annotated[int | None, Query(ge=0, description="Leave out what lies deeper.")] = None,
+    ) -> Response:
+        """The expected reward of each category and item, given every window that has closed."""
+        async with fitting:  # one fit at a time, so that decisions keep their share of the cores
+            return await asyncio.to_thread(_beliefs, replica, context, depth)
+
+    @app.get("/health", responses={200: {"model": bodies.Health}, 503: {"model": bodies.Health}})
+    def health() -> Response:
+        """Whether the journal is reachable, and how far behind the model is."""
+        found = replica.health()
+        return answer(found, 200 if found["ok"] else 503)
+
+    @app.get("/metrics", response_class=Response)
+    def prometheus() -> Response:
+        """In Prometheus's text format."""
+        return Response(metrics.text(replica.health()), media_type=CONTENT_TYPE_LATEST)
+
+    return app
+
+
+def _beliefs(replica: Replica, context: str | None, depth: int | None) -> Response:
+    try:
+        given = None if context is None else _CONTEXT.validate_json(context, strict=True)
+    except ValidationError as error:
+        raise ValueError(f"context: {error.errors()[0]['msg']}") from None
+    table = replica.summary(given)
+    if depth is not None:
+        table = table[table["depth"] <= depth]
+    names = [*table.columns]
+    rows = zip(*(table[name].tolist() for name in names), strict=True)
+    # pydantic writes an infinite mean as null, which is JSON.
+    text = to_json([dict(zip(names, row, strict=True)) for row in rows], inf_nan_mode="null")
+    return Response(text, media_type="application/json")
+
+
+async def _refuse(_: Request, error: Exception) -> Response:
+    status = next(_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES)
+    if isinstance(error, RequestValidationError):
+        detail = _invalid(error.errors())
+    elif isinstance(error, Unavailable):  # where the database is, is for the log alone
+        detail = "the journal is unavailable; send the request again"
+    else:
+        detail = error.problem if isinstance(error, RowError) else str(error)
+    headers = {"Retry-After": "1"} if status == 503 else None
+    return answer({"detail": detail[:_LONGEST_DETAIL]}, status, headers)
+
+
+def _invalid(errors: Any) -> str:
+    """The first bad field. Of the types that it could have had, the one that it came nearest."""
+    where = errors[0]["loc"][:2]
+    if len(where) < 2 or not isinstance(where[1], str):
+        return "body: send a JSON object, with 'Content-Type: application/json'"
+    own = (error for error in errors if error["loc"][:2] == where)
+    nearest = max(own, key=lambda error: (not error["type"].endswith("_type"), len(error["loc"])))
+    return f"{where[1]}: {nearest['msg']}"

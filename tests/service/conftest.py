@@ -1,0 +1,92 @@
+import shutil
+from contextlib import ExitStack, closing
+
+import pytest
+import sqlalchemy as sa
+
+import pgm_bandits as pb
+from pgm_bandits.service import Replica, journal
+from pgm_bandits.service.database import Database, locate
+from tests.service.servers import PostgreSQL, Server
+from tests.service.shops import PRIORS
+
+
+@pytest.fixture(autouse=True)
+def nothing_from_outside(monkeypatch):
+    for name in "PGM_BANDITS_DATABASE", "PGM_BANDITS_TOKEN":
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    if not shutil.which("initdb"):
+        pytest.skip("PostgreSQL's initdb is not on the PATH")
+    with closing(PostgreSQL()) as server:
+        server.start()
+        yield server
+
+
+@pytest.fixture
+def database(request, tmp_path):
+    """SQLite, unless the test is marked `on_both`."""
+    if getattr(request, "param", None) == "postgresql":
+        return request.getfixturevalue("postgresql").new_database()
+    return f"sqlite:///{tmp_path}/journal.sqlite"
+
+
+@pytest.fixture
+def state(tmp_path):
+    """Save a new agent for one of the `PRIORS`."""
+
+    def state(kind="gaussian", name="shop.npz"):
+        pb.HierTS(PRIORS[kind](), floor=0.2).save(tmp_path / name)
+        return tmp_path / name
+
+    return state
+
+
+@pytest.fixture
+def replica(database):
+    with ExitStack() as stack:
+        yield lambda path, **settings: stack.enter_context(Replica(path, database, **settings))
+
+
+@pytest.fixture
+def sql(database):
+    """A connection of the test's own."""
+    with closing(Database(locate(None, database))) as opened:
+        yield opened
+
+
+@pytest.fixture
+def wait(sql, monkeypatch):
+    """The database's clock stands still, but for the seconds given to this function."""
+    with sql.writing() as connection:
+        connection.exec_driver_sql("CREATE TABLE clock (now DOUBLE PRECISION)")
+        connection.exec_driver_sql("INSERT INTO clock VALUES (1700000000)")
+
+    def stopped(url):
+        opened = Database(url)
+        opened.now = sa.literal_column("(SELECT now FROM clock)", sa.Double)
+        return opened
+
+    def wait(seconds):
+        with sql.writing() as connection:
+            connection.exec_driver_sql(f"UPDATE clock SET now = now + {seconds}")
+
+    monkeypatch.setattr(journal, "Database", stopped)
+    return wait
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Start ``pgm-bandits serve``, and kill whatever is left of it afterwards."""
+    with ExitStack() as stack:
+
+        def serve(path, *options):
+            server = Server(
+                tmp_path / f"{path.stem}.log", "-m", "pgm_bandits", "serve", path, *options
+            )
+            return stack.enter_context(closing(server))
+
+        yield serve

@@ -1,0 +1,50 @@
+"""Small models, and the comparison with `condition` that most tests end in."""
+
+from functools import cache
+
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+
+import pgm_bandits as pb
+
+PATHS = [("audio", "hp-1"), ("audio", "hp-2"), ("video", "tv-1"), ("video", "=tv,'2\"")]
+TREE = pb.Hierarchy.from_paths(PATHS)
+
+on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"], indirect=True)
+
+
+def gaussian(tree=TREE, **options):
+    return pb.compile(pb.presets.gaussian(tree, scales=1.0, noise=1.0), actions=tree, **options)
+
+
+def segments():
+    def model(action, context, reward=None):
+        item = pb.tree_normal("item", TREE, loc=0.0, scale=1.0)
+        country = numpyro.sample("country", dist.Normal().expand([3]))
+        slot = numpyro.sample("slot", dist.Normal().expand([2]))
+        mean = item[action] + country[context["country"]] + slot[context["slot"]]
+        numpyro.sample("reward", dist.Normal(mean, 1.0), obs=reward)
+
+    fields = {"country": ["de", "fr", None], "slot": ["top", "side"]}
+    return pb.compile(model, actions=TREE, context=fields)
+
+
+PRIORS = {
+    "gaussian": cache(gaussian),
+    "slopes": cache(lambda: gaussian(context_dim=2)),
+    "numbered": cache(lambda: gaussian(pb.Hierarchy.balanced(2, 2))),
+    "segments": cache(segments),
+    "clicks": cache(lambda: pb.compile(pb.presets.clicks(TREE), actions=TREE)),
+}
+
+
+def assert_same(found, wanted, context=None, rtol=1e-9):
+    found, wanted = (each.summary(context)[["n", "mean", "std"]] for each in (found, wanted))
+    np.testing.assert_allclose(found, wanted, rtol, 1e-12)
+
+
+def counted(replica):
+    """The weight of all that it has learned."""
+    return replica.posterior.summary()["n"][0]

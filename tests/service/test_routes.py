@@ -1,0 +1,162 @@
+"""The routes, in this process."""
+
+import json
+from contextlib import ExitStack
+
+import pytest
+import schemathesis
+from fastapi.testclient import TestClient
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from prometheus_client.parser import text_string_to_metric_families
+from schemathesis import GenerationMode
+
+from pgm_bandits.cli.app import main
+from pgm_bandits.service.web import bodies, server
+from pgm_bandits.service.web.routes import make_app
+from tests.service.shops import PATHS, PRIORS
+
+JSON = {"Content-Type": "application/json"}
+HERE = {"country": "de", "slot": "top"}
+
+
+@pytest.fixture
+def client(state, replica):
+    def client(kind, token=None):
+        ours = replica(state(kind), window=0)
+        return stack.enter_context(TestClient(make_app(ours, token)))
+
+    with ExitStack() as stack:
+        yield client
+
+
+def test_from_a_decision_to_beliefs(client):
+    web = client("segments")
+    asked = {"context": HERE | {"country": "new"}, "k": 5, "under": ["audio"], "exclude": ["gone"]}
+    decision = web.post("/decisions", json=asked).json()
+    assert [*decision] == ["id", "actions", "propensities"]
+    assert sorted(decision["actions"]) == ["hp-1", "hp-2"]
+    assert all(0.1 <= chance <= 0.9 for chance in decision["propensities"])
+    reward = {"id": decision["id"], "action": "hp-2", "reward": 2.5}
+    assert web.post("/rewards", json=reward).json() == reward
+    wanted = PRIORS["segments"]().condition("hp-2", 2.5, asked["context"]).summary(HERE)
+    rows = web.get("/beliefs", params={"context": json.dumps(HERE)}).json()
+    for row, expected in zip(rows, wanted.to_dict("records"), strict=True):
+        assert tuple(row.pop("path")) == expected.pop("path")
+        assert row == pytest.approx(expected)
+
+
+BAD = [
+    ("/decisions", {"k": 0}, "k: "),
+    ("/decisions", {"k": bodies.MOST_PLACES + 1}, "k: "),
+    ("/decisions", {"k": True}, "k: "),
+    ("/decisions", {"model": "evil.py:run"}, "model: "),
+    ("/decisions", {"id": "a\nb"}, "id: "),
+    ("/decisions", {"id": "\ud800"}, "id: "),
+    ("/decisions", {"context": {"age": 3}}, "context: "),
+    ("/decisions", {"available": ["gone"]}, "available: unknown action 'gone'"),
+    ("/decisions", {"available": []}, "available="),
+    ("/decisions", {"exclude": [0] * (bodies.MOST_LABELS + 1)}, "exclude: "),
+    ("/decisions", {"under": "garden"}, "under="),
+    ("/decisions", {"values": {"hp-1": 1}}, "values="),
+    ("/decisions", {"values": {"hp-1": float("inf")}}, "values: "),
+    ("/decisions", [], "body: "),
+    ("/rewards", {"id": "x"}, "reward: "),
+    ("/rewards", {"id": "x", "reward": 1}, "action: say which"),
+    ("/rewards", {"id": "x", "reward": 1, "action": "tv-1"}, "action: this decision showed"),
+    ("/rewards", {"id": "x", "reward": 2, "action": "hp-1"}, "reward: "),
+    ("/rewards", {"id": "x", "reward": "1", "action": "hp-1"}, "reward: "),
+    ("/rewards", {"id": "x", "reward": float("nan"), "action": "hp-1"}, "reward: "),
+    ("/rewards", {"id": "y", "reward": 1}, "id: no decision"),
+    ("/rewards", {"id": "\0", "reward": 1}, "id: no decision"),
+]
+
+
+def test_bad_input_is_named_and_changes_nothing(client):
+    web = client("clicks")
+    web.post("/decisions", json={"id": "x", "k": 2, "under": "audio"})
+    before = web.get("/beliefs").json()
+    for route, body, named in BAD:
+        response = web.post(route, content=json.dumps(body), headers=JSON)
+        assert response.status_code == (404 if "no decision" in named else 422), body
+        assert named in response.json()["detail"]
+    large = b" " * (bodies.MOST_BYTES + 1)
+    for content, status in (large, 413), (iter([large]), 413), (b"[" * 10**5, 400), (b"{", 422):
+        assert web.post("/decisions", content=content, headers=JSON).status_code == status
+    assert web.get("/beliefs").json() == before and before[0]["n"] == 2
+    assert [row["path"] for row in web.get("/beliefs?depth=1").json()] == [[], ["audio"], ["video"]]
+
+
+def test_a_token_is_needed_everywhere_but_health(client):
+    web = client("gaussian", "sesame")
+    routes = [(min(route.methods), route.path) for route in web.app.routes]
+    for headers in {}, {"Authorization": "Bearer sesam"}, {"Authorization": b"Bearer \xe9"}:
+        statuses = {
+            path: web.request(verb, path, headers=headers).status_code for verb, path in routes
+        }
+        assert statuses.pop("/health") == 200 and set(statuses.values()) == {401}
+    assert web.post("/decisions", headers={"Authorization": "Bearer sesame"}).status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("host", "token", "code"),
+    [("0.0.0.0", "", 1), ("::", "", 1), ("", "", 1), ("::1", "", 0), ("0.0.0.0", "sesame", 0)],
+)
+def test_only_loopback_is_served_without_a_token(state, monkeypatch, host, token, code):
+    statuses = []
+
+    def pretend(app, *_):
+        with TestClient(app) as web:
+            statuses.append(web.post("/decisions").status_code)
+
+    monkeypatch.setattr(server, "run", pretend)
+    monkeypatch.setenv("PGM_BANDITS_TOKEN", token)
+    with pytest.raises(SystemExit) as stop:
+        main(["serve", str(state()), "--host", host])
+    assert stop.value.code == code and statuses == ([] if code else [401 if token else 200])
+
+
+def test_metrics_hold_no_text_of_a_user(client):
+    web = client("gaussian")
+    web.post("/decisions"), web.post("/decisions"), web.get("/private-words")
+    text = web.get("/metrics").text
+    families = text_string_to_metric_families(text)
+    samples = {(x.name, *x.labels.values()): x.value for each in families for x in each.samples}
+    assert samples["pgm_bandits_request_seconds_count", "/decisions", "200"] == 2
+    assert samples["pgm_bandits_request_seconds_count", "other", "404"] == 1
+    assert samples["pgm_bandits_journal_reachable",] == 1 and "private" not in text
+
+
+@pytest.mark.parametrize(
+    ("kind", "database", "context"),
+    [("clicks", "sqlite", None), ("segments", "postgresql", HERE)],
+    indirect=["database"],
+)
+def test_fuzzing_by_the_schema_gives_no_server_error(client, kind, database, context):
+    web, statuses = client(kind), set()
+    schema = schemathesis.openapi.from_dict(web.get("/openapi.json").json())
+    web.post("/decisions", json={"id": "x", "k": 4, "context": context})
+    # Random text never names a decision or an item, so it would stop at the first check.
+    plausible = {"/decisions": {"context": context}, "/rewards": {"id": "x", "action": PATHS[0][1]}}
+    operations = [schema["/beliefs"]["GET"], *(schema[path]["POST"] for path in plausible)]
+    cases = [x.as_strategy(generation_mode=mode) for x in operations for mode in GenerationMode]
+
+    @settings(max_examples=100, suppress_health_check=list(HealthCheck))
+    @given(st.one_of(cases))
+    def fuzz(case):
+        variants = [case.body if case.media_type else None]
+        if isinstance(case.body, dict):
+            variants += [case.body | plausible[case.path]]
+            variants += [plausible[case.path] | {key: x} for key, x in case.body.items()]
+        for body in variants:
+            content = body if isinstance(body, bytes | None) else json.dumps(body)
+            sent = {"content": content, "params": case.query, "headers": JSON}
+            response = web.request(case.method, case.path, **sent)
+            assert response.status_code < 500 and response.json() is not None
+            statuses.add((case.path, response.status_code))
+
+    fuzz()
+    assert statuses >= {(path, status) for path in plausible for status in (200, 422)}
+    assert web.get(
+        "/beliefs", params={"context": json.dumps(context)} if context else {}
+    ).is_success
