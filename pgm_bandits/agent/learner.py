@@ -31,6 +31,9 @@ class Learner:
         self.refit_every = refit_every
         self.background = False  # whether refits run in a thread of their own
         self.seen = 0.0  # trials learned from since the agent was made, whatever their weight
+        self.log_decay = (
+            0.0  # the sum of the logs of all decays, which tells what an old row weighs
+        )
         self.version = 0  # rises whenever the evidence changes
         self.attachments: Arrays = {}  # saved with the agent, for the command line's records
         self._said: set[str] = set()
@@ -53,11 +56,11 @@ class Learner:
         """A function that makes an independent copy of this moment, and needs no lock."""
         state = {name: array.copy() for name, array in self.current().state().items()}
         compiled, evidence, refit_every = self.compiled, self.evidence.copy(), self.refit_every
-        counters = self.is_stale, self.left, self.seen, dict(self.attachments)
+        counters = self.is_stale, self.left, self.seen, self.log_decay, dict(self.attachments)
 
         def copy() -> Learner:
             twin = Learner(compiled, evidence, compiled.engine.resume(evidence, state), refit_every)
-            twin.is_stale, twin.left, twin.seen, twin.attachments = counters
+            twin.is_stale, twin.left, twin.seen, twin.log_decay, twin.attachments = counters
             return twin
 
         return copy
@@ -97,6 +100,7 @@ class Learner:
     def decay(self, factor: float) -> None:
         """The refit waits for the next use, so that many decays in a row cost one."""
         self._retry_at = 0
+        self.log_decay += math.log(max(factor, 1e-300))
         self._record(lambda ours, _: ours.decay(factor), is_followed=False)
 
     def _owned(self, rows: Rows) -> Rows:

@@ -97,6 +97,9 @@ Reward = Annotated[str | None, _text("The log's column of rewards.")]
 ContextColumns = Annotated[str | None, _text("The log's columns of numeric context.", "A,B,...")]
 Trials = Annotated[str | None, _text("The log's column of impressions or exposure.")]
 Weight = Annotated[str | None, _text("The log's column of row weights.")]
+Event = Annotated[
+    str | None, _text("The log's column of ids: a repeat is ignored, or revises the reward.")
+]
 SkipUnknown = Annotated[
     bool, Option("--skip-unknown", help="Report and leave out rows whose item is unknown.")
 ]

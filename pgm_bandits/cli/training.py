@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from pgm_bandits.agent.hierts import HierTS, learner_of
 from pgm_bandits.base.arrays import Ints
 from pgm_bandits.base.errors import NeedsModel, RowError
 from pgm_bandits.cli import state
+from pgm_bandits.cli.events import Applied
 from pgm_bandits.cli.files.catalogue import build_tree, describe
 from pgm_bandits.cli.files.items import LabelReader
 from pgm_bandits.cli.files.log_files import LogFile
@@ -25,14 +28,14 @@ from pgm_bandits.posterior.inference import infer
 from pgm_bandits.posterior.posterior import Posterior, inference_of
 
 SHOWN = 5  # items named in one message
+FADED = 1e-12  # a row that decay has left less of is not worth revising
 
 
 def evidence_of(compiled: Compiled, logs: Sequence[LogFile]) -> Evidence:
     """The logs' rows, checked and added up a piece at a time."""
-    evidence, structure = compiled.new_evidence(), compiled.structure
-    by_code = Checks(structure, Labels(range(structure.n_actions)), compiled.engine.check_rows)
+    evidence, by_code = compiled.new_evidence(), _checks_by_code(compiled)
     for log in logs:
-        if len(log.columns.context) != (width := structure.context_dim or 0):
+        if len(log.columns.context) != (width := compiled.structure.context_dim or 0):
             raise ValueError(f"this model takes {count(width, '--context column')}")
         faults = []
         for positions, rows in log.pieces():
@@ -43,6 +46,26 @@ def evidence_of(compiled: Compiled, logs: Sequence[LogFile]) -> Evidence:
         if faults:
             raise _bad_rows(log, faults)
     return evidence
+
+
+def revise(agent: HierTS, revisions: Sequence[Applied]) -> None:
+    """Change the evidence alone, since a refit is to follow anyway."""
+    learner = learner_of(agent)
+    by_code = _checks_by_code(learner.compiled)
+    for log, positions, old, decay in revisions:
+        try:
+            rows = by_code.rows(*log.rows(positions))
+            weight = rows.weight * np.exp(learner.log_decay - decay)
+            kept = (weight > FADED * rows.weight) & (rows.trials > 0)
+            positions, before = positions[kept], rows._replace(reward=old, weight=weight).take(kept)
+            learner.evidence.revise(before, rows.reward[kept])
+        except RowError as error:
+            raise _bad_rows(log, [(positions[[error.row]], error)]) from None
+
+
+def _checks_by_code(compiled: Compiled) -> Checks:
+    codes = Labels(range(compiled.structure.n_actions))
+    return Checks(compiled.structure, codes, compiled.engine.check_rows)
 
 
 def conditioned(prior: Posterior, logs: Sequence[LogFile]) -> Posterior:

@@ -4,10 +4,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 import pgm_bandits as pb
+from pgm_bandits.agent.hierts import learner_of
+from pgm_bandits.cli import events
 from tests.cli.files import counts, file_of, text, write
-from tests.examples import T
+from tests.examples import T, prior
 
 HEADER = ["id", "action", "reward"]
 ROWS = [[f"e{i}", T.actions[i % 3], 10.25 + i % 7] for i in range(200)]
@@ -31,30 +35,41 @@ def log(rows, name="log.csv"):
     return write(name, [HEADER, *rows])
 
 
-def assert_holds(prior, rows, weight=None):
+def assert_holds(prior, rows, weight=None, rtol=1e-7):
     expected = prior.condition([x[1] for x in rows], [x[2] for x in rows], weight=weight)
     found = pb.HierTS.load("s.npz").posterior
-    np.testing.assert_allclose([found.mean(), found.std()], [expected.mean(), expected.std()])
+    np.testing.assert_allclose([found.mean(), found.std()], [expected.mean(), expected.std()], rtol)
 
 
-@pytest.mark.parametrize(("order", "cut"), [((0, 1, 2), 1), ((1, 2, 0), 2), ((0, 2, 1), 2)])
-def test_a_log_whose_last_line_was_half_written(run, empty, order, cut):
+@pytest.mark.parametrize(
+    ("order", "cut"), [((0, 1, 2), 2), ((0, 1, 2), 1), ((1, 2, 0), 2), ((0, 2, 1), 2)]
+)
+@pytest.mark.parametrize("event", ["", "--event id"])
+def test_a_log_whose_last_line_was_half_written(run, empty, order, cut, event):
     """The cut falls in the reward, before the line break, in an unused column, or in the item."""
     rows = [[row[j] for j in order] for row in [HEADER, *ROWS]]
     file_of(text(rows[:101])[:-cut], "log.csv")
-    run("update s.npz log.csv --skip-unknown")
+    run(f"update s.npz log.csv --skip-unknown {event}")
     run("update s.npz --decay 0.5")
     for n in (150, 200):
         run(f"update s.npz {write('log.csv', rows[: n + 1])} --seen skip")
-    early = 99 if order[-1] == 1 else 100
+    early = 99 if order[-1] == 1 or (event and order[-1] == 0) else 100  # "e9" was taken
     assert_holds(empty, ROWS, [0.5] * early + [1] * (200 - early))
+
+
+def test_half_an_id_is_not_counted_beside_the_whole(run, empty):
+    rows = [[*row[1:], f"{row[0]}-end"] for row in ROWS[:40]]
+    header = ["action", "reward", "id"]
+    run(f"update s.npz {file_of(text([header, *rows[:30]])[:-3])} --event id")
+    run(f"update s.npz {write('f.csv', [header, *rows])}")
+    assert_holds(empty, ROWS[:40])
 
 
 def test_a_half_written_weight_cannot_be_put_right(run, empty):
     rows = [[*HEADER, "w"], *([*row, 25] for row in ROWS)]
     run(f"update s.npz {file_of(text(rows[:101])[:-2])} --weight w")
     said = run(f"update s.npz {write('f.csv', rows)} --seen skip").err
-    assert "warning: f.csv, line 101: this line was half written" in said
+    assert "warning: f.csv, line 101: this row has changed since" in said
     assert sum(counts()) == 199 * 25 + 2
 
 
@@ -115,3 +130,89 @@ def test_fingerprints_of_the_first_release_still_match(run, empty):
     assert "first 100 rows came before, in old.csv" in run(f"update s.npz {log(ROWS)}", code=1).err
     run("update s.npz log.csv --seen skip")
     assert_holds(empty, ROWS)
+
+
+def test_late_conversions_revise_their_rows(run):
+    shown = [[f"e{i}", T.actions[i % 3], 0] for i in range(150)]
+    converted = [[*row[:2], int(i < 30)] for i, row in enumerate(shown)]
+    run(f"fit items.csv {log(shown)} -o s.npz --set scales=2,1,1 --set base_rate=0.2 --event id")
+    assert "Applied 0 rows and revised 30." in run(f"update s.npz {log(converted)}").err
+    assert "unchanged" in run("update s.npz log.csv").err
+    model = pb.presets.clicks(T, scales=[2, 1, 1], base_rate=0.2)
+    assert_holds(pb.compile(model, actions=T), converted, rtol=1e-4)
+
+
+NIGHT = st.tuples(
+    st.lists(
+        st.lists(st.tuples(st.integers(0, 7), st.integers(0, 3)), max_size=8),
+        min_size=1,
+        max_size=3,
+    ),
+    st.sampled_from([1.0, 1.0, 0.5, 0.0]),
+)
+
+
+@pytest.mark.parametrize("case", ["exact", "exact-context", "exact-sparse", "ep-counts"])
+@settings(max_examples=10, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@given(nights=st.lists(NIGHT, min_size=1, max_size=4))
+def test_any_mix_of_repeats_and_revisions_gives_the_final_table(run, case, nights):
+    """Each night brings some logs. An event weighs what decay has left since it first came."""
+    start, final, left = prior(case), {}, {}
+    pb.HierTS(start).save("s.npz")
+    options = "--event id --weight w" + " --context x" * bool(start.context_dim)
+    for logs, decay in nights:
+        agent = pb.HierTS.load("s.npz")
+        agent.decay(decay)
+        agent.save("s.npz")
+        left = {i: weight * decay for i, weight in left.items()}
+        for n, rows in enumerate(logs):
+            cells = ([i, T.actions[i % 3], y, 1 + i % 2, i / 4] for i, y in rows)
+            write(f"{n}.csv", [[*HEADER, "w", "x"], *cells])
+            final, left = final | dict(rows), {i: 1.0 for i, _ in rows} | left
+        run(f"update s.npz {options}", *(f"{n}.csv" for n in range(len(logs))))
+    expected = start.condition(
+        [T.actions[i % 3] for i in final],
+        list(final.values()),
+        [[i / 4] for i in final] if start.context_dim else None,
+        weight=[left[i] * (1 + i % 2) for i in final],
+    )
+    found, x = pb.HierTS.load("s.npz").posterior, [0.7] if start.context_dim else None
+    np.testing.assert_allclose(
+        [found.mean(x), found.std(x)], [expected.mean(x), expected.std(x)], 1e-6, 1e-9
+    )
+
+
+def test_an_id_must_name_one_row(run, empty):
+    slate = [[*HEADER, "position"], ["d1", "a1", 1, 1], ["d1", "a2", 0, 2]]
+    said = run(f"update s.npz {write('log.csv', slate)} --event id", code=1).err
+    assert "line 2: another row has the same id" in said and "--event id,position" in said
+    run("update s.npz log.csv log.csv --event id,position")
+    assert counts() == [1, 1, 0]
+    slate[2][1] = "b1"
+    assert "line 3: another row" in run(f"update s.npz {write('log.csv', slate)}", code=1).err
+    slate[2][0] = ""
+    assert "line 3: id is empty" in run(f"update s.npz {write('log.csv', slate)}", code=1).err
+
+
+def test_a_log_that_was_applied_without_events_can_be_put_on_record(run, empty):
+    revised = [[*row[:2], row[2] + (i < 30)] for i, row in enumerate(ROWS)]
+    run(f"update s.npz {log(ROWS[:100], 'old.csv')}")
+    run("update s.npz --decay 0.5")
+    assert "Give old.csv" in run(f"update s.npz {log(revised)} --event id", code=1).err
+    assert "100 rows and revised 30" in run("update s.npz old.csv log.csv --event id").err
+    assert_holds(empty, revised, [0.5] * 100 + [1] * 100)
+
+
+def test_events_expire_and_then_do_not_count_twice_in_silence(run, empty, monkeypatch):
+    def update_on(day, rows, *more, code=0):
+        monkeypatch.setattr(events, "today", lambda: day)
+        said = run(f"update s.npz {log(rows, f'{day}.csv')} --event id", *more, code=code).err
+        return said, len(learner_of(pb.HierTS.load("s.npz")).attachments["events"])
+
+    assert update_on(0, ROWS[:100], "--expire", "7")[1] == 100
+    assert update_on(7, ROWS[50:150])[1] == 150
+    assert update_on(8, ROWS[150:])[1] == 150
+    assert "expired" in update_on(9, ROWS[:40], code=1)[0]
+    update_on(10, ROWS)
+    assert_holds(empty, ROWS)
+    assert "counts as it stood" in update_on(11, [["e0", "a1", 99]])[0]

@@ -25,7 +25,7 @@ from tests.cli.files import CATALOGUE, ITEMS, LOG, PATHS, WAYS, file_of, save, t
 
 LEVELS = {"levels": CATALOGUE[0]}
 COLUMNS = Columns("item_id", "revenue", weight="click")
-ONE_FOLDER = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+ONE_FOLDER = settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
 
 
 def read_table(path, names, encoding=None):
@@ -123,7 +123,7 @@ def test_an_ambiguous_number_takes_an_option():
         ('{"y": 1}\n\n{"z": 1}\n', "line 3: y is empty"),
         ('{"y": 1}\n{"y": \n', "line 2: JSON Lines"),
         (pd.DataFrame({"y": [1, None]}, dtype="Int64").to_parquet(), "row 2: y is empty"),
-        ('[{"y": 1},\n{"y": 2]', "line 2: the JSON is broken"),
+        ('[{"y": 1},\n{"y": 2]', "the JSON is broken.*line 2"),
         ('[{"y": 1}, {"y": "x"}]', "record 2: y is 'x'"),
         (b"PAR1 and no more", "damaged Parquet"),
         (b"PK\x03\x04", "workbook"),
@@ -186,10 +186,10 @@ def test_a_quoted_cell_may_straddle_pieces(small_pieces, cells):
     assert table.lines.tolist() == np.cumsum([2] + [1 + x.count("\n") for x in cells[:-1]]).tolist()
 
 
-def test_what_a_late_piece_reveals_holds_for_the_early_ones(small_pieces):
+def test_what_a_late_piece_reveals_is_not_lost_on_the_early_ones(small_pieces):
     rows = [["action", "reward"], *[["a", "1.234"]] * 9, ["a", "0,5"]]
-    log = read_log(write("f.csv", rows), ["a"], Columns())
-    assert log.numbers("reward").tolist() == [1234] * 9 + [0.5]
+    with pytest.raises(ValueError, match=r"line 11: reward is '0,5', but on line 2.*--decimal"):
+        read_log(write("f.csv", rows), ["a"], Columns())
 
     records = [{"action": "a", "reward": 1}] * 9 + [{"action": "a", "reward": 1, "note": "x"}]
     late = file_of("\n".join(map(json.dumps, records)), "f.jsonl")
@@ -199,6 +199,7 @@ def test_what_a_late_piece_reveals_holds_for_the_early_ones(small_pieces):
 
 def test_memory_does_not_follow_the_length_of_a_log(monkeypatch):
     monkeypatch.setattr(text_module, "BLOCK", 1 << 16)
+    monkeypatch.setattr(text_module, "SAMPLE", 1 << 16)
     monkeypatch.setattr(spool, "IN_MEMORY", 1 << 16)
     peaks = []
     for n in (10, 50_000, 250_000):

@@ -83,6 +83,7 @@ def pack(state: AgentState) -> Contents:
         "refit_every": learner.refit_every,
         "is_stale": learner.is_stale,
         "seen": learner.seen,
+        "log_decay": learner.log_decay,
         "left": learner.left if math.isfinite(learner.left) else None,
         "policy": {"name": type(policy).__name__, "settings": vars(policy) if is_ours else None},
         "horizon": chooser.horizon and asdict(chooser.horizon),
@@ -125,6 +126,7 @@ def _unpack(path: FilePath, contents: Contents, compiled: Compiled, chooser: Cho
     learner = Learner(compiled, evidence, player, header["refit_every"])
     learner.is_stale, learner.seen = header["is_stale"], header["seen"]
     learner.left = player.block if header["left"] is None else header["left"]
+    learner.log_decay = float(header.get("log_decay", 0.0))
     learner.attachments = unnest("attachments", arrays)
     retired = np.unique(arrays["retired"].astype(np.int64))
     if not ((retired >= 0) & (retired < len(compiled.labels))).all():

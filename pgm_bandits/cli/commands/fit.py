@@ -26,6 +26,7 @@ def fit(
     context: o.ContextColumns = None,
     trials: o.Trials = None,
     weight: o.Weight = None,
+    event: o.Event = None,
     model: o.Model = None,
     settings: o.Settings = None,
     horizon: o.Horizon = None,
@@ -56,7 +57,12 @@ def fit(
     if model is None and not logs:
         raise typer.BadParameter("give a log to choose the model from, or name one with --model")
     columns = o.Columns().overridden(
-        action=action, reward=reward, context=o.names(context), trials=trials, weight=weight
+        action=action,
+        reward=reward,
+        context=o.names(context),
+        trials=trials,
+        weight=weight,
+        event=event,
     )
 
     from pgm_bandits.cli.files.catalogue import build_tree, describe, read_rows
@@ -67,7 +73,7 @@ def fit(
     table, layout = read_rows(catalogue, layout, encoding)
     tree, _ = build_tree(table, layout)
 
-    from pgm_bandits.agent.hierts import HierTS
+    from pgm_bandits.agent.hierts import HierTS, learner_of
     from pgm_bandits.cli import state, training
     from pgm_bandits.cli.files.log_files import LogFile, LogReader
     from pgm_bandits.cli.history import History
@@ -85,8 +91,8 @@ def fit(
         if out.exists() and not force:
             raise ValueError(f"{out} exists. Add logs to it with `update`, or pass --force.")
         start = prior_for(tree, columns, read, model, given, method.value, seed)
-        history.close(1.0)
         agent = HierTS(training.conditioned(start.prior, start.logs), seed=seed, **play)
+        history.save(learner_of(agent).attachments, 0.0)
         state.memory(agent).update(memory, model=start.model, columns=asdict(start.columns))
         agent.save(out)
     say(f"{agent.explain()}\nWrote {out}.")

@@ -44,6 +44,11 @@ def update(
     context: o.ContextColumns = None,
     trials: o.Trials = None,
     weight: o.Weight = None,
+    event: o.Event = None,
+    expire: Annotated[
+        int | None,
+        Option(min=0, metavar="DAYS", help="Forget events unseen for so long. At first, 90."),
+    ] = None,
     model: o.SavedModel = None,
     settings: o.Settings = None,
     encoding: o.Encoding = None,
@@ -64,7 +69,7 @@ def update(
     """
     layout, given = o.layout(levels, path, parent, id_column, join), o.settings(settings)
     play = o.play(horizon, policy, floor)
-    is_steered = bool(play or retire or reinstate)
+    is_steered = bool(play or retire or reinstate or expire is not None)
     if not (logs or catalogue or given or is_steered or decay is not None):
         raise typer.BadParameter("give a log, or an option such as --catalogue, --set or --decay")
     if catalogue is None and (drop or layout):
@@ -82,7 +87,7 @@ def update(
             None if context is None else o.names(context),
         )
         columns = state.saved_columns(state_file).overridden(
-            action=action, reward=reward, context=names, trials=trials, weight=weight
+            action=action, reward=reward, context=names, trials=trials, weight=weight, event=event
         )
         files = [open_table(log, columns.names(), encoding) for log in logs or []]
         items = catalogue and read_rows(catalogue, _layout(layout, memory), encoding)
@@ -94,28 +99,34 @@ def update(
 
         agent = (training.load_to_move if items or given else state.load)(state_file, model)
         memory, tree = state.memory(agent), training.new_tree(agent, *items) if items else None
-        history = History(memory)
+        memory |= {} if expire is None else {"expire": expire}
+        learner = learner_of(agent)
+        history = History(memory, learner.attachments)
         reader = LogReader((tree or agent).actions, columns, decimal, skip_unknown)
         changes = history.sift([reader.read(file) for file in files], seen)
         is_moving = bool(items or given)
         if logs and not changes.has_new_log:  # a job that is run again must not decay twice
             decay, is_moving = None, training.would_move(agent, tree, given)
-            if not (is_moving or is_steered or changes.n_rows or changes.revisions):
+            is_changed = changes.n_rows or changes.revisions or changes.has_new_records
+            if not (is_moving or is_steered or is_changed):
                 say(f"No new rows, so {state_file} is unchanged.")
                 return
         if is_moving:
             training.move(agent, tree, model, given, drop=drop)
-        evidence = training.evidence_of(learner_of(agent).compiled, changes.logs)
+        evidence = training.evidence_of(learner.compiled, changes.logs)
+        training.revise(agent, changes.revisions)
         # Decaying, even by 1, also makes the agent refit in full rather than on its usual cadence.
-        agent.decay(factor := 1.0 if decay is None else decay)
-        history.close(factor)
-        learner_of(agent).merge(evidence)
+        agent.decay(1.0 if decay is None else decay)
+        learner.merge(evidence)
+        history.save(learner.attachments, learner.log_decay)
         training.steer(agent, play, retire, reinstate)
         if files:
-            memory.setdefault("columns", asdict(columns))
+            usual = memory.setdefault("columns", asdict(columns))
+            usual["event"] = columns.event or usual.get("event")  # or the next repeat would count
         agent.save(state_file)
     decayed = "" if decay is None else f", after decaying the older evidence by {decay:g}"
-    say(f"Applied {count(changes.n_rows, 'row')}{decayed}. Wrote {state_file}.")
+    revised = f" and revised {changes.n_revised:,}" * bool(changes.revisions)
+    say(f"Applied {count(changes.n_rows, 'row')}{revised}{decayed}. Wrote {state_file}.")
 
 
 def _layout(given: o.CatalogueColumns | None, memory: dict[str, Any]) -> o.CatalogueColumns:

@@ -47,7 +47,7 @@ def read_rows(
     try:
         table = TableFile(source, wanted if given else [wanted[0], wanted[2]]).whole()
     except MissingColumn as error:
-        listed = _list_of_paths(source)
+        listed = _list_of_paths(source) if source.is_text else None
         if listed is None or not holds(listed.names, wanted[-1]):
             if not given:
                 error.add_note("Name the catalogue's columns with --levels, --path or --parent.")
@@ -85,9 +85,7 @@ def build_tree(
 
 def _list_of_paths(source: Source) -> Table | None:
     """A taxonomy as Google and Shopify publish theirs: comments, then a path on each line."""
-    if not source.is_text():
-        return None
-    text = enumerate(b"".join(source.blocks()).decode().split("\n"), 1)
+    text = enumerate("".join(block for block, _ in source.blocks()).split("\n"), 1)
     lines = {n: x.strip() for n, x in text if x.strip() and not x.lstrip().startswith("#")}
     found, paths = split_ids(list(lines.values()))
     tops = {path.partition(SEPARATOR)[0].strip() for path in paths if SEPARATOR in path}

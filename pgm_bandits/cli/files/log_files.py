@@ -22,7 +22,7 @@ from pgm_bandits.cli.files.opening import TableFile, open_table
 from pgm_bandits.cli.files.output import count, say
 from pgm_bandits.cli.files.spool import Spool, Spooled
 from pgm_bandits.cli.files.tables import SHOWN, Table, column_key, remark
-from pgm_bandits.cli.options import Columns, Decimal
+from pgm_bandits.cli.options import Columns, Decimal, names
 from pgm_bandits.modelling.labels import look_up
 
 UNKNOWN, TOTAL = -1, -2  # in place of an action's code
@@ -45,7 +45,8 @@ class LogFile:
 
     - ``line`` and ``code``: where the row is, and its action;
     - ``number NAME`` and ``text NAME``: the file's own columns;
-    - hashes: ``item`` and ``event`` of those cells, ``row`` of all, ``key`` of all but the reward.
+    - hashes: ``item`` of that cell, ``row`` of all, and ``key`` of all but the reward;
+    - with events: ``event``, the id's hash, and ``setting``, that of all that a revision must keep.
     """
 
     file: TableFile
@@ -76,6 +77,11 @@ class LogFile:
         return np.concatenate(
             [x[rows[(rows >= at.start) & (rows < at.stop)] - at.start] for at, x in self.parts(key)]
         )
+
+    def among(self, key: str, wanted: np.ndarray) -> Ints:
+        """The rows at which a stored column has one of these values."""
+        found = (pc.is_in(values, pa.array(wanted)) for _, values in self.parts(key))
+        return np.flatnonzero(np.concatenate([np.asarray(mask) for mask in found]))
 
     def numbers(self, name: str) -> Floats:
         """The rows in use of a column that was read as numbers."""
@@ -115,18 +121,18 @@ class LogFile:
         return ["code", *(f"number {name}" for name in self.columns.numeric()), *texts]
 
     def _by_role(self, values: dict[str, np.ndarray]) -> UncheckedRows:
-        names = self.columns
+        roles = self.columns
         context: Any = {
-            x: values.get(f"text {x}", values.get(f"number {x}")) for x in names.context
+            x: values.get(f"text {x}", values.get(f"number {x}")) for x in roles.context
         }
-        if names.categories is None:
-            context = np.column_stack([context[x] for x in names.context]) if context else None
+        if roles.categories is None:
+            context = np.column_stack([context[x] for x in roles.context]) if context else None
         return UncheckedRows(
             values["code"].astype(np.int64),
-            values[f"number {names.reward}"],
+            values[f"number {roles.reward}"],
             context,
-            values.get(f"number {names.weight}"),
-            values.get(f"number {names.trials}"),
+            values.get(f"number {roles.weight}"),
+            values.get(f"number {roles.trials}"),
         )
 
     def remark(self, rows: Ints, problem: str, others: int | None = None) -> str:
@@ -162,18 +168,23 @@ class LogReader:
         self, file: TableFile, numbers: Sequence[str] = (), texts: Sequence[str] = ()
     ) -> LogFile:
         """Read the columns that have a role, and any more as ``numbers`` or as ``texts``."""
-        parser, is_final = NumberReader(self._decimal), False
-        while not is_final:  # a late row may reveal a decimal comma, or a further key in JSON
-            stored: dict[str, list[Spooled]] = defaultdict(list)
-            widths, stranger = set(), None
-            for table in file.pieces():
-                piece = self._piece(table, parser, numbers, texts)
-                for key, values in piece.items():
-                    stored[key].append(self._spool.put(values))
-                widths.add(len(table.names))
-                if stranger is None and len(rows := np.flatnonzero(piece["code"] == UNKNOWN)):
-                    stranger = table.take(rows[:1]).text(self._columns.action)[0].as_py()
-            is_final = parser.finish() and len(widths) == 1
+        action, parser = self._columns.action, NumberReader(self._decimal)
+        stored: dict[str, list[Spooled]] = defaultdict(list)
+        widths, stranger = set(), None
+
+        def is_item(row: Table) -> bool:
+            cell = row.text(action)
+            return self._codes(cell, hash_text(cell)).item() >= 0
+
+        for table in file.pieces([action], is_item):
+            piece = self._piece(table, parser, numbers, texts)
+            widths.add(len(table.names))
+            for key, values in piece.items():
+                stored[key].append(self._spool.put(values))
+            if stranger is None and len(rows := np.flatnonzero(piece["code"] == UNKNOWN)):
+                stranger = table.take(rows[:1]).text(action)[0].as_py()
+        if len(widths) > 1:  # JSON had a late key, which is known now, and changes every hash
+            return self.read(file, numbers, texts)
         used = np.concatenate([read() >= 0 for read in stored["code"]])
         log = LogFile(file, table.unit, self._columns, self._labels, dict(stored), used)
         if stranger is not None:
@@ -199,14 +210,18 @@ class LogReader:
         }
         # A column without a name is the row numbers that pandas writes.
         keys = [x for key, x in hashes.items() if key and key != column_key(columns.reward)]
-        return (
-            {"line": table.lines, "code": codes, "item": item}
-            | {"row": hash_rows([*hashes.values()]), "key": hash_rows(keys or [item])}
-            | ({"event": _event_ids(table, columns.event)} if columns.event else {})
-            | {f"number {name}": values for name, values in numbers.items()}
-            | {f"text {name}": table.text(name) for name in texts}
-            | {f"text {name}": _ids(table, name) for name in columns.categories or []}
-        )
+        piece: dict[str, Any] = {"line": table.lines, "code": codes, "item": item}
+        piece |= {"row": hash_rows([*hashes.values()]), "key": hash_rows(keys or [item])}
+        piece |= {f"number {name}": values for name, values in numbers.items()}
+        piece |= {f"text {name}": table.text(name) for name in texts}
+        piece |= {f"text {name}": _ids(table, name) for name in columns.categories or []}
+        if columns.event:
+            fixed = [self._known.to_numpy().take(codes, mode="clip")]
+            fixed += [hash_array(numbers[name] + 0.0) for name in columns.numeric()[1:]]
+            fixed += [hash_text(piece[f"text {name}"]) for name in columns.categories or []]
+            ids = [_event_ids(table, name) for name in names(columns.event)]
+            piece |= {"event": hash_rows(ids), "setting": hash_rows(fixed)}
+        return piece
 
     def _codes(self, cells: pa.Array, hashes: np.ndarray) -> Ints:
         codes = np.full(len(cells), UNKNOWN, np.int32)

@@ -23,9 +23,7 @@ SAMPLE = 200  # cells, which nearly always show the decimal mark
 
 def read_numbers(table: Table, names: Sequence[str], decimal: str | None = None) -> Floats:
     """The named columns of a whole table, ``(n, len(names))``."""
-    reader = NumberReader(decimal)
-    columns = reader.read(table, names)
-    reader.finish()
+    columns = NumberReader(decimal).read(table, names)
     return np.column_stack([columns[name] for name in names])
 
 
@@ -60,27 +58,16 @@ class NumberReader:
         self._given = decimal
         self._proof: dict[str, tuple[str, str]] = {}  # by mark: a place, and what stands there
         self._currency: dict[str, str] = {}  # by column
-        self._doubt: ValueError | None = None  # about the first cell that needs a proof
-        self._has_guessed = False
 
     @property
     def _mark(self) -> str | None:
         return self._given or next(iter(self._proof), None)
 
     def read(self, table: Table, names: Sequence[str]) -> dict[str, Floats]:
-        """Until the mark is known, it is taken to be a point. So call `finish` at the end."""
         readings = {name: self._readings(table, name) for name in dict.fromkeys(names)}
-        for name, values in readings.items():
-            if self._mark is None and len(values) > 1:
-                self._note_doubt(table, name, values)
+        if self._mark is None:
+            self._presume_a_point(table, readings)
         return {name: values[-(self._mark == ",")] for name, values in readings.items()}
-
-    def finish(self) -> bool:
-        """Whether what was read holds. If not, the mark is now known: read them again."""
-        if self._mark is None and self._doubt:
-            raise self._doubt
-        was_wrong, self._has_guessed = self._has_guessed and self._mark == ",", False
-        return not was_wrong
 
     def _readings(self, table: Table, name: str) -> Floats:
         """A row of values for each mark, or only one row if the mark does not matter."""
@@ -90,15 +77,15 @@ class NumberReader:
             return np.asarray(cells, np.float64)[None]
         cells = as_text(cells)
         try:
-            values = np.asarray(cells.cast(pa.float64()))
+            pointed = pc.replace_substring(cells, ",", ".") if self._mark == "," else cells
+            values = np.asarray(pointed.cast(pa.float64()))
         except pa.ArrowInvalid:
             return self._spelled(table, name, cells)
-        if np.isfinite(values).all():
-            if self._mark is None:
-                self._spelled(table, name, cells[:SAMPLE])
-            if self._mark == "." or not pc.any(pc.match_substring(cells, ".")).as_py():
-                return values[None]
-        return self._spelled(table, name, cells)
+        is_open = self._mark != "." and pc.any(pc.match_substring(cells, ".")).as_py()
+        if is_open and self._mark is None and np.isfinite(values).all():
+            self._spelled(table, name, cells[:SAMPLE])
+        is_plain = (self._mark == "." or not is_open) and np.isfinite(values).all()
+        return values[None] if is_plain else self._spelled(table, name, cells)
 
     def _spelled(self, table: Table, name: str, cells: pa.Array) -> Floats:
         self._check_currency(table, name, cells)
@@ -121,7 +108,7 @@ class NumberReader:
             point, comma = self._proof["."], self._proof[","]
             raise ValueError(
                 f"{table.path}, {comma[0]}: {comma[1]}, but on {point[0]} {point[1]}. "
-                "Use one decimal mark in the whole file."
+                "Use one decimal mark in the whole file, and name it with --decimal."
             )
         return values
 
@@ -136,16 +123,18 @@ class NumberReader:
             problem = f"{name} mixes {usual} and {symbols[odd[0]]}. Convert one."
             raise table.error(rows[0], problem, rows[1:])
 
-    def _note_doubt(self, table: Table, name: str, values: Floats) -> None:
-        unsure, cells = values[0] != values[1], as_text(table.column(name))
-        self._has_guessed |= bool(unsure.any())
-        if table.point_is_decimal:
-            unsure &= np.asarray(pc.match_substring(cells, ","))
-        if unsure.any() and self._doubt is None:
-            row = int(unsure.argmax())
-            meanings = f"{values[0, row]:g} or {values[1, row]:g}"
-            problem = (
-                f"{name} is {cells[row].as_py()!r}, which may mean {meanings}. "
-                "Say which, with --decimal point or --decimal comma."
-            )
-            self._doubt = ValueError(table.remark(row, problem))
+    def _presume_a_point(self, table: Table, readings: dict[str, Floats]) -> None:
+        """Where ``1.234`` is all there is to go by, and the format allows."""
+        for name, values in readings.items():
+            if len(values) > 1 and len(rows := np.flatnonzero(values[0] != values[1])):
+                cells = as_text(table.column(name))
+                self._proof["."] = table.place(rows[0]), f"{name} is {cells[rows[0]].as_py()!r}"
+                if table.point_is_decimal:
+                    rows = rows[np.asarray(pc.match_substring(cells.take(rows), ","))]
+                if len(rows):
+                    point, comma = values[:, rows[0]]
+                    problem = (
+                        f"{name} is {cells[rows[0]].as_py()!r}, which may mean {point:g} or "
+                        f"{comma:g}. Say which, with --decimal point or --decimal comma."
+                    )
+                    raise ValueError(table.remark(rows[0], problem))

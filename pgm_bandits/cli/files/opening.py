@@ -3,136 +3,107 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import chain, pairwise
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from pgm_bandits.base.progress import progress
 from pgm_bandits.cli.files.delimited import Delimited, find_header
-from pgm_bandits.cli.files.records import JsonLines, read_array
+from pgm_bandits.cli.files.records import json_array, json_lines
 from pgm_bandits.cli.files.tables import Layouts, MissingColumn, Table, as_text, holds
-from pgm_bandits.cli.files.text import PARQUET, WORKBOOKS, Source
+from pgm_bandits.cli.files.text import PARQUET, Source
 from pgm_bandits.cli.files.totals import find_totals
 
-HEAD = 1 << 18  # bytes, in which the header lies
+HEAD = 1 << 18  # characters, in which the header lies
 PARQUET_ROWS = 1 << 18  # in a piece
 PARQUET_CELLS = 1 << 21
 
-
-class Format(Protocol):
-    names: list[str]
-
-    def pieces(self) -> Iterator[Table]: ...
+Reader = Callable[[], Iterator[Table]]  # a file's pieces, of which the first is quick to get
 
 
 class TableFile:
     """A file that has all the columns of at least one of ``layouts``. Only its top is read yet."""
 
     def __init__(self, source: Source, layouts: Layouts) -> None:
-        self.path, self.source = source.path, source
-        self._format = _open(self.source, layouts)
+        self.path, self.source, self._layouts = source.path, source, layouts
+        self._read = _reader(source, layouts)
+        self._top = next(self._read())
+        self.names = self._top.names
         if not any(holds(self.names, layout) for layout in layouts):
             raise MissingColumn(self.path, self.names, layouts)
 
-    @property
-    def names(self) -> list[str]:
-        return self._format.names
+    def pieces(
+        self, labels: Sequence[str] = (), is_data: Callable[[Table], bool] = lambda _: False
+    ) -> Iterator[Table]:
+        """The rows in bounded pieces, at least one, with any totals marked.
 
-    def pieces(self) -> Iterator[Table]:
-        """The rows in bounded pieces, at least one, with any totals marked."""
-        pieces = filter(len, self._format.pieces())
-        piece = next(pieces, None)
-        if piece is None:
-            empty = [pa.array([], pa.string())] * len(self.names)
-            yield Table(self.path, self.names, empty, np.empty(0, np.int64))
-        is_first = True
-        while piece is not None:
-            following = next(pieces, None)
-            is_last = following is None
-            rest = None if is_first and is_last else self._format.pieces
-            totals = find_totals(piece, is_first, is_last, rest, self.source.say)
-            yield replace(piece, totals=totals, is_last=is_last)
-            piece, is_first = following, False
+        The columns ``labels`` are never summed, and a row that ``is_data`` is no total.
+        """
+        pieces = filter(len, self._read())
+        first = next(pieces, self._top)
+        for piece, following in pairwise(chain([first], pieces, [None])):
+            assert piece is not None
+            ends = piece is first, following is None
+            file = None if all(ends) else self._read
+            totals = find_totals(piece, ends, file, labels, is_data, self.source.say)
+            yield replace(piece, totals=totals, is_last=following is None)
 
     def whole(self) -> Table:
-        """All the rows, less any totals."""
-        pieces = [x.take(np.delete(np.arange(len(x)), x.totals)) for x in self.pieces()]
-        if len(pieces) == 1:
-            return pieces[0]
+        """All the rows, less any totals. The wanted columns are taken to hold labels."""
+        labels = [name for layout in self._layouts for name in layout]
+        pieces = [x.take(np.delete(np.arange(len(x)), x.totals)) for x in self.pieces(labels)]
 
         def cells(piece: Table, j: int) -> pa.Array:  # in JSON, a key may first come late
             column = piece.columns[j] if j < len(piece.columns) else pa.nulls(len(piece))
             return column if pa.types.is_floating(column.type) else as_text(column)
 
-        columns = [pa.concat_arrays([cells(x, j) for x in pieces]) for j in range(len(self.names))]
-        return replace(pieces[-1], columns=columns, lines=np.concatenate([x.lines for x in pieces]))
+        last = pieces[-1]
+        columns = [pa.concat_arrays([cells(x, j) for x in pieces]) for j in range(len(last.names))]
+        return replace(last, columns=columns, lines=np.concatenate([x.lines for x in pieces]))
 
 
 def open_table(path: Path, names: Sequence[str], encoding: str | None = None) -> TableFile:
     return TableFile(Source(path, encoding), [names])
 
 
-def _open(source: Source, layouts: Layouts) -> Format:
-    path, start = source.path, source.start()
-    if start == PARQUET:
-        return _Parquet(source)
-    if start in WORKBOOKS:
-        return _open_workbook(source, layouts)
-    head = next(source.blocks(HEAD), b"").decode()
+def _reader(source: Source, layouts: Layouts) -> Reader:
+    if not source.is_text:
+        return partial(_parquet, source) if source.start == PARQUET else _workbook(source, layouts)
+    head, _ = next(source.blocks(HEAD), ("", None))
     if not head.strip():
-        raise ValueError(f"{path} is empty.")
+        raise ValueError(f"{source.path} is empty.")
     if re.match(r'\s*\[\s*\{\s*["}]', head):
-        return _InMemory(read_array(path, b"".join(source.blocks()).decode()))
-    if {".jsonl", ".ndjson"} & set(path.suffixes) or re.match(r'\s*\{\s*["}]', head):
-        return JsonLines(path, source.blocks, layouts)
-    return Delimited(path, find_header(path, head, layouts), source.blocks, source.say)
+        return partial(iter, [json_array(source)])
+    if {".jsonl", ".ndjson"} & set(source.path.suffixes) or re.match(r'\s*\{\s*["}]', head):
+        return partial(json_lines, source, layouts, [])
+    return Delimited(source, find_header(source.path, head, layouts), source.blocks)
 
 
-class _InMemory:
-    def __init__(self, table: Table) -> None:
-        self.names, self._table = table.names, table
+def _parquet(source: Source) -> Iterator[Table]:
+    from pyarrow.parquet import ParquetFile
 
-    def pieces(self) -> Iterator[Table]:
-        yield self._table
-
-
-class _Parquet:
-    def __init__(self, source: Source) -> None:
-        self._source = source
-        with self._opened() as file:
-            self.names: list[str] = file.schema_arrow.names
-
-    def pieces(self) -> Iterator[Table]:
-        path, size = self._source.path, min(PARQUET_ROWS, PARQUET_CELLS // len(self.names))
-        with (
-            self._opened() as file,
-            progress(f"Reading {path.name}", file.metadata.num_rows, unit="row") as bar,
-        ):
-            start = 1
-            for batch in file.iter_batches(size):
-                yield Table(path, self.names, batch.columns, start + np.arange(len(batch)), "row")
-                start += len(batch)
-                bar.update(len(batch))
-
-    @contextmanager
-    def _opened(self) -> Iterator[Any]:
-        from pyarrow.parquet import ParquetFile
-
-        with self._source.opened() as stream:
-            try:
-                content = stream if stream.seekable() else pa.BufferReader(stream.read())
-                yield ParquetFile(content, pre_buffer=False)
-            except (pa.ArrowException, OSError) as error:
-                path = self._source.path
-                raise ValueError(f"{path} is a damaged Parquet file: {error}") from None
+    path, start = source.path, 1
+    with source.opened() as stream:
+        try:
+            content = stream if stream.seekable() else pa.BufferReader(stream.read())
+            file = ParquetFile(content, pre_buffer=False, buffer_size=1 << 20)
+            yield Table.empty(path, names := file.schema_arrow.names, "row")
+            with progress(f"Reading {path.name}", file.metadata.num_rows, unit="row") as bar:
+                for batch in file.iter_batches(min(PARQUET_ROWS, PARQUET_CELLS // len(names))):
+                    yield Table(path, names, batch.columns, start + np.arange(len(batch)), "row")
+                    start += len(batch)
+                    bar.update(len(batch))
+        except (pa.ArrowException, OSError) as error:
+            raise ValueError(f"{path} is a damaged Parquet file: {error}") from None
 
 
-def _open_workbook(source: Source, layouts: Layouts) -> Format:
+def _workbook(source: Source, layouts: Layouts) -> Reader:
     """The first sheet that has the columns, read as if it had been saved as CSV."""
     from python_calamine import CalamineError, CalamineWorkbook
 
@@ -160,7 +131,7 @@ def _open_workbook(source: Source, layouts: Layouts) -> Format:
             f"warning: {path}: reading the sheet {name!r}, and not {', '.join(map(repr, others))}. "
             "To read another, save it as a file of its own."
         )
-    return Delimited(path, found[name], lambda: [sheets[name].encode()], source.say, "row")
+    return Delimited(source, found[name], lambda: iter([(sheets[name], iter(()))]), "row")
 
 
 def _as_csv(sheet: Any) -> str:

@@ -4,8 +4,6 @@ import io
 import tempfile
 import weakref
 from collections.abc import Callable
-from functools import cached_property
-from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -17,13 +15,8 @@ Spooled = Callable[[], np.ndarray]
 
 class Spool:
     def __init__(self) -> None:
-        self._room = IN_MEMORY
-
-    @cached_property
-    def _file(self) -> IO[bytes]:
-        file = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, file.close)
-        return file
+        self._room, self._file = IN_MEMORY, tempfile.SpooledTemporaryFile(1)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
 
     def put(self, values: np.ndarray | pa.Array) -> Spooled:
         """Store the values, and return the function that reads them back."""

@@ -49,6 +49,10 @@ class Table:
     totals: Ints = field(default_factory=lambda: np.empty(0, np.int64))  # rows that sum the others
     is_last: bool = True
 
+    @classmethod
+    def empty(cls, path: Path, names: list[str], unit: str = "line") -> "Table":
+        return cls(path, names, [pa.array([], TEXT)] * len(names), np.empty(0, np.int64), unit)
+
     def __len__(self) -> int:
         return len(self.lines)
 

@@ -1,14 +1,15 @@
 """Find the rows at the top or bottom of a report that only add up the others."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
 
 from pgm_bandits.base.arrays import Floats, Ints
 from pgm_bandits.cli.files.numbers import loose_numbers
-from pgm_bandits.cli.files.tables import Table, as_text
+from pgm_bandits.cli.files.tables import Table, as_text, holds
 
 NEAR = 200  # rows at an end, which show cheaply whether it could hold a total
 FEWEST_ROWS = 3
@@ -18,18 +19,28 @@ Pieces = Callable[[], Iterable[Table]]
 
 
 def find_totals(
-    piece: Table, is_first: bool, is_last: bool, file: Pieces | None, say: Callable[[str], None]
+    piece: Table,
+    ends: tuple[bool, bool],
+    file: Pieces | None,
+    labels: Sequence[str],
+    is_data: Callable[[Table], bool],
+    say: Callable[[str], None],
 ) -> Ints:
-    """A piece's rows of totals. ``file`` gives all the pieces, unless this is the only one."""
+    """A piece's rows of totals, if it has the file's top or bottom ``ends``.
+
+    ``file`` gives all the pieces, unless this is the only one.
+    """
     everything = np.arange(len(piece))
-    ends = [everything[:NEAR]] * is_first + [everything[::-1][:NEAR]] * is_last
-    for rows in ends if len(piece) > 1 or file else []:
+    summed = [j for j, name in enumerate(piece.names) if not holds(labels, [name])]
+    for rows in compress([everything[:NEAR], everything[::-1][:NEAR]], ends):
+        if len(piece) <= (file is None) or is_data(piece.take(rows[:1])):
+            continue
         end = piece.take(rows)
         captions = _captions(end)
         # Reports often close with several: "Total: Campaigns", "Total: Account".
         run = next((i for i, each in enumerate(captions) if each != captions[0]), 1)
         for n in dict.fromkeys([run if captions[0] else 1, 1]):
-            if _holds_a_sum(end, n, file or (lambda: [piece])):
+            if summed and _holds_a_sum(end, n, summed, file or (lambda: [piece])):
                 totals = np.sort(rows[:n])
                 problem = "left out, since it is a total of the other rows."
                 say(piece.remark(totals[0], problem, totals[1:]))
@@ -50,9 +61,9 @@ def _captions(table: Table) -> list[str | None]:
     return [match and ("total" if match[1] else match[2]) for match in matches]
 
 
-def _holds_a_sum(end: Table, n: int, file: Pieces) -> bool:
+def _holds_a_sum(end: Table, n: int, summed: list[int], file: Pieces) -> bool:
     """Whether one of the first ``n`` rows of ``end`` sums the file's others, in two columns."""
-    values = _values(end, range(len(end.columns)))
+    values = _values(end, summed)
     own, near = values[:, :, :n], values[:, :, n:]
     is_large = own >= np.abs(near).sum(axis=2, keepdims=True)
     could_be = (own > 0) & (is_large | np.isclose(own, near.sum(axis=2, keepdims=True)))
@@ -62,7 +73,7 @@ def _holds_a_sum(end: Table, n: int, file: Pieces) -> bool:
     own = own[:, columns]
     total, addends, rows = -own.sum(axis=2), -np.count_nonzero(own, axis=2), -n
     for piece in file():
-        values = _values(piece, columns)
+        values = _values(piece, np.take(summed, columns))
         total, addends = total + values.sum(axis=2), addends + np.count_nonzero(values, axis=2)
         rows += len(piece)
     is_sum = (own > 0) & np.isclose(own, total[:, :, None], rtol=1e-9, atol=0)
