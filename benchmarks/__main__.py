@@ -7,7 +7,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import engines, formulas, logs, requests, rounds, scaling, shapes
+from benchmarks import formulas, graphs, learned, logs, requests, rounds, scaling, shapes
 from benchmarks.report import Report, Setup
 
 SECTIONS = {
@@ -15,8 +15,9 @@ SECTIONS = {
     "context": rounds.contextual,
     "shapes": shapes.run,
     "requests": requests.run,
-    "engines": engines.run,
     "formulas": formulas.run,
+    "learned": learned.run,
+    "graphs": graphs.run,
     "condition": scaling.condition,
     "scaling": scaling.run,
     "files": logs.files,

@@ -78,3 +78,14 @@ class ClickGame(Game):
 
     def reward(self, action: int, context: None) -> float:
         return float(next(self._noise) < self.truth.item(action))
+
+
+class CountGame(Game):
+    """The same tree in log rates, where the best action has five events a round."""
+
+    def __init__(self, tree: pb.Hierarchy, seed: int, scale: float) -> None:
+        super().__init__(tree, seed, scale=scale)
+        self.truth = 5 * np.exp(self.truth - self.truth.max())
+
+    def reward(self, action: int, context: None) -> float:
+        return float(self.rng.poisson(self.truth.item(action)))

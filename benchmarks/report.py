@@ -21,11 +21,16 @@ class Setup:
         """A decision's cost depends on the truth being learned, so several are averaged."""
         return range(1 if self.quick else 5)
 
-    def time(self, action: Callable[[], object], clock: Callable[[], float] = time.process_time):
-        """The mean microseconds of a call, after one to warm up. CPU time, by default."""
+    def time(
+        self,
+        action: Callable[[], object],
+        clock: Callable[[], float] = time.process_time,
+        least: int = 3,
+    ) -> float:
+        """The mean microseconds of ``least`` calls or more, after one to warm up. In CPU time."""
         action()
         calls, batch, start = 0, 1, clock()
-        while calls < 3 or clock() - start < (0.05 if self.quick else 0.2):
+        while calls < least or clock() - start < (0.05 if self.quick else 0.2):
             for _ in range(batch):
                 action()
             calls, batch = calls + batch, batch * 2

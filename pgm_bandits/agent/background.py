@@ -1,6 +1,8 @@
 """A refit in a thread of its own, on a copy of the evidence, while the agent goes on serving."""
 
 import threading
+import time
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -9,8 +11,9 @@ from pgm_bandits.evidence.protocol import Evidence
 
 Change = Callable[[Evidence, Player | None], None]  # of some evidence, and of its player if given
 
-_FEW = 16  # changes that are replayed under the lock, while the agent waits
-_MOST_CATCHING_UP = 8  # rounds; the agent may be changing as fast as the thread can replay
+# The agent may change as fast as the thread can replay. So after some rounds the thread takes the
+# agent's lock, for a few changes at a time, and lets it serve in between.
+_FREE_ROUNDS, _AT_ONCE, _PAUSE = 4, 64, 2e-4
 
 
 class Job(threading.Thread):
@@ -28,7 +31,7 @@ class Job(threading.Thread):
     ) -> None:
         super().__init__(name="pgm-bandits refit")
         self._agent_lock, self._make, self._evidence, self._finish = lock, make, evidence, finish
-        self._missed: list[Change] = []
+        self._missed: deque[Change] = deque()
         self.is_stale = False  # whether a change came that only another refit can follow
 
     def note(self, change: Change, is_followed: bool) -> None:
@@ -37,24 +40,23 @@ class Job(threading.Thread):
         self.is_stale |= not is_followed
 
     def run(self) -> None:
-        result: Player | Exception
         try:
-            result = player = self._make(self._evidence)
-            for _ in range(_MOST_CATCHING_UP):
-                if len(self._missed) > _FEW:
-                    self._replay(player)
+            player = self._make(self._evidence)
+            for _ in range(_FREE_ROUNDS):
+                self._replay(player, len(self._missed))
+            while not self._hand_over(player):
+                time.sleep(_PAUSE)
         except Exception as error:
-            result = error
-        with self._agent_lock:
-            try:
-                if not isinstance(result, Exception):
-                    self._replay(result)
-            except Exception as error:
-                result = error
-            self._finish(self, result)
+            with self._agent_lock:
+                self._finish(self, error)
 
-    def _replay(self, player: Player) -> None:
+    def _hand_over(self, player: Player) -> bool:
         with self._agent_lock:
-            missed, self._missed = self._missed, []
-        for change in missed:
-            change(self._evidence, player)
+            self._replay(player, min(len(self._missed), _AT_ONCE))
+            if is_level := not self._missed:
+                self._finish(self, player)
+            return is_level
+
+    def _replay(self, player: Player, count: int) -> None:
+        for _ in range(count):
+            self._missed.popleft()(self._evidence, player)

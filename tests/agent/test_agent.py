@@ -55,7 +55,7 @@ def test_threads_compile_at_once():
 
 
 def test_a_surprise_brings_the_refit_forward():
-    agent = pb.HierTS(prior("marginal"), seed=0, refit_every=1000)
+    agent = pb.HierTS(prior("svi"), seed=0, refit_every=1000)
     agent.update("a1", 0.1)
     assert "rows_not_yet_refitted=1" in agent.explain()
     agent.update("a2", 40.0)

@@ -1,5 +1,7 @@
 """Independent accounts of a model, from NumPyro's own density, and of a compiled tree."""
 
+import inspect
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -85,7 +87,9 @@ def dense_evidence(model, action, context, reward, fixed=None):
     fixed = fixed or {}
 
     def terms(action, context, reward):
-        data = {"action": action, "context": context if context.size else None, "reward": reward}
+        context = context if isinstance(context, dict) or context.size else None
+        data = {"action": action, "reward": reward}
+        data |= {"context": context} if "context" in inspect.signature(model).parameters else {}
         trace = handlers.trace(handlers.seed(model, 0)).get_trace(**data)
         latent = {
             name: jnp.zeros(jnp.shape(site["value"]))

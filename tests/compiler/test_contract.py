@@ -169,7 +169,7 @@ MODELS = {
     "site_per_row": (site_per_row, "Replace the loop by one site"),
     "in_the_actions_plate": (in_the_actions_plate, "Put the reward outside"),
     "typo": (lambda action, reward: gaussian().nothing, "raised AttributeError.*nothing"),
-    "needs_context": (lambda action, context, reward: context[:, 0], "pass context_dim"),
+    "needs_context": (lambda action, context, reward: context[:, 0], "as context_dim="),
     "not_callable": ("model", "must be a NumPyro function"),
 }
 

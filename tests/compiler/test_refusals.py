@@ -90,11 +90,6 @@ def masked_rows(action, reward):
         observe(theta[action], reward)
 
 
-def switching(action, reward):
-    tau = numpyro.sample("tau", dist.HalfCauchy(1.0))
-    observe((jnp.where(tau * TABLE > 40, 2.0, 1.0) * leaves(loc=0))[action], reward)
-
-
 def late_offset(action, reward):
     tau = numpyro.sample("tau", dist.HalfCauchy(1.0))
     observe(normal("theta", jax.nn.relu(tau - 40), tau, (K,))[action], reward)
@@ -183,7 +178,6 @@ GENERAL = {
     "log_normal": (drawn_from(lambda: dist.LogNormal(TABLE)), "'theta' is LogNormal"),
     "subclass": (drawn_from(lambda: Impostor(TABLE)), "'theta' is Impostor, not Gaussian"),
     "student": (drawn_from(lambda: dist.StudentT(3, TABLE)), "'theta' is StudentT"),
-    "switching": (switching, "weigh it differently.*'tau'"),
     "late_offset": (late_offset, "'tau' is HalfCauchy.*moves the mean"),
     "swapped_by_a_scale": (swapped_by_a_scale, "latent condition"),
     "noise_from_the_mean": (noise_from_the_mean, "'theta' sets the reward's noise"),

@@ -155,9 +155,8 @@ def test_scales_that_no_tape_holds_are_traced(model):
     [
         (lambda a, x, h: leaves()[a] * h, lambda x, h: 1 + x**2, "'h' .* moves the mean"),
         (lambda a, x, h: leaves()[a] + h * jax.nn.relu(x - 99), lambda x, h: 1.0, "moves the mean"),
-        (lambda a, x, h: leaves(loc=0)[a] * jnp.exp(-x / h), lambda x, h: 1.0, "context alone"),
+        (lambda a, x, h: leaves(loc=0)[a] * jnp.exp(-x / h), lambda x, h: 1.0, "numbers alone"),
         (lambda a, x, h: leaves()[a], lambda x, h: h + x**2, "noise mixes the context with site"),
-        (lambda a, x, h: leaves(loc=0)[a] * h**a, lambda x, h: 1 + x**2, "weigh it differently"),
     ],
 )
 def test_scales_that_do_more_than_scale_are_general(mean, noise, reason):
@@ -168,6 +167,32 @@ def test_scales_that_do_more_than_scale_are_general(mean, noise, reason):
     structure = analyse(model, K, 1)
     assert (structure.verdict, structure.tree) == (Verdict.GENERAL, None)
     assert re.search(reason, structure.obstacle), structure.obstacle
+
+
+@pytest.mark.parametrize(
+    "gain",
+    [
+        lambda h: jnp.where(h * np.linspace(1, 2, K) > 40, 2.0, 1.0),
+        lambda h: h ** (np.arange(K) / K),
+    ],
+    ids=["switching", "powers"],
+)
+def test_a_scale_that_weighs_the_actions_differently_makes_no_tree(gain):
+    """The first is a tree for all the likely values of its scale."""
+
+    def model(action, reward):
+        observe((gain(half_normal("h")) * leaves(loc=0))[action], reward)
+
+    prior, (action, context, reward) = pb.compile(model, actions=K), rows()
+    compiled = inference_of(prior).compiled
+    assert compiled.structure.verdict is Verdict.NOT_A_TREE_UNKNOWN_SCALES
+    evidence, engine = compiled.new_evidence(), compiled.engine
+    evidence.add(compiled.rows(action, reward, None, None, None))
+    for h in 0.5, 30.0:
+        log_prior, factors = engine.scales.law.evaluate(np.log([[h]]))
+        found = log_prior + engine._likelihood(engine.pooled(evidence)).log_evidences(factors)
+        wanted = dense_evidence(model, action, context, reward, {"h": h}) + np.log(h)
+        assert found.item() == pytest.approx(wanted, rel=1e-10)
 
 
 def rewarded(fn, prior=leaves):
@@ -245,7 +270,7 @@ def test_other_rewards_on_a_tree(fn, family, support, reason):
         (dist.Gamma(2, 2), lambda t, a, n: dist.Poisson(t[a] * n), Family.POISSON),
         (dist.Laplace(), lambda t, a, n: dist.Normal(t[a]), Family.NORMAL),
         (dist.Laplace(), lambda t, a, n: dist.Normal(t[a] * n), Family.OTHER),
-        (dist.Normal(), lambda t, a, n: dist.Poisson(jnp.exp(t[a] - t.mean())), Family.POISSON),
+        (dist.Normal(), lambda t, a, n: dist.Poisson(jnp.exp(t[a] - t.max())), Family.POISSON),
     ],
 )
 def test_general_priors_still_have_a_family(prior, fn, family):

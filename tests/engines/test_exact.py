@@ -66,7 +66,7 @@ def test_online_play_matches_appendix_a(d):
         agent.update(actions[i], rewards[i], None if d == 1 else contexts[i])
     x, leaves = problem.context[0], list(agent.actions)
     paper = appendix_a(problem)
-    running = agent._state.learner.player.node_moments(x)[1][agent._compiled.structure.tree.leaf]
+    running = agent._state.learner.player.moments(x if d > 1 else np.empty(0))[1] ** 2
     variance = np.einsum("i,aij,j->a", x, paper.cov[leaves], x)
     np.testing.assert_allclose(running, variance, rtol=1e-9)
     np.testing.assert_allclose(agent.posterior.mean(x if d > 1 else None), paper.mean[leaves] @ x)

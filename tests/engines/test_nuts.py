@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from pgm_bandits.engines.nuts import NutsEngine
-from pgm_bandits.engines.protocol import Choice
-from pgm_bandits.engines.sampling.draws import _padded_size, _top
+from pgm_bandits.engines.sampling.draws import _padded_size
+from pgm_bandits.gaussian.choice import Choice, leaders
 from pgm_bandits.gaussian.random import new_stream
 from pgm_bandits.modelling.structure import Family
 from tests.engines.handmade import NO_CONTEXT, compilations, evidence_of, rows_of, structure_of
@@ -82,7 +82,7 @@ def test_the_users_float32_code_still_runs(engine):
 def play(player, evidence, stream, rounds):
     choices = []
     for _ in range(rounds):
-        choices.append(player.best(NO_CONTEXT, Choice(), stream))
+        choices.append(player.top(1, NO_CONTEXT, Choice(), stream).item())
         rows = rows_of(choices[-1:], [0.3 * choices[-1]])
         evidence.add(rows)
         player.observe(evidence, rows)
@@ -159,10 +159,10 @@ def test_rewards_count_between_refits():
     chance = stats.norm.cdf(0.75 / np.sqrt(1.5))
     error = np.sqrt(0.25 / 1000 + 0.25 / player.diagnostics().figures["effective_draws"])
     same, varied = np.ones((1000, 1)), -np.linspace(1, 2, 1000)[:, None]
-    assert 1 - player.best_many(same, Choice(), new_stream(0)).mean() == pytest.approx(
+    assert 1 - player.top_many(1, same, Choice(), new_stream(0)).mean() == pytest.approx(
         chance, abs=4 * error
     )
-    assert player.best_many(varied, Choice(), new_stream(0)).mean() == pytest.approx(
+    assert player.top_many(1, varied, Choice(), new_stream(0)).mean() == pytest.approx(
         chance, abs=4 * error
     )
 
@@ -183,7 +183,7 @@ def test_a_reward_that_no_draw_allows_asks_for_a_refit_and_play_goes_on():
     player = engine.fit(evidence).player()
     player.observe(evidence, rows_of([0], [50.0]))
     assert player.is_degenerate()
-    assert set(player.best_many(np.empty((50, 0)), Choice(), new_stream(0))) == {0, 1}
+    assert set(player.top_many(1, np.empty((50, 0)), Choice(), new_stream(0)).flat) == {0, 1}
 
 
 @given(st.lists(st.sampled_from([0.0, 1.0, 2.0, np.nan]), min_size=2, max_size=8), st.data())
@@ -193,12 +193,12 @@ def test_the_top_actions_are_allowed_distinct_and_in_order(values, data):
     k = data.draw(st.integers(1, len(allowed)))
     ranked = np.nan_to_num(values, nan=-1)
     for choice in Choice(available=allowed), Choice(exclude=np.setdiff1d(codes, allowed)):
-        top = _top(values, k, choice, new_stream(0))
+        top = leaders(values, k, choice, new_stream(0))
         assert len(set(top) & set(allowed)) == k
         assert ranked[top].tolist() == sorted(ranked[allowed], reverse=True)[:k]
 
 
 def test_ties_are_broken_uniformly():
     stream, values = new_stream(0), np.array([1.0, 0.0, 1.0, 1.0])
-    counts = np.bincount([_top(values, 1, Choice(), stream)[0] for _ in range(900)])
+    counts = np.bincount([leaders(values, 1, Choice(), stream)[0] for _ in range(900)])
     np.testing.assert_allclose(counts, [300, 0, 300, 300], atol=4 * np.sqrt(200))

@@ -238,7 +238,7 @@ def test_a_vector_trees_choices_follow_its_updates_and_a_copy_goes_its_own_way()
     rows = list(zip(*data, strict=True))
     for step in range(60):
         played, x = deepcopy(played), rng.normal(size=3)
-        actions = played.top(rng.choice([1, 1, 3, 100]), x, ZERO, ANY, new_stream(step))[0]
+        actions = played.top(int(rng.choice([1, 1, 3, 100])), x, ZERO, ANY, new_stream(step))[0]
         batch = actions, rng.normal(size=(len(actions), 3)), rng.normal(size=len(actions))
         played.add_rows(*batch) if len(actions) > 1 else played.add_row(*(c[0] for c in batch))
         rows += zip(*batch, strict=True)

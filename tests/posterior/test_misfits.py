@@ -1,5 +1,7 @@
 """The warnings for a noise that the data cannot tell, and for a rate far from the prior."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -22,7 +24,7 @@ def said(model, kind, action, reward, context=None, weight=1.0, trials=1.0):
     reward, weight, trials = (np.full(n, column, float) for column in (reward, weight, trials))
     evidence = KINDS[kind](3, context.shape[1])
     evidence.add(Rows(np.array(action), reward, context, weight, trials))
-    return " ".join(misfits(model.recipe, evidence))
+    return " ".join(misfits(SimpleNamespace(recipe=model.recipe), evidence))
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import pytest
 
 import pgm_bandits as pb
 from benchmarks.games import Game, compile_prior
+from benchmarks.graphs import Regression, Shop
 from benchmarks.peers import BayesianBandits
 from benchmarks.report import Report
 
@@ -18,6 +19,15 @@ def test_the_sparse_regression_peer_has_our_posterior(d):
     agent.update(*game.round(peer)())
     peer.select(context := game.context())
     np.testing.assert_allclose(peer.everything @ peer.model.coef_, agent.posterior.mean(context))
+
+
+def test_the_peer_has_our_posterior_with_crossed_effects_too():
+    shop = Shop(100)
+    agent = pb.HierTS(shop.prior(), seed=0)
+    peer = Regression(shop, [shop.play(agent) for _ in range(200)])
+    agent.update(*(row := shop.play(peer)))
+    wanted = peer.everything[id(row[2])] @ peer.model.coef_
+    np.testing.assert_allclose(agent.posterior.mean(row[2]), wanted, atol=1e-9)
 
 
 def test_targets_are_met_missed_or_not_measured(capsys):

@@ -1,13 +1,11 @@
 """Simulation-based calibration of each engine.
 
-Each of 200 replicates draws scales, a 3 × 3 tree and uneven data from the prior, in plain NumPy,
-and ranks the truth among 99 posterior draws. A calibrated engine gives uniform ranks. They are
-taken for the busiest leaf, a leaf with no data, the gap between two siblings, the log likelihood,
-and each learned scale. A row shows the least of their Kolmogorov-Smirnov p-values, times their
-number, and how often central 90% intervals held the truth; chance alone moves that by about 2
-points. NUTS and SVI get Student-t edges and learned scales. SVI is not expected to pass, so it has
-no target. The control is the exact engine told that the noise is 0.6 of its true size, and must be
-caught.
+Each of 200 replicates draws scales, a 3 × 3 tree and uneven data from the prior, and ranks the
+truth among 99 draws, for two leaves, a gap, the log likelihood and each learned scale. A row
+shows the least Kolmogorov-Smirnov p-value of the ranks, times their number, and how often 90%
+intervals held the truth (± 2 points). A *running* agent plays 20 to 120 rounds, and is judged by
+the draws that it chooses with, between refits. NUTS and SVI get Student-t edges and learned scales.
+The control is told that the noise is 0.6 of its true size, and must be caught.
 """
 
 import warnings
@@ -18,7 +16,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from scipy import stats
-from scipy.special import expit
+from scipy.special import expit, logit
 
 import pgm_bandits as pb
 from validation.approximate import trees
@@ -29,6 +27,20 @@ COUNTS = np.array([30, 2, 0, 5, 1, 1, 0, 0, 3])
 ACTION = np.repeat(np.arange(9), COUNTS)
 
 
+SPACING = 4  # decisions between a running agent's draws, since a block of them shares its scales
+
+
+class Witness:
+    """A policy that keeps a draw from each belief that it is shown."""
+
+    def __init__(self) -> None:
+        self.draws = []
+
+    def choose(self, belief, k):
+        self.draws.append(belief.draw())
+        return belief.top(k)
+
+
 class Case(NamedTuple):
     name: str
     method: str
@@ -36,6 +48,7 @@ class Case(NamedTuple):
     has_clicks: bool = False
     has_heavy_tails: bool = False
     assumed_noise: float = 1.0
+    is_running: bool = False
 
     def model(self, action, context=None, reward=None):
         scale = jnp.full(2, 0.7)
@@ -55,21 +68,39 @@ class Case(NamedTuple):
         scale = abs(rng.normal(size=2)) if self.is_learned else np.full(2, 0.7)
         edges = (lambda n: rng.standard_t(DF, n)) if self.has_heavy_tails else rng.standard_normal
         theta = rng.normal() + trees.draw_leaves(SHAPE, [0, *scale], edges)
-        mean = theta[ACTION]
-        reward = rng.binomial(1, expit(mean)) if self.has_clicks else rng.normal(mean)
-        return {"theta": theta, "scale": scale}, reward
+        return {"theta": theta, "scale": scale}
 
-    def quantities(self, sites, reward) -> dict[str, np.ndarray]:
+    def reward(self, mean, rng):
+        return rng.binomial(1, expit(mean)) if self.has_clicks else rng.normal(mean)
+
+    def finished(self, prior, theta, rng, seed):
+        """A log, and draws of the sites given that."""
+        reward = self.reward(theta[ACTION], rng)
+        return ACTION, reward, prior.condition(ACTION, reward).sample_sites(DRAWS, seed=seed)
+
+    def running(self, prior, theta, rng, seed):
+        agent, log = pb.HierTS(prior, seed=seed), []
+        for _ in range(rng.integers(20, 121)):
+            log.append((action := agent.select(), self.reward(theta[action], rng)))
+            agent.update(*log[-1])
+        agent.policy = witness = Witness()
+        for _ in range(SPACING * DRAWS):
+            agent.select()
+        draws = np.array(witness.draws[::SPACING])
+        action, reward = map(np.array, zip(*log, strict=True))
+        return action, reward, {"theta": logit(draws) if self.has_clicks else draws}
+
+    def quantities(self, sites, action, reward) -> dict[str, np.ndarray]:
         theta = sites["theta"]
-        mean = theta[..., ACTION]
+        mean = theta[..., action]
         fit = reward * mean - np.logaddexp(0, mean) if self.has_clicks else -((reward - mean) ** 2)
         found = {
-            "busiest leaf": theta[..., 0],
-            "unseen leaf": theta[..., 6],
+            "first leaf": theta[..., 0],
+            "seventh leaf": theta[..., 6],
             "gap": theta[..., 1] - theta[..., 2],
             "log likelihood": fit.sum(axis=-1),
         }
-        if self.is_learned:
+        if self.is_learned and not self.is_running:
             found |= {"group scale": sites["scale"][..., 0], "leaf scale": sites["scale"][..., 1]}
         return found
 
@@ -79,6 +110,8 @@ QUICK = [Case('`"exact"`', "exact"), Case('`"ep"`, fixed scales', "ep", has_clic
 SLOW = [
     Case('`"ep"`, learned scales', "ep", is_learned=True, has_clicks=True),
     Case('`"marginal"`', "marginal", is_learned=True),
+    Case('`"ep"`, learned, running', "ep", is_learned=True, has_clicks=True, is_running=True),
+    Case('`"marginal"`, running', "marginal", is_learned=True, is_running=True),
     Case('`"nuts"`', "nuts", is_learned=True, has_heavy_tails=True),
     Case('`"svi"`', "svi", is_learned=True, has_heavy_tails=True),
 ]
@@ -86,15 +119,15 @@ SLOW = [
 
 def ranks(case: Case, replicates: int) -> dict[str, np.ndarray]:
     """Each quantity's ranks, spread to be uniform on (0, 1) if the engine is calibrated."""
-    draws = None if case.method in ("exact", "ep") else 1000
+    draws = 1000 if case.method in ("nuts", "svi") else None
     prior = pb.compile(case.model, actions=9, method=case.method, draws=draws)
     rng, found = np.random.default_rng(0), {}
     for replicate in range(replicates):
-        truth, reward = case.simulate(rng)
+        truth, fit = case.simulate(rng), case.running if case.is_running else case.finished
         with warnings.catch_warnings(action="ignore", category=pb.ApproximationWarning):
-            sites = prior.condition(ACTION, reward).sample_sites(DRAWS, seed=replicate)
-        true = case.quantities(truth, reward)
-        for name, values in case.quantities(sites, reward).items():
+            *log, sites = fit(prior, truth["theta"], rng, replicate)
+        true = case.quantities(truth, *log)
+        for name, values in case.quantities(sites, *log).items():
             rank = (values < true[name]).sum() + rng.random()
             found.setdefault(name, []).append(rank / (DRAWS + 1))
     return {name: np.array(values) for name, values in found.items()}

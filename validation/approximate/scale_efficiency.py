@@ -81,5 +81,5 @@ def run(setup: Setup):
         speeds.append(worst_ess(draws) / found.seconds)
         error = ours.std(axis=(0, 1)) * np.sqrt(1 / worst_ess(draws) + 1 / worst_ess(ours))
         gaps.append(abs((draws.mean(axis=(0, 1)) - ours.mean(axis=(0, 1))) / error).max())
-    yield at_least("Gain over the better", worst_ess(ours) / seconds / max(speeds), 100, " times")
+    yield at_least("Gain over the better", worst_ess(ours) / seconds / max(speeds), 1000, " times")
     yield at_most("Worst gap in a scale's mean", max(gaps), 4, " standard errors")

@@ -93,7 +93,8 @@ class MixtureEngine(Method):
             spread = np.sqrt(near.weight @ (near.u - near.weight @ near.u) ** 2)
             size, spacing = 0, np.clip(spread / 2, 1e-5, 0.3)
         elif not size:
-            affordable = max(_SMALL_WORK / work, min(256, _LARGE_WORK / work))
+            small = _SMALL_WORK * (1 if self.backend.replaces else 8)  # the others cost more anyway
+            affordable = max(min(small / work, _PRIOR_DRAWS), min(256, _LARGE_WORK / work))
             size = int(max(affordable, 64, 12 * len(start)))
         return self._sample(likelihood, start, spacing, size, self.seed_for(evidence, previous))
 

@@ -22,7 +22,7 @@ _DRAWN_AT_ONCE = 2**22
 _EXPORTED = 2**24  # draws for ArviZ are thinned to fit in this
 # And in work.
 _KEPT = 3e8  # as many built components are kept as cost this, which is about their bytes too
-_AVERAGED = 2e7  # moments are averaged over as many components as cost this, within these bounds
+_AVERAGED = 1.5e8  # moments are averaged over as many components as cost this, within these bounds
 _FEWEST_AVERAGED, _MOST_AVERAGED = 16, 256
 _DETAILED = 3e9  # draws of the sites come from as many values of the scales as cost this
 

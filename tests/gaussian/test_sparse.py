@@ -1,0 +1,149 @@
+"""The sparse solver against dense conditioning, on random designs."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pgm_bandits.engines.backends.protocol import Potentials
+from pgm_bandits.engines.backends.sparse import SparseGaussian
+from pgm_bandits.gaussian.choice import ANY, Choice
+from pgm_bandits.gaussian.random import new_stream
+from pgm_bandits.gaussian.sparse.lines import Lines
+from pgm_bandits.gaussian.sparse.solver import SparseSolver
+from pgm_bandits.modelling.structure import GaussianTerms, PlainDesign
+
+SIZES = (3, 0)  # a category, and a number
+ONE = np.ones(1)
+
+
+class Design:
+    """Terms that group the actions at random, and that may read the category or share columns."""
+
+    def __init__(self, seed, n_actions, n_columns, n_terms):
+        self.rng = rng = np.random.default_rng(seed)
+        spans = rng.choice([1, 3], n_terms)
+        classes = [
+            np.unique(
+                rng.integers(rng.integers(1, n_actions + 1), size=n_actions), return_inverse=True
+            )[1]
+            for _ in spans
+        ]
+        start = np.cumsum(
+            [0, *((c.max() + 1) * span for c, span in zip(classes, spans, strict=True))]
+        )
+        first = np.cumsum([0, *rng.integers(3, size=start[-1])])
+        self.terms = GaussianTerms(
+            n_columns=n_columns,
+            start=start,
+            group_of=np.where([c.any() for c in classes], np.arange(n_terms), -1),
+            groups=np.array(classes) * spans[:, None],
+            gain_of=rng.integers(-1, 1, n_terms),
+            gains=rng.normal(size=(1, n_actions)),
+            stride=np.c_[spans > 1, 0 * spans],
+            first=first,
+            column=rng.integers(n_columns, size=first[-1]),
+            feature=rng.integers(2, size=first[-1]),
+            loading=rng.normal(size=first[-1]),
+            design=PlainDesign(np.array([[1.0, 0, 0], [0, 0, 1]]), np.zeros((1, 3)), ONE),
+            column_sites=(),
+        )
+        self.lines, self.n_actions = Lines(self.terms, n_actions, SIZES), n_actions
+
+    def rows(self, n):
+        rng = self.rng
+        context = np.c_[rng.integers(3, size=n), rng.normal(size=n)]
+        action = rng.integers(self.n_actions, size=n)
+        return Potentials(action, context, rng.exponential(size=n), rng.normal(size=n))
+
+    def matrix(self, action, context):
+        terms, matrix = self.terms, np.zeros((len(action), self.terms.n_columns))
+        for row, a, (level, x) in zip(matrix, action, context, strict=True):
+            for t, start in enumerate(terms.start[:-1]):
+                line = start + terms.groups[t, a] + terms.stride[t, 0] * int(level)
+                gain = terms.gains[0, a] if terms.gain_of[t] == 0 else 1
+                for z in range(terms.first[line], terms.first[line + 1]):
+                    row[terms.column[z]] += gain * terms.loading[z] * x ** terms.feature[z]
+        return matrix
+
+    def posterior(self, rows):
+        """The columns' mean and covariance, and the log evidence."""
+        matrix, precision, target = self.matrix(*rows[:2]), *rows[2:]
+        covariance = np.linalg.inv(np.eye(matrix.shape[1]) + matrix.T * precision @ matrix)
+        shift = matrix.T @ (precision * target)
+        twice = (
+            np.linalg.slogdet(covariance)[1] + shift @ covariance @ shift - precision @ target**2
+        )
+        return covariance @ shift, covariance, twice / 2
+
+    def everything(self, context):
+        return self.matrix(np.arange(self.n_actions), np.tile(context, (self.n_actions, 1)))
+
+
+designs = st.builds(
+    Design, st.integers(0, 2**32), st.integers(1, 40), st.integers(1, 120), st.integers(1, 5)
+)
+
+
+def part(rows, which):
+    return Potentials._make(column[which] for column in rows)
+
+
+@given(designs, st.integers(0, 150))
+def test_a_batch_has_the_dense_marginals_and_evidence(design, n):
+    rows = design.rows(n)
+    (mean, covariance, log_evidence), matrix = design.posterior(rows), design.matrix(*rows[:2])
+    found = SparseSolver(design.lines, *rows[:2]).marginals(ONE, *rows[2:])
+    np.testing.assert_allclose(found[0], matrix @ mean, atol=1e-9)
+    np.testing.assert_allclose(found[1], (matrix @ covariance * matrix).sum(axis=1), atol=1e-9)
+    assert found[2] == pytest.approx(log_evidence, abs=1e-9)
+
+
+@given(designs, st.integers(0, 80), st.integers(0, 80))
+def test_rows_rotated_into_a_batch_give_the_dense_joint_law(design, before, after):
+    rows, at = design.rows(before + after), np.array([1.0, 0.7])
+    gaussian = SparseGaussian(design.lines, ONE, part(rows, slice(before)), None)
+    gaussian.add(part(rows, slice(before, None)))
+    (mean, covariance, log_evidence), matrix = design.posterior(rows), design.everything(at)
+    assert gaussian.log_evidence() == pytest.approx(log_evidence, abs=1e-9)
+    wanted = matrix @ mean, (matrix @ covariance * matrix).sum(axis=1)
+    np.testing.assert_allclose(gaussian.moments(at), wanted, atol=1e-9)
+    # A draw is affine in its noise, so unit vectors show its whole law.
+    draws = gaussian._graph.draw(np.eye(len(mean) + 1, len(mean), -1))
+    columns = gaussian.columns(draws, None)
+    root = columns[1:] - columns[0]
+    np.testing.assert_allclose(columns[0], mean, atol=1e-9)
+    np.testing.assert_allclose(root.T @ root, covariance, atol=1e-9)
+    np.testing.assert_allclose(gaussian.values(draws, at), columns @ matrix.T, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [ANY, Choice(available=np.array([3, 8, 20])), Choice(exclude=np.arange(9), temperature=0.5)],
+    ids=["any", "few", "cool"],
+)
+@pytest.mark.parametrize("seed", range(3))
+def test_choices_follow_the_joint_posterior(seed, choice, n=40_000):
+    design, at = Design(seed, 30, 80, 5), np.array([2.0, -0.4])
+    rows, allowed = design.rows(40), choice.codes(30)
+    mean, covariance, _ = design.posterior(rows)
+    eps = design.rng.multivariate_normal(mean, choice.temperature**2 * covariance, n)
+    values = eps @ design.everything(at)[allowed].T + 1e-9 * design.rng.random((n, len(allowed)))
+    gaussian = SparseGaussian(design.lines, ONE, rows, None)
+    chosen = gaussian.top_many(1, np.tile(at, (n, 1)), choice, new_stream(0))[:, 0]
+    ours, theirs = (np.bincount(x, minlength=30) for x in (chosen, allowed[values.argmax(axis=1)]))
+    assert (np.abs(ours - theirs) <= 4 * np.sqrt(ours + theirs)).all()
+
+
+def test_sharp_rows_keep_their_digits():
+    """Normal equations would lose them, so such rows are rotated in one by one."""
+    design = Design(0, 10, 30, 4)
+    rows = design.rows(8)._replace(precision=np.full(8, 1e18))
+    matrix = design.matrix(*rows[:2])
+    rows = rows._replace(target=matrix @ design.rng.normal(size=30))
+    asked, inverse = design.everything(np.ones(2)), np.linalg.pinv(matrix)
+    mean, variance = SparseGaussian(design.lines, ONE, rows, None).moments(np.ones(2))
+    np.testing.assert_allclose(mean, asked @ inverse @ rows.target, atol=1e-5)
+    np.testing.assert_allclose(
+        variance, (asked @ (np.eye(30) - inverse @ matrix) * asked).sum(1), atol=1e-5
+    )
