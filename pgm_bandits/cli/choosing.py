@@ -23,7 +23,7 @@ Pieces = Callable[[], Iterable[UncheckedRows]]  # none of them empty
 def unused_trials(log: LogFile) -> str | None:
     """A column that looks like the trials of a log of totals, if none was named."""
     names = [x for x in log.file.names if LIKE_TRIALS.search(x.replace("_", " "))]
-    if log.columns.trials or log.columns.weight or not names:
+    if log.columns.trials or log.columns.failures or log.columns.weight or not names:
         return None
     top = next(log.file.pieces())
     rows = np.flatnonzero(log.used[: min(len(top), 1000)])

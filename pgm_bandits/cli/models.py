@@ -12,12 +12,11 @@ from typing import Any
 
 import typer
 
+from pgm_bandits.cli.options import PRESETS
 from pgm_bandits.modelling.contexts import ContextSpec
 from pgm_bandits.modelling.hierarchy import Hierarchy
 from pgm_bandits.posterior import dispatch
 from pgm_bandits.posterior.posterior import Posterior, inference_of
-
-PRESETS = ("gaussian", "clicks", "counts")
 
 Actions = Hierarchy | int | None
 

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from pgm_bandits.modelling.contexts import ContextSpec
     from pgm_bandits.policies import Policy
 
+PRESETS = ("gaussian", "clicks", "counts")
+
 # Column names under "levels", "path" or "parent", and perhaps "id"; and perhaps a "join".
 CatalogueColumns: TypeAlias = dict[str, list[str]]
 
@@ -28,6 +30,7 @@ class Columns:
     context: list[str] = field(default_factory=list)
     weight: str | None = None
     trials: str | None = None
+    failures: str | None = None  # in place of trials, for a formula's cbind(y, failures)
     event: str | None = None
     # None if the context is read by position. Else those of its columns that are not numbers.
     categories: list[str] | None = None
@@ -45,7 +48,7 @@ class Columns:
 
     def numeric(self) -> list[str]:
         context = [name for name in self.context if name not in (self.categories or [])]
-        return [name for name in (self.reward, *context, self.weight, self.trials) if name]
+        return [*filter(None, (self.reward, *context, self.weight, self.trials, self.failures))]
 
     def names(self) -> list[str]:
         return [self.action, *self.numeric(), *(self.categories or []), *names(self.event or None)]
@@ -54,6 +57,10 @@ class Columns:
 class Decimal(StrEnum):
     POINT = "point"
     COMMA = "comma"
+
+    @property
+    def mark(self) -> str:
+        return "." if self is Decimal.POINT else ","
 
 
 class Seen(StrEnum):
@@ -94,7 +101,7 @@ Join = Annotated[str | None, _text("Label items by their whole path, joined by t
 
 Action = Annotated[str | None, _text("The log's column of items.")]
 Reward = Annotated[str | None, _text("The log's column of rewards.")]
-ContextColumns = Annotated[str | None, _text("The log's columns of numeric context.", "A,B,...")]
+ContextColumns = Annotated[str | None, _text("The log's columns of context.", "A,B,...")]
 Trials = Annotated[str | None, _text("The log's column of impressions or exposure.")]
 Weight = Annotated[str | None, _text("The log's column of row weights.")]
 Event = Annotated[
@@ -111,6 +118,10 @@ DecimalMark = Annotated[
 ]
 
 Model = Annotated[str | None, _text("gaussian, clicks, counts, or FILE.py:FUNCTION.", "MODEL")]
+FormulaText = Annotated[
+    str | None,
+    _text("A model in lme4's syntax, on the columns of both files.", "'Y ~ ...'", "--formula"),
+]
 SavedModel = Annotated[
     str | None, _text("The state's own model, where it needs one.", "FILE.py:FUNCTION")
 ]

@@ -28,7 +28,11 @@ def values(agent: HierTS, reference: str, skip_unknown: bool) -> dict[Label, flo
         raise ValueError(f"--values takes FILE:COLUMN, such as items.csv:price, not {reference!r}")
     memory = state.memory(agent)
     layout, action = memory.get("catalogue") or {}, memory.get("columns", {}).get("action")
-    keys = [action or "action", *(layout.get("id") or layout.get("levels", [])[-1:])]
+    recipe = learner_of(agent).compiled.recipe
+    keys = [
+        action or (recipe and recipe.settings.get("action")) or "action",
+        *(layout.get("id") or layout.get("levels", [])[-1:]),
+    ]
     table = TableFile(Source(Path(file)), [[key, name] for key in dict.fromkeys(keys)]).whole()
     cells, labels = (
         table.text(next(filter(table.has, keys))).to_pylist(),

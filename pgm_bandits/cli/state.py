@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -20,16 +21,22 @@ def memory(agent: "pb.HierTS") -> dict[str, Any]:
 
 
 def saved_memory(path: Path) -> dict[str, Any]:
-    """`memory`, without loading the agent."""
-    return archive.read_header(path)["metadata"].get("cli", {})
+    """`memory`, without loading the agent. A model that names its columns fills in for it."""
+    header = archive.read_header(path)
+    with archive.damage_named(path):
+        found, settings = {}, header.get("preset", {}).get("settings", {})
+        if "formula" in settings:
+            found["columns"] = {x: settings[x] for x in ("action", "reward", "trials", "failures")}
+            found["catalogue"] = {"id": [settings["action"]]}
+        found |= header["metadata"].get("cli", {})
+        spec = ContextSpec.from_json(header.get("context"))
+        columns = options.Columns(**found.get("columns", {})).for_context(spec)
+        return found | {"columns": asdict(columns)}
 
 
 def saved_columns(path: Path) -> options.Columns:
-    """The columns that the state's logs usually have, without loading the agent."""
-    header = archive.read_header(path)
-    with archive.damage_named(path):
-        usual = options.Columns(**header["metadata"].get("cli", {}).get("columns", {}))
-        return usual.for_context(ContextSpec.from_json(header.get("context")))
+    """The columns that the state's logs usually have."""
+    return options.Columns(**saved_memory(path)["columns"])
 
 
 def is_state(path: Path) -> bool:

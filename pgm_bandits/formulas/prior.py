@@ -40,10 +40,12 @@ def from_formula(
     return prior_of(settings.read(formula, data, action, items, family))
 
 
-def prior_of(recipe: Recipe) -> Posterior:
-    """Compile a formula's recipe."""
+def prior_of(recipe: Recipe, **options: Any) -> Posterior:
+    """Compile a formula's recipe, with any further keywords of `compile`."""
     effects = Effects(recipe)
     recipe = recipe._replace(settings=recipe.settings | {"priors": effects.priors()})
     from pgm_bandits.formulas.model import model_of  # JAX is slow to import, so errors come first
 
-    return compile(model_of(recipe, effects), actions=recipe.tree, context=effects.context or None)
+    return compile(
+        model_of(recipe, effects), actions=recipe.tree, context=effects.context or None, **options
+    )

@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from pgm_bandits.cli import options as o
-from pgm_bandits.cli.files.output import say
+from pgm_bandits.cli.files.output import count, say
 
 
 def fit(
@@ -29,6 +29,7 @@ def fit(
     event: o.Event = None,
     model: o.Model = None,
     settings: o.Settings = None,
+    formula: o.FormulaText = None,
     horizon: o.Horizon = None,
     policy: o.PolicyName = None,
     floor: o.Floor = None,
@@ -51,9 +52,16 @@ def fit(
       pgm-bandits fit items.csv daily.parquet -o shop.npz --path category --id sku \\
           --action sku --reward clicks --trials impressions
       pgm-bandits fit items.csv -o shop.npz --parent parent_id --model mine.py:model
+      pgm-bandits fit items.csv log.csv -o shop.npz --action sku \\
+          --formula "click ~ price + (1 | dept/aisle/sku) + (1 | brand) + (1 | country:dept)"
     """
     layout, given = o.layout(levels, path, parent, id_column, join), o.settings(settings)
     play = o.play(horizon, policy, floor)
+    if formula and (context or settings or not logs or model not in (None, *o.PRESETS)):
+        raise typer.BadParameter(
+            "--formula needs a log, takes no --context or --set, and as --model only "
+            + ", ".join(o.PRESETS)
+        )
     if model is None and not logs:
         raise typer.BadParameter("give a log to choose the model from, or name one with --model")
     columns = o.Columns().overridden(
@@ -67,19 +75,39 @@ def fit(
 
     from pgm_bandits.cli.files.catalogue import build_tree, describe, read_rows
     from pgm_bandits.cli.files.opening import open_table
+    from pgm_bandits.cli.formula import (
+        Items,
+        text_columns,
+        usual_formula,
+        with_context,
+        with_reward,
+    )
 
+    if formula:
+        columns = with_reward(formula, columns)
+        if not (levels or path or parent):
+            layout = {"id": [id_column or columns.action]}
     # A wrong column name should not wait for the slow imports.
     files = [open_table(log, columns.names(), encoding) for log in logs or []]
     table, layout = read_rows(catalogue, layout, encoding)
-    tree, _ = build_tree(table, layout)
+    texts = text_columns(columns.context, files) if model in (None, *o.PRESETS) else []
+    if texts and settings:
+        raise ValueError(f"{texts[0]} holds text, so a formula is needed, which takes no --set.")
+    if formula or texts:
+        items = Items(table, layout)
+        formula = formula or usual_formula(columns, texts, items)
+        columns = with_context(formula, columns, items, files)
+        say(f"{catalogue}: {count(len(set(items.labels)), 'item')}. Model: {formula}")
+    else:
+        tree, _ = build_tree(table, layout)
+        say(f"{catalogue}: {describe(tree)}.")
 
     from pgm_bandits.agent.hierts import HierTS, learner_of
     from pgm_bandits.cli import state, training
     from pgm_bandits.cli.files.log_files import LogFile, LogReader
     from pgm_bandits.cli.history import History
-    from pgm_bandits.cli.priors import prior_for
+    from pgm_bandits.cli.priors import formula_prior_for, prior_for
 
-    say(f"{catalogue}: {describe(tree)}.")
     memory: dict[str, Any] = {"catalogue": layout, "method": method}
     history = History(memory)
 
@@ -90,7 +118,12 @@ def fit(
     with state.locked(out):
         if out.exists() and not force:
             raise ValueError(f"{out} exists. Add logs to it with `update`, or pass --force.")
-        start = prior_for(tree, columns, read, model, given, method.value, seed)
+        if formula:
+            start = formula_prior_for(
+                items, columns, read, formula, model, method.value, seed, decimal
+            )
+        else:
+            start = prior_for(tree, columns, read, model, given, method.value, seed)
         agent = HierTS(training.conditioned(start.prior, start.logs), seed=seed, **play)
         history.save(learner_of(agent).attachments, 0.0)
         state.memory(agent).update(memory, model=start.model, columns=asdict(start.columns))

@@ -82,11 +82,9 @@ def update(
     state_file.stat()  # fail before leaving a lock file beside a mistyped name
     with state.locked(state_file):
         # A wrong column name should not wait for the agent.
-        memory, names = (
-            state.saved_memory(state_file),
-            None if context is None else o.names(context),
-        )
-        columns = state.saved_columns(state_file).overridden(
+        memory = state.saved_memory(state_file)
+        names = None if context is None else o.names(context)
+        columns = o.Columns(**memory["columns"]).overridden(
             action=action, reward=reward, context=names, trials=trials, weight=weight, event=event
         )
         files = [open_table(log, columns.names(), encoding) for log in logs or []]
@@ -96,23 +94,24 @@ def update(
         from pgm_bandits.cli import training
         from pgm_bandits.cli.files.log_files import LogReader
         from pgm_bandits.cli.history import History
+        from pgm_bandits.cli.moving import Move, load_to_move
 
-        agent = (training.load_to_move if items or given else state.load)(state_file, model)
-        memory, tree = state.memory(agent), training.new_tree(agent, *items) if items else None
+        agent = (load_to_move if items or given else state.load)(state_file, model)
+        memory = state.memory(agent)
+        move = Move(agent, items or None, given, decimal) if items or given else None
         memory |= {} if expire is None else {"expire": expire}
         learner = learner_of(agent)
         history = History(memory, learner.attachments)
-        reader = LogReader((tree or agent).actions, columns, decimal, skip_unknown)
+        reader = LogReader(((move and move.tree) or agent).actions, columns, decimal, skip_unknown)
         changes = history.sift([reader.read(file) for file in files], seen)
-        is_moving = bool(items or given)
         if logs and not changes.has_new_log:  # a job that is run again must not decay twice
-            decay, is_moving = None, training.would_move(agent, tree, given)
+            decay, move = None, move if move and move.is_needed else None
             is_changed = changes.n_rows or changes.revisions or changes.has_new_records
-            if not (is_moving or is_steered or is_changed):
+            if not (move or is_steered or is_changed):
                 say(f"No new rows, so {state_file} is unchanged.")
                 return
-        if is_moving:
-            training.move(agent, tree, model, given, drop=drop)
+        if move:
+            move.apply(model, drop=drop)
         evidence = training.evidence_of(learner.compiled, changes.logs)
         training.revise(agent, changes.revisions)
         # Decaying, even by 1, also makes the agent refit in full rather than on its usual cadence.
@@ -132,5 +131,7 @@ def update(
 def _layout(given: o.CatalogueColumns | None, memory: dict[str, Any]) -> o.CatalogueColumns:
     """Column names that are given replace the usual ones, and so does a --join."""
     usual, given = memory.get("catalogue") or {}, given or {}
+    if usual.keys() == {"id"} and given.get("parent") == ["parent_id"]:  # a formula's, and --id
+        return {"id": given["id"]}
     has_names = bool(given.keys() - {"join"})
     return {role: x for role, x in usual.items() if role == "join" or not has_names} | given

@@ -1,6 +1,7 @@
 """Read a catalogue file, in any of its three layouts, into a `Hierarchy`."""
 
 import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -63,14 +64,8 @@ def read_rows(
 def build_tree(
     table: Table, layout: CatalogueColumns, *, integers: bool = False
 ) -> tuple[Hierarchy, list[int]]:
-    """The tree, and each action's row: ``table.take(rows)`` has the items' other columns.
-
-    Labels are text, unless ``integers`` asks for ``7`` (but never ``007``) to be a number.
-    """
-
-    def label(text: str) -> Label:
-        return int(text) if integers and re.fullmatch("0|-?[1-9][0-9]*", text) else text
-
+    """The tree, and each action's row: ``table.take(rows)`` has the items' other columns."""
+    label = partial(labelled, integers=integers)
     if "parent" in layout:
         if "join" in layout:
             raise ValueError("--join is for --levels and --path, since ids never repeat.")
@@ -81,6 +76,11 @@ def build_tree(
     items, (join,) = item_paths(table, layout), layout.get("join", [None])
     paths = ((*path[:-1], label(path[-1])) for path in items) if integers else items
     return Hierarchy.from_paths(paths, join=join), list(items.values())
+
+
+def labelled(text: str, integers: bool) -> Label:
+    """Labels are text, unless ``integers`` asks for ``7`` (but never ``007``) to be a number."""
+    return int(text) if integers and re.fullmatch("0|-?[1-9][0-9]*", text) else text
 
 
 def _list_of_paths(source: Source) -> Table | None:

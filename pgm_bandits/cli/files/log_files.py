@@ -26,7 +26,6 @@ from pgm_bandits.cli.options import Columns, Decimal, names
 from pgm_bandits.modelling.labels import look_up
 
 UNKNOWN, TOTAL = -1, -2  # in place of an action's code
-MARKS = {None: None, Decimal.POINT: ".", Decimal.COMMA: ","}
 
 
 class UncheckedRows(NamedTuple):
@@ -127,12 +126,15 @@ class LogFile:
         }
         if roles.categories is None:
             context = np.column_stack([context[x] for x in roles.context]) if context else None
+        reward, trials = values[f"number {roles.reward}"], values.get(f"number {roles.trials}")
+        if roles.failures:
+            trials = reward + values[f"number {roles.failures}"]
         return UncheckedRows(
             values["code"].astype(np.int64),
-            values[f"number {roles.reward}"],
+            reward,
             context,
             values.get(f"number {roles.weight}"),
-            values.get(f"number {roles.trials}"),
+            trials,
         )
 
     def remark(self, rows: Ints, problem: str, others: int | None = None) -> str:
@@ -159,7 +161,7 @@ class LogReader:
         skip_unknown: bool = False,
     ) -> None:
         self._labels, self._items, self._columns = labels, LabelReader(labels), columns
-        self._decimal, self._skip_unknown = MARKS[decimal], skip_unknown
+        self._decimal, self._skip_unknown = decimal and decimal.mark, skip_unknown
         self._spool = Spool()
         # Cells are hashed anyway, and a table of hashes, unlike Arrow's, lasts from piece to piece.
         self._known = pd.Index(hash_labels(labels))

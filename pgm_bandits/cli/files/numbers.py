@@ -27,6 +27,13 @@ def read_numbers(table: Table, names: Sequence[str], decimal: str | None = None)
     return np.column_stack([columns[name] for name in names])
 
 
+def holds_numbers(cells: pa.Array) -> bool:
+    """Whether most of a column's distinct values are numbers, so that the rest are mistakes."""
+    distinct = as_text(cells).unique()[:SAMPLE]
+    is_number = ~np.isnan(loose_numbers(distinct.filter(pc.not_equal(distinct, "")))).all(axis=0)
+    return bool(2 * is_number.sum() > is_number.size)
+
+
 def loose_numbers(cells: pa.Array) -> Floats:
     """``(2, n)``: the values under each decimal mark, with NaN where a cell cannot have it."""
     coded = cells.dictionary_encode()
