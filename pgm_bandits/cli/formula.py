@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from pgm_bandits.cli.files.catalogue import build_tree, labelled
-from pgm_bandits.cli.files.numbers import holds_numbers, read_numbers
+from pgm_bandits.cli.files.numbers import read_numbers
 from pgm_bandits.cli.files.opening import TableFile
 from pgm_bandits.cli.files.paths import cells, ids
 from pgm_bandits.cli.files.tables import TEXT, MissingColumn, Table, holds
@@ -71,14 +71,9 @@ def with_context(formula: str, columns: Columns, items: Items, logs: list[TableF
             own = [name for name in items.table.names if items.owns(name)]
             error.add_note(f"The catalogue has one value for each item of {own[:30]}.")
             raise error
-    texts = text_columns(context, logs)
+    texts = logs[0].text_columns(context)
     categories = [name for name in context if name in parsed.categories or name in texts]
     return replace(columns, context=context, categories=categories)
-
-
-def text_columns(names: list[str], logs: list[TableFile]) -> list[str]:
-    top = next(logs[0].pieces(logs[0].names)) if names and logs else None
-    return [name for name in names if top and not holds_numbers(top.column(name))]
 
 
 def usual_formula(columns: Columns, texts: list[str], items: Items) -> str:

@@ -75,25 +75,22 @@ def fit(
 
     from pgm_bandits.cli.files.catalogue import build_tree, describe, read_rows
     from pgm_bandits.cli.files.opening import open_table
-    from pgm_bandits.cli.formula import (
-        Items,
-        text_columns,
-        usual_formula,
-        with_context,
-        with_reward,
-    )
 
     if formula:
+        from pgm_bandits.cli.formula import with_reward
+
         columns = with_reward(formula, columns)
         if not (levels or path or parent):
             layout = {"id": [id_column or columns.action]}
     # A wrong column name should not wait for the slow imports.
     files = [open_table(log, columns.names(), encoding) for log in logs or []]
     table, layout = read_rows(catalogue, layout, encoding)
-    texts = text_columns(columns.context, files) if model in (None, *o.PRESETS) else []
+    texts = files[0].text_columns(columns.context) if files and model in (None, *o.PRESETS) else []
     if texts and settings:
         raise ValueError(f"{texts[0]} holds text, so a formula is needed, which takes no --set.")
     if formula or texts:
+        from pgm_bandits.cli.formula import Items, usual_formula, with_context
+
         items = Items(table, layout)
         formula = formula or usual_formula(columns, texts, items)
         columns = with_context(formula, columns, items, files)

@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from pgm_bandits.base.progress import progress
 from pgm_bandits.cli.files.delimited import Delimited, find_header
+from pgm_bandits.cli.files.numbers import holds_numbers
 from pgm_bandits.cli.files.records import json_array, json_lines
 from pgm_bandits.cli.files.tables import Layouts, MissingColumn, Table, as_text, holds
 from pgm_bandits.cli.files.text import PARQUET, Source
@@ -53,6 +54,11 @@ class TableFile:
             file = None if all(ends) else self._read
             totals = find_totals(piece, ends, file, labels, is_data, self.source.say)
             yield replace(piece, totals=totals, is_last=following is None)
+
+    def text_columns(self, names: Sequence[str]) -> list[str]:
+        """Those of these columns that, at the top of the file, do not hold numbers."""
+        top = next(filter(len, self._read()), None) if names else None
+        return [name for name in names if top and not holds_numbers(top.column(name))]
 
     def whole(self) -> Table:
         """All the rows, less any totals. The wanted columns are taken to hold labels."""
