@@ -7,7 +7,7 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import formulas, graphs, learned, logs, requests, rounds, scaling, shapes
+from benchmarks import formulas, graphs, learned, logs, requests, rounds, scaling, serving, shapes
 from benchmarks.report import Report, Setup
 
 SECTIONS = {
@@ -22,6 +22,8 @@ SECTIONS = {
     "scaling": scaling.run,
     "files": logs.files,
     "frames": logs.frames,
+    "serving": serving.throughput,
+    "serving-memory": serving.memory,
 }
 
 

@@ -1,0 +1,107 @@
+"""``pgm-bandits serve`` under wrk, against a handler on the same stack that inserts one row."""
+
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+import pgm_bandits as pb
+from benchmarks.report import Report, Setup
+from tests.service.servers import PostgreSQL, Server
+
+SCRIPT = Path(__file__).with_name("serving.lua")
+CONNECTIONS = 1, 32
+
+
+def _state(setup: Setup, folder: Path) -> Path:
+    """Clicks with learned scales, and a log of one row an item."""
+    tree, rng = pb.Hierarchy.balanced(10, 3 if setup.quick else 5), np.random.default_rng(0)
+    truth = pb.compile(pb.presets.clicks(tree, scales=0.3), actions=tree).sample(1, seed=0)[0]
+    shown = rng.integers(len(truth), size=len(truth))
+    prior = pb.compile(pb.presets.clicks(tree), actions=tree)
+    posterior = prior.condition(shown, rng.random(len(shown)) < truth[shown])
+    pb.HierTS(posterior, floor=0.05).save(folder / "shop.npz")
+    return folder / "shop.npz"
+
+
+def _serve(state: Path, name: str, database: str) -> Server:
+    """The window is short, so that it learns and refits while it is timed."""
+    copy = shutil.copy(state, state.with_stem(name))
+    options = "--database", database, "--window", "1"
+    return Server(state.with_name(f"{name}.log"), "-m", "pgm_bandits", "serve", copy, *options)
+
+
+def _load(server: Server, connections: int, seconds: int) -> dict[str, float]:
+    command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=60s", "-s", SCRIPT]
+    process = psutil.Process(server.process.pid)
+    before = sum(process.cpu_times()[:2])
+    printed = subprocess.run([*command, server.url], check=True, capture_output=True, text=True)
+    found = json.loads(printed.stdout.splitlines()[-1])
+    if found["errors"]:
+        raise RuntimeError(f"some requests failed:\n{printed.stdout}{server.log.read_text()}")
+    spent = sum(process.cpu_times()[:2]) - before
+    return found | {
+        "cpu": 1e6 * spent / found["requests"],
+        "memory": process.memory_info().rss / 1e6,
+    }
+
+
+def _compare(setup: Setup, state: Path, name: str, databases: list[str]) -> list[list]:
+    """The two take turns, and each figure is the median of its turns."""
+    floor = Server(state.with_name("insert.log"), "-m", "benchmarks.one_insert", databases[0])
+    with closing(floor), closing(_serve(state, name, databases[1])) as ours:
+        servers, rows = (ours.ready(), floor.ready()), []
+        turns, seconds = (1, 1) if setup.quick else (3, 5)
+        for connections in CONNECTIONS:
+            runs = [[_load(each, connections, seconds) for each in servers] for _ in range(turns)]
+            rates, tails, costs = (
+                np.median([[each[key] for each in turn] for turn in runs], axis=0)
+                for key in ("rate", "p99", "cpu")
+            )
+            ratios = rates[0] / rates[1], tails[0] / tails[1]
+            rows.append([f"{name}, {connections}", *rates, ratios[0], *tails, ratios[1], *costs])
+    return rows
+
+
+def throughput(setup: Setup, report: Report) -> None:
+    if not shutil.which("wrk"):
+        print("Skipped: wrk is not installed", file=sys.stderr)
+        return
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        state = _state(setup, Path(folder))
+        rows = _compare(setup, state, "SQLite", [f"sqlite:///{folder}/{x}.sqlite" for x in "ab"])
+        if shutil.which("initdb") and not setup.quick:
+            (server := stack.enter_context(closing(PostgreSQL()))).start()
+            rows += _compare(setup, state, "PostgreSQL", [server.new_database() for _ in "ab"])
+    header = ["journal, connections", "requests/s", "insert", "ratio", "p99 ms", "insert", "ratio"]
+    report.table("Serving", [*header, "CPU µs", "insert"], rows)
+    for name, _, _, rate, _, _, tail, _, _ in rows:
+        report.at_least(f"Requests a second, over one insert's: {name}", 0.5, rate)
+        report.at_most(f"99th percentile, over one insert's: {name}", 3, tail)
+
+
+def memory(setup: Setup, report: Report) -> None:
+    """The server's resident memory during each fifth of the decisions."""
+    if not shutil.which("wrk"):
+        print("Skipped: wrk is not installed", file=sys.stderr)
+        return
+    goal, served, rows = 1000 if setup.quick else 1_000_000, 0.0, []
+    with tempfile.TemporaryDirectory() as folder:
+        state = _state(setup, Path(folder))
+        with closing(_serve(state, "memory", f"sqlite:///{folder}/a.sqlite")) as server:
+            server.ready()
+            for fifth in range(1, 6):
+                sizes = []
+                while served < fifth * goal / 5:
+                    found = _load(server, 64, 1 if setup.quick else 3)
+                    served += found["decisions"]
+                    sizes.append(found["memory"])
+                rows += [[served, np.median(sizes), max(sizes)]] if sizes else []
+    report.table("The server's memory", ["decisions", "median MB", "most MB"], rows)
+    report.at_most("Memory in the last fifth, over the first", 1.1, rows[-1][1] / rows[0][1])
