@@ -8,11 +8,15 @@ need only be within a fifth of the one shown.
 
 import os
 import re
+import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
+
+from tests.service.servers import free_port
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -48,13 +52,22 @@ def run_console(code, varies):
         assert shows(shown.strip() or "...", done.stdout, varies), f"{printed}\nShown:{shown}"
 
 
+@pytest.fixture
+def port(tmp_path):
+    """A free one, to stand for 8000. A server that a failing page leaves behind is killed."""
+    yield free_port()
+    with suppress(FileNotFoundError, ProcessLookupError):
+        os.kill(int((tmp_path / "serve.pid").read_text()), signal.SIGKILL)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_code_blocks_run(page, tmp_path, monkeypatch):
+def test_code_blocks_run(page, tmp_path, monkeypatch, port):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     monkeypatch.setenv("PYTHONUNBUFFERED", "1")  # keeps the two streams in a terminal's order
     namespace = {"__name__": "__main__"}
     for language, code in BLOCK.findall(page.read_text("utf-8")):
+        code = re.sub(r"(?<=--port )8000|(?<=127.0.0.1:)8000", str(port), code)
         if language == "python":
             exec(compile(code, str(page), "exec"), namespace)
         elif language in ("console", "console varies"):

@@ -40,6 +40,8 @@ class Follower:
         self.agent, self.edition, self._journal = agent, edition, journal
         self.vocabulary = Vocabulary(agent)
         self.place = Place.within(learner_of(agent).attachments, journal.name)
+        if discount := learner_of(agent).log_decay - self.place.log_decay:
+            self.place.discounts.append([self.place.latest, discount])
         self.is_lost = False  # whether the evidence may no longer be what `place` says
         self._forgetting = journal.status(self.place.lesson).forgetting
         aside, self.place.aside = self.place.aside, []
@@ -77,6 +79,7 @@ class Follower:
         new, revised, aside = [], [], self.place.aside
         had_none = not aside
         for change in changes:
+            self.place.latest = max(self.place.latest, change.time)
             if (action := self.vocabulary.label(change.action)) is None:
                 aside.append(change)
             elif change.old is None:
@@ -93,8 +96,11 @@ class Follower:
         """All are new, or all are revisions. A refusal changes nothing, so halve and try again."""
         if not changes:
             return
-        time, action, contexts, old, new = map(list, zip(*changes, strict=True))
+        times, action, contexts, old, new = map(list, zip(*changes, strict=True))
+        time = np.array(times)
         weight = np.exp2(age_at(self._forgetting, time) - self.place.age)
+        for latest, discount in self.place.discounts:
+            weight[time <= latest] *= math.exp(discount)
         context = self.vocabulary.many(contexts)
         try:
             if old[0] is None:

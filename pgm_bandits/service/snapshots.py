@@ -29,13 +29,17 @@ class Place:
     lesson: int = 0  # the last that it has learned
     age: float = 0.0  # the half-lives by which it has decayed since the journal began
     aside: list[Change] = field(default_factory=list)  # what the model could not take
+    # A user may decay the file too. That touches the rows up to the latest that it had learned.
+    latest: float = 0.0
+    log_decay: float = 0.0  # the learner's, when this place was saved
+    discounts: list[list[float]] = field(default_factory=list)  # [[latest, log factor], ...]
 
     @classmethod
     def within(cls, attachments: Mapping[str, Any], journal: str) -> "Place":
         if (saved := attachments.get(_key(journal))) is None:
             return cls()
         fields = json.loads(saved.tobytes())
-        return cls(fields["lesson"], fields["age"], [*map(Change._make, fields["aside"])])
+        return cls(**fields | {"aside": [*map(Change._make, fields["aside"])]})
 
 
 def _key(journal: str) -> str:
@@ -67,7 +71,8 @@ def write(path: Path, agent: HierTS, edition: str, journal: str, place: Place) -
             is_ahead = (place.lesson, place.age) > (saved.lesson, saved.age)
             if not is_ahead or edition_of(path) != edition:
                 return
-            state, text = state_of(agent), json.dumps(vars(place))
+            state = state_of(agent)
+            text = json.dumps(vars(place) | {"log_decay": state.learner.log_decay})
             with state.learner.lock:
                 state.learner.attachments[_key(journal)] = np.frombuffer(text.encode(), np.uint8)
                 packed = contents.pack(state)

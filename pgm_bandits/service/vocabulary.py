@@ -123,4 +123,8 @@ class Vocabulary:
 
 
 def _plain(context: Context) -> Context:
-    return {name: x.item() if hasattr(x, "item") else x for name, x in context.items()}
+    plain = {name: x.item() if hasattr(x, "item") else x for name, x in context.items()}
+    for name, value in plain.items():
+        if not isinstance(value, str | int | float | None):
+            raise ValueError(f"context: {name!r} must be text, a number or None, not {value!r}")
+    return plain

@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 import pytest
 
 import pgm_bandits as pb
@@ -31,7 +32,14 @@ def segments():
     return pb.compile(model, actions=TREE, context=fields)
 
 
+def formula():
+    log = pd.DataFrame({"sku": ["a", "b", "c"] * 2, "country": ["de", "fr"] * 3})
+    log = log.assign(price=[1.0, 2, 3, 4, 5, 7], click=[0, 1, 0, 0, 0, 1])
+    return pb.from_formula("click ~ price + (1 | sku) + (1 | country)", log, action="sku")
+
+
 PRIORS = {
+    "formula": cache(formula),
     "gaussian": cache(gaussian),
     "slopes": cache(lambda: gaussian(context_dim=2)),
     "numbered": cache(lambda: gaussian(pb.Hierarchy.balanced(2, 2))),

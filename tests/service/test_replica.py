@@ -128,6 +128,13 @@ def test_each_place_is_learned_with_its_context(state, replica, kind, context, r
     assert_same(again, wanted, asked)
 
 
+def test_a_formula_is_served_with_a_country_that_it_never_saw(state, replica):
+    ours, context = replica(state("formula"), window=0), {"price": 2.5, "country": "pl"}
+    actions = ours.decide(context, k=2, id="x")["actions"]
+    ours.reward("x", 1, actions[0])
+    assert_same(ours.posterior, PRIORS["formula"]().condition(actions, [1, 0], context), context)
+
+
 def test_text_names_numbered_actions(state, replica):
     ours = replica(state("numbered"))
     assert ours.decide(values={"1": 2.0}, available=["1"], id="x")["actions"] == [1]

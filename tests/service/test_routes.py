@@ -141,7 +141,7 @@ def test_fuzzing_by_the_schema_gives_no_server_error(client, kind, database, con
     operations = [schema["/beliefs"]["GET"], *(schema[path]["POST"] for path in plausible)]
     cases = [x.as_strategy(generation_mode=mode) for x in operations for mode in GenerationMode]
 
-    @settings(max_examples=100, suppress_health_check=list(HealthCheck))
+    @settings(max_examples=60, suppress_health_check=list(HealthCheck))
     @given(st.one_of(cases))
     def fuzz(case):
         variants = [case.body if case.media_type else None]

@@ -71,6 +71,19 @@ def test_a_new_catalogue_and_retired_items_are_taken_up(state, replica):
     assert set(ours.decide(k=3, under="audio")["actions"]) == {"new", "hp-2"}
 
 
+def test_a_revision_knows_of_a_decay_that_a_user_made(state, wait, database, replica):
+    with Replica(path := state(), database, half_life=8, **AT_ONCE) as ours:
+        ours.decide(id="before", available=["hp-1"])
+        wait(8)
+    edit(path, lambda agent: agent.decay(0.3))
+    with Replica(path, database, **AT_ONCE) as ours:
+        ours.decide(id="after", available=["hp-1"])
+    ours = replica(path)
+    ours.reward_many([{"id": "before", "reward": 5}, {"id": "after", "reward": 7}])
+    wanted = PRIORS["gaussian"]().condition(["hp-1"] * 2, [5, 7], weight=[0.15, 1])
+    assert_same(ours.posterior, wanted)
+
+
 def test_rewards_of_an_item_that_is_not_here_yet_wait_for_it(state, database, replica, tmp_path):
     larger = gaussian(pb.Hierarchy.from_paths([("audio", "new"), *PATHS]))
     pb.HierTS(larger).save(tmp_path / "ahead")
@@ -167,6 +180,27 @@ def test_a_journal_that_is_behind_the_state_or_too_new_is_refused(state, databas
             connection.exec_driver_sql(f"UPDATE pgm_journal SET {change}")
         with pytest.raises(pb.StateFileError, match=message):
             Replica(path, database)
+
+
+def test_the_commands_read_an_export_as_it_is(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("items.csv").write_text("path\na > =1+1\na > b\n")
+    Path("old.csv").write_text("sku,spent,age\nb,1.5,30\n=1+1,2,40\n")
+    model = "--model gaussian --set scales=1 --set noise=1 --context age"
+    assert run(*f"fit items.csv old.csv -o shop {model} --action sku --reward spent".split()) == 0
+    with Replica("shop", **AT_ONCE) as ours:
+        ours.decide_many([{"context": {"age": age}} for age in range(20, 60)])
+    capsys.readouterr()
+    assert run("export", "shop") == 0
+    Path("served.csv").write_text(text := capsys.readouterr().out)
+    assert ",=1+1" not in text and ",'=1+1" in text
+    for command, code, remark in [
+        ("evaluate shop served.csv", 0, "the estimates flatter it"),
+        (f"fit items.csv served.csv -o new {model}", 0, "give it a new journal"),
+        ("update shop served.csv --action action --reward reward", 1, "would count twice"),
+    ]:
+        assert run(*command.split()) == code and remark in capsys.readouterr().err
+    assert pb.HierTS.load("new").posterior.summary([30])["n"][0] == pytest.approx(40)
 
 
 def test_export_and_prune_make_no_journal(state, tmp_path, capsys):

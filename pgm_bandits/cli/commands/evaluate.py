@@ -47,12 +47,14 @@ def evaluate(
       pgm-bandits evaluate shop.npz last-week.csv
       pgm-bandits evaluate shop.npz last-week.csv --propensity score --format json
     """
-    from pgm_bandits.cli import state
+    from pgm_bandits.cli import serving, state
     from pgm_bandits.cli.files.opening import open_table
     from pgm_bandits.cli.files.tables import holds
 
     memory = state.saved_memory(state_file)
     usual = state.saved_columns(state_file)
+    if serving.is_export(log):
+        usual = usual.overridden(action="action", reward="reward")
     names = None if context is None else o.names(context)
     columns = usual.overridden(
         action=action, reward=reward, context=names, trials="", weight="", event=""
@@ -67,6 +69,8 @@ def evaluate(
     reader = LogReader(agent.actions, columns, decimal, skip_unknown)
     file = reader.read(table_file, [propensity, *amounts])
     _require_single_decisions(file, amounts)
+    if serving.has_learned(agent, [log]):
+        say(f"warning: {state_file} has learned from its journal, so the estimates flatter it.")
     if earlier := History(memory).rows_seen(file):
         say(
             f"warning: {state_file} has learned from {count(earlier, 'row')} of this log, "

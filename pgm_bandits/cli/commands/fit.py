@@ -100,11 +100,12 @@ def fit(
         say(f"{catalogue}: {describe(tree)}.")
 
     from pgm_bandits.agent.hierts import HierTS, learner_of
-    from pgm_bandits.cli import state, training
+    from pgm_bandits.cli import serving, state, training
     from pgm_bandits.cli.files.log_files import LogFile, LogReader
     from pgm_bandits.cli.history import History
     from pgm_bandits.cli.priors import formula_prior_for, prior_for
 
+    serving.warn_of_replay(logs or [])
     memory: dict[str, Any] = {"catalogue": layout, "method": method}
     history = History(memory)
 

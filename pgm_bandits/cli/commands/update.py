@@ -91,12 +91,17 @@ def update(
         items = catalogue and read_rows(catalogue, _layout(layout, memory), encoding)
 
         from pgm_bandits.agent.hierts import learner_of
-        from pgm_bandits.cli import training
+        from pgm_bandits.cli import serving, training
         from pgm_bandits.cli.files.log_files import LogReader
         from pgm_bandits.cli.history import History
         from pgm_bandits.cli.moving import Move, load_to_move
 
         agent = (load_to_move if items or given else state.load)(state_file, model)
+        if seen is not o.Seen.APPLY and serving.has_learned(agent, logs or []):
+            raise ValueError(
+                f"{state_file} learns from its journal as it is served, so an export would count "
+                "twice. If this one is of another journal, pass --seen apply."
+            )
         memory = state.memory(agent)
         move = Move(agent, items or None, given, decimal) if items or given else None
         memory |= {} if expire is None else {"expire": expire}
