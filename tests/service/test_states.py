@@ -1,5 +1,6 @@
 """The state file: snapshots, new editions, pruning, and journals saved by earlier releases."""
 
+import io
 import shutil
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from pgm_bandits.agent.storage import contents
 from pgm_bandits.cli.app import main
 from pgm_bandits.service import Replica
 from pgm_bandits.service.follower import Follower
+from tests.service.servers import until
 from tests.service.shops import PATHS, PRIORS, assert_same, counted, gaussian, on_both
 
 SAVED = Path(__file__).parents[1] / "saved" / "journal-v1"
@@ -40,6 +42,12 @@ def test_a_restart_replays_only_what_follows_the_snapshot(state, database, repli
     monkeypatch.setattr(Follower, "_learn", lambda self, x: learned.extend(x) or learn(self, x))
     assert_same(replica(path).posterior, other.posterior)
     assert len(learned) == 2
+
+
+def test_snapshots_are_saved_while_it_runs(state, replica, monkeypatch):
+    monkeypatch.setattr("pgm_bandits.service.replica._SNAPSHOT_EVERY", 0)
+    replica(path := state(), **AT_ONCE).decide()
+    until(lambda: counted(pb.HierTS.load(path)) == 1)
 
 
 def test_a_state_keeps_its_place_in_each_journal(state, tmp_path):
@@ -201,6 +209,15 @@ def test_the_commands_read_an_export_as_it_is(tmp_path, monkeypatch, capsys):
     ]:
         assert run(*command.split()) == code and remark in capsys.readouterr().err
     assert pb.HierTS.load("new").posterior.summary([30])["n"][0] == pytest.approx(40)
+
+
+def test_any_text_of_a_client_stays_in_its_cell(state, capsys):
+    texts = ["a\rb", "a\nb", '"a', "a,b", "é"]
+    with Replica(path := state("segments"), **AT_ONCE) as ours:
+        for i, text in enumerate(texts):
+            ours.decide({"country": text, "slot": "top"}, id=str(i))
+    assert run("export", path) == 0
+    assert pd.read_csv(io.StringIO(capsys.readouterr().out))["country"].tolist() == texts
 
 
 def test_export_and_prune_make_no_journal(state, tmp_path, capsys):

@@ -6,6 +6,7 @@ import math
 import sys
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
+from types import SimpleNamespace
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -36,7 +37,9 @@ def write_rows(names: Sequence[str], rows: Iterable[Sequence[object]], form: For
         objects = (json.dumps(dict(zip(names, row, strict=True))) for row in rows)
         print("[" + ",\n ".join(objects) + "]")
     elif form is Format.CSV:
-        writer = csv.writer(sys.stdout, lineterminator="\n")
+        # The module quotes only the line breaks that its own terminator has, so give it both.
+        lines = SimpleNamespace(write=lambda line: sys.stdout.write(f"{line[:-2]}\n"))
+        writer = csv.writer(lines, lineterminator="\r\n")
         writer.writerow(names)
         writer.writerows([as_csv_text(x) if isinstance(x, str) else x for x in r] for r in rows)
     else:
