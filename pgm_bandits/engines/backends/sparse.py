@@ -1,5 +1,6 @@
 """The sparse solver, for any Gaussian graph."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -27,8 +28,14 @@ class SparseGaussian(Gaussian):
     """
 
     def __init__(
-        self, lines: Lines, factors: Floats, potentials: Potentials, solver: SparseSolver | None
+        self,
+        lines: Lines,
+        factors: Floats,
+        potentials: Potentials,
+        solver: SparseSolver | None,
+        solver_for: Callable[[Ints, Floats], SparseSolver],
     ) -> None:
+        self._solver_for = solver_for
         self._lines, self._factors, self._design = lines, factors, lines.terms.design
         self._graph = SparseGraph(lines, factors)
         self._pooled, self._waiting = potentials, list[tuple[Any, ...]]()
@@ -76,7 +83,7 @@ class SparseGaussian(Gaussian):
         none = np.zeros(len(action))
         pairs = zip((action, context, none, none), self._pool(), strict=True)
         both = Potentials._make(map(np.concatenate, pairs))
-        mean, variance, _ = SparseSolver(self._lines, *both[:2]).marginals(self._factors, *both[2:])
+        mean, variance, _ = self._solver_for(*both[:2]).marginals(self._factors, *both[2:])
         return mean[: len(action)], variance[: len(action)]
 
     def moments(self, context: Floats) -> tuple[Floats, Floats]:
@@ -117,6 +124,7 @@ class SparseBackend(Backend):
         assert isinstance(structure.latent, GaussianTerms)
         self._lines = Lines(structure.latent, structure.n_actions, structure.context.sizes)
         self.size = structure.latent.n_columns + structure.n_actions
+        self._last_query: tuple[tuple[bytes, bytes], SparseSolver] | None = None
 
     @property
     def work(self) -> float:
@@ -126,7 +134,14 @@ class SparseBackend(Backend):
         return SparseSolver(self._lines, action, context)
 
     def gaussian(self, factors: Floats, potentials: Potentials, solver: Any = None) -> Gaussian:
-        return SparseGaussian(self._lines, factors, potentials, solver)
+        return SparseGaussian(self._lines, factors, potentials, solver, self._query_solver)
+
+    def _query_solver(self, action: Ints, context: Floats) -> SparseSolver:
+        """The last is kept, since every Gaussian of a mixture is asked about the same rows."""
+        last, key = self._last_query, (action.tobytes(), context.tobytes())
+        if last is None or last[0] != key:
+            last = self._last_query = key, SparseSolver(self._lines, action, context)
+        return last[1]
 
     def properties(self, factors: Floats) -> list[Floats]:
         """Each probe row's variance, and its covariance with a weighted sum of them all."""

@@ -88,7 +88,7 @@ class MixtureEngine(Method):
         """By importance sampling. A running fit needs few draws, and starts from the last."""
         near, work = previous or self.prior_mixture, likelihood.work + _POINT_WORK
         start = np.array([np.median(column) for column in near.u[near.thin(33)[0]].T])
-        spacing = None
+        spacing, is_costly = None, False
         if previous is not None:
             spread = np.sqrt(near.weight @ (near.u - near.weight @ near.u) ** 2)
             size, spacing = 0, np.clip(spread / 2, 1e-5, 0.3)
@@ -96,11 +96,14 @@ class MixtureEngine(Method):
             small = _SMALL_WORK * (1 if self.backend.replaces else 8)  # the others cost more anyway
             affordable = max(min(small / work, _PRIOR_DRAWS), min(256, _LARGE_WORK / work))
             size = int(max(affordable, 64, 12 * len(start)))
-        return self._sample(likelihood, start, spacing, size, self.seed_for(evidence, previous))
+            is_costly = size * work > _LARGE_WORK / 4
+        seed = self.seed_for(evidence, previous)
+        return self._sample(likelihood, start, spacing, size, seed, is_costly)
 
     def _sample(
-        self, likelihood: Likelihood, start: Floats, spacing: Floats | None, size: int, seed: int
-    ) -> Mixture:
+        self, likelihood: Likelihood, start: Floats, spacing: Floats | None, size: int, seed: int,
+        is_costly: bool = False,
+    ) -> Mixture:  # fmt: skip
         """A ``size`` of 0 asks for a running fit."""
         law, work, stencil = (
             self.scales.law,
@@ -126,7 +129,7 @@ class MixtureEngine(Method):
             with np.errstate(all="ignore"):
                 peak, is_log = find_peak(density, start, spacing), self.scales.is_log
                 sample = peak and importance_sample(
-                    density, peak, is_log, size or running, wanted, repairs, rng
+                    density, peak, is_log, size or running, wanted, repairs, rng, is_costly
                 )
         if sample is None:
             raise FitError(

@@ -18,6 +18,8 @@ from pgm_bandits.engines.mixtures.mixture import effective_size, normalise
 from pgm_bandits.engines.mixtures.peak import Density, Peak, curvature
 
 _WIDTH = 0.6  # a logistic of this scale has an sd of 1.09, and tails heavier than a normal's
+_NEARLY_NORMAL = 0.75  # the share of draws that are effective
+_ENOUGH = 48  # stratified and mirrored draws of such a density
 
 
 class Weighted(NamedTuple):
@@ -108,9 +110,11 @@ def importance_sample(
     wanted: float,
     repairs: int,
     rng: np.random.Generator,
+    is_costly: bool = False,
 ) -> Weighted | None:
     """About ``size`` draws, or up to ``repairs`` batches more until ``wanted`` are effective.
 
+    A costly density gets fewer draws if the first show it to be nearly normal, as much data does.
     None if the density failed at all of them.
     """
     sampler = _Sampler(density, peak.u, is_log, rng)
@@ -119,6 +123,9 @@ def importance_sample(
     sampler.add(*moments, first)
     if not len(sampler.u):
         return None
+    if is_costly and effective_size(normalise(sampler.log_weight)) >= _NEARLY_NORMAL * first:
+        size = min(size, max(first, _ENOUGH))
+        wanted = min(wanted, _NEARLY_NORMAL * size)
     if size > first:
         sampler.add(*(moments := sampler.matched(*moments)), size - first)
     for repair in range(repairs):

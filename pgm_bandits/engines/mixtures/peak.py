@@ -41,27 +41,39 @@ def find_peak(density: Density, start: Floats, spacing: Floats | None = None) ->
             continue
         value, gradient, precision = found
         tried, spacing = spacing, np.clip(precision.diagonal() ** -0.5, 1e-6, 0.4)
-        step = np.linalg.solve(precision, gradient)
-        gain, is_resolved = step @ gradient / 2, (tried < 4 * spacing).all()
+        step = np.linalg.solve(precision, gradient).astype(float)
+        gain, is_resolved = float(step @ gradient / 2), (tried < 4 * spacing).all()
         if is_near and is_resolved and gain < 0.5 + 0.1 * len(u):
             return Peak(u + step.clip(-0.5, 0.5), precision, spacing)
         peak = Peak(u, precision, spacing)
         longest = np.abs(step).max()
         step = step / max(1.0, longest / _LONGEST) if is_near else step.clip(-_LONGEST, _LONGEST)
-        # Far from the mode a scale's density is exponential, where Newton's steps fall short.
-        for multiples in (
-            ((1.0,), (0.4, 0.1, 0.02)) if gain < _NEAR else ((1.0, 2.0, 5.0), (0.3, 0.05))
-        ):
-            candidates = u + np.outer(multiples, step)
-            if (values := density(candidates)).max() > value:
-                u = candidates[values.argmax()]
-                break
+        if (better := _search(density, u, value, step, gain >= _NEAR)) is not None:
+            u = better
+        elif is_near and is_resolved:
+            break
         else:
-            if is_near and is_resolved:
-                break
             is_near = True
-        is_near |= bool(gain < _NEAR) or iteration > 5
+        is_near |= gain < _NEAR or iteration > 5
     return peak
+
+
+def _search(density: Density, u: Floats, value: float, step: Floats, is_far: bool) -> Floats | None:
+    """A point along ``step`` whose density is above ``value``, if one is found.
+
+    Far from the mode a scale's density is exponential, where Newton's steps fall short. Longer
+    ones are tried only while they gain, since EP is slow at scales that the data rule out.
+    """
+    best = None
+    for multiple in (1.0, 2.0, 5.0) if is_far else (1.0,):
+        if not (found := density((u + multiple * step)[None])[0]) > value:
+            break
+        best, value = u + multiple * step, found
+    if best is not None:
+        return best
+    candidates = u + np.outer((0.3, 0.05) if is_far else (0.4, 0.1, 0.02), step)
+    values = density(candidates)
+    return candidates[values.argmax()] if values.max() > value else None
 
 
 def curvature(
