@@ -25,6 +25,7 @@ CHECKS = {
     "oracles": "exact.against_oracles",
     "nuts": "exact.against_nuts",
     "lme4": "exact.against_lme4",
+    "shop": "shop",
     "crossed": "crossed",
     "forced": "approximate.gaussian_tree",
     "eight_schools": "approximate.eight_schools",
