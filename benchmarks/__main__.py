@@ -7,7 +7,18 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import formulas, graphs, learned, logs, requests, rounds, scaling, serving, shapes
+from benchmarks import (
+    commands,
+    formulas,
+    graphs,
+    learned,
+    logs,
+    requests,
+    rounds,
+    scaling,
+    serving,
+    shapes,
+)
 from benchmarks.report import Report, Setup
 
 SECTIONS = {
@@ -20,6 +31,8 @@ SECTIONS = {
     "graphs": graphs.run,
     "condition": scaling.condition,
     "scaling": scaling.run,
+    "cold": commands.cold,
+    "open-bandit": commands.open_bandit,
     "files": logs.files,
     "frames": logs.frames,
     "serving": serving.throughput,

@@ -6,11 +6,8 @@ is the peak of the resident set above what the process held before the call.
 """
 
 import multiprocessing
-import os
 import re
 import shutil
-import subprocess
-import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -24,6 +21,7 @@ import pyarrow.json
 import pyarrow.parquet as pq
 
 import pgm_bandits as pb
+from benchmarks.commands import command
 from benchmarks.report import Report, Setup, cpu_seconds
 
 ITEMS = [f"item-{i}" for i in range(1000)]
@@ -111,34 +109,29 @@ def frames(setup: Setup, report: Report) -> None:
         report.table("condition_frame, 1,000 actions", header(sizes), rows)
 
 
-def command(folder: Path, arguments: str) -> tuple[float, float]:
-    """CPU seconds, and peak megabytes."""
-    words = [sys.executable, "-m", "pgm_bandits", *arguments.split()]
-    with subprocess.Popen(words, cwd=folder, stderr=subprocess.PIPE, text=True) as process:
-        said = process.stderr.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(said)
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e3
-
-
-def write_events(folder: Path, items: int, rows: int) -> None:
-    """A catalogue, and a log in each format. Only the short ones have times and ids."""
+def write_events(folder: Path, suffix: str, items: int, rows: int) -> None:
+    """A catalogue, a log and its first rows. A text log has times and ids, and repeats past 1e6."""
     rng, item = np.random.default_rng(0), np.arange(items)
     names = pd.Series(item).map("item-{}".format)
     catalogue = pd.DataFrame({"top": item // 10_000, "aisle": item // 100, "action": names})
     catalogue.to_csv(folder / "items.csv", index=False)
-    action = pa.array(names, pa.string()).take(rng.integers(items, size=rows))
-    log = pa.table({"action": action, "reward": rng.normal(size=rows)})
-    pq.write_table(log, folder / "log.parquet")
-    pq.write_table(log[:100], folder / "few.parquet")
-    if rows <= 10**6:
-        moments = np.sort(rng.integers(86_400 * 10**6, size=rows)).astype("datetime64[us]")
-        ids = pd.Series(rng.integers(2**48, size=rows)).map("e{:012x}".format)
-        frame = log.to_pandas().assign(time=moments.astype(str), id=ids)
-        for name, part in {"log": frame, "few": frame[:100]}.items():
-            part.to_csv(folder / f"{name}.csv", index=False)
-            part.to_json(folder / f"{name}.jsonl", orient="records", lines=True)
+    n = rows if suffix == "parquet" else min(rows, 10**6)
+    action = pa.array(names, pa.string()).take(rng.integers(items, size=n))
+    log = pa.table({"action": action, "reward": rng.normal(size=n)})
+    if suffix == "parquet":
+        pq.write_table(log, folder / "log.parquet")
+        pq.write_table(log[:100], folder / "few.parquet")
+        return
+    moments = np.sort(rng.integers(86_400 * 10**6, size=n)).astype("datetime64[us]")
+    ids = pd.Series(rng.integers(2**48, size=n)).map("e{:012x}".format)
+    frame = log.to_pandas().assign(time=moments.astype(str), id=ids)
+    for name, part, copies in [("log", frame, rows // n), ("few", frame[:100], 1)]:
+        if suffix == "csv":
+            header, body = part[:0].to_csv(index=False), part.to_csv(index=False, header=False)
+        else:
+            header, body = "", part.to_json(orient="records", lines=True)
+        with (folder / f"{name}.{suffix}").open("w") as file:
+            file.writelines([header, *[body] * copies])
 
 
 def read_and_group(path: Path) -> None:
@@ -146,11 +139,12 @@ def read_and_group(path: Path) -> None:
 
 
 def files(setup: Setup, report: Report) -> None:
-    share, repeats = (100, 1) if setup.quick else (1, 5)
+    share, repeats = (100, 1) if setup.quick else (1, 3)
     fit = "fit items.csv --force --levels top,aisle,action --model gaussian "
     fit += "--set scales=1,0.5,0.5,0.5 --set noise=1 -o"
     cases = [
         ("CSV", "csv", 1000, 10**6, "update s.npz", pyarrow.csv.read_csv, 3),
+        ("CSV", "csv", 1000, 10**7, "update s.npz", pyarrow.csv.read_csv, 3),
         ("JSON Lines", "jsonl", 1000, 10**6, "update s.npz", pyarrow.json.read_json, 3),
         ("Parquet", "parquet", 10**6 // share, 10**7, f"{fit} s.npz", read_and_group, 5),
     ]
@@ -158,13 +152,15 @@ def files(setup: Setup, report: Report) -> None:
     def row(kind, suffix, items, rows, arguments, peer, goal):
         name = f"`{arguments.split()[0]}`, {rows // share:,} {kind} rows on {items:,} items"
         with tempfile.TemporaryDirectory() as scratch:
-            apart(write_events, folder := Path(scratch), items, rows // share)
-            command(folder, f"{fit} prior.npz")
+            apart(write_events, folder := Path(scratch), suffix, items, rows // share)
+            if arguments.startswith("update"):
+                command(folder, f"{fit} prior.npz")
             runs = []
-            for _ in range(repeats if items == 1000 else min(repeats, 2)):
+            for _ in range(repeats if rows == 10**6 else 1):
                 runs.append([apart(timed, peer, folder / f"log.{suffix}")])
                 for log in ("few", "log"):
-                    shutil.copy(folder / "prior.npz", folder / "s.npz")
+                    if arguments.startswith("update"):
+                        shutil.copy(folder / "prior.npz", folder / "s.npz")
                     runs[-1] += command(folder, f"{arguments} {log}.{suffix}")
         theirs, idle, idle_memory, whole, memory = np.min(runs, axis=0)
         report.at_most(f"{name}, over pyarrow", goal, ratio := (whole - idle) / theirs)

@@ -1,5 +1,7 @@
 """Register the commands, and turn a user's mistake into one message and an exit code."""
 
+import atexit
+import gc
 import io
 import sys
 import warnings
@@ -63,6 +65,9 @@ def _options(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line. It exits with 1 on bad input, and with 2 on bad usage."""
+    if arguments is None:  # the process is ours, and collecting amid imports is a waste
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a redirected one may lack a label's letters
         sys.stdout.reconfigure(encoding="utf-8")
     with warnings.catch_warnings():

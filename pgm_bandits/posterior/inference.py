@@ -25,7 +25,7 @@ class Inference:
         if self._fit is None:
             self._fit = self.compiled.engine.fit(self.evidence)
             for problem in self._fit.diagnostics.problems:
-                warn(problem)
+                warn(" ".join(filter(None, [self.compiled.structure.advice, problem])))
         return self._fit
 
     def fitted(self) -> Self:

@@ -91,6 +91,7 @@ def listed(form, top=""):
         (listed("gid://x/{}   : {}", "# Taxonomy\n# Format: {GID} : {A} > ... > {B}\n\n"), None),
         (listed("id/{}: {}", "path\n"), {"path": ["path"]}),
         (listed("{}\t{}"), None),
+        (listed("{} – {}"), None),
         (TIERS, {"levels": ["Tier 1", "Tier 2"]}),
         (TIERS, {"levels": ["Tier 1", "Tier 2"], "id": ["Unique ID"]}),
         (TIERS, {"parent": ["Parent"], "id": ["Unique ID"]}),
@@ -110,6 +111,10 @@ def test_exports_give_the_tree(content, layout, capsys):
 def test_a_taxonomy_may_be_labelled_by_its_ids():
     tree, _ = read_catalogue(file_of(listed("{} - {}")), {"path": ["path"], "id": ["id"]})
     assert tree == pb.Hierarchy.from_paths([("A", "11"), ("A", "12"), ("B", "14")])
+
+
+def test_an_item_may_have_the_number_of_its_category():
+    assert read_catalogue(file_of("id,path\n1,1\n2,1\n3,2\n"), None)[0].actions == ("1", "2", "3")
 
 
 def test_numbered_categories_are_not_ids():
@@ -142,6 +147,7 @@ def test_the_other_columns_line_up_with_the_actions():
     ("content", "layout", "warning"),
     [
         ("d,a,s\nav,tv,1\nav,tv,2\nhome,lamps,\n", {"levels": [*"das"]}, "line 4: 'lamps' is"),
+        ("d,a,s\nav,tv,\nhome,lamps,\n", {"levels": [*"das"]}, "line 2: 'tv' is"),
         ("id,parent_id\nA,\na1,A\nExported in May,\n", None, "line 4: 'Exported in May' is"),
         ('id,path\n1,A > x\n2,"A > x, B > y"\n3,B\n', None, "line 3: 'x, B' is taken as one"),
         ("path,n,m\nA > 1,1,1\nA > 2,1,1\nTotal: Account > --,9,9\n", None, "line 4: this row"),
@@ -211,3 +217,16 @@ def test_conversions_without_trials_are_counted_and_get_a_remedy(run, monkeypatc
     file_of(HEADER + ADS + "A,a1,0,1\n" * 71)
     said = run(FIT_REPORT, "--trials=Impressions", code=1).err
     assert "line 6: with 0 trials" in said and "70 more" in said and "name with --trials" in said
+
+
+def test_a_row_of_a_known_item_and_a_column_of_ids_are_never_totals(run):
+    tree, _ = read_catalogue(file_of("id,parent_id\n1,\n2,1\n3,1\n4,1\n10,3\n"), None)
+    assert tree.actions == ("2", "4", "10")
+    file_of("action,reward,n\n2,1,10\n2,2,10\n4,3,10\n10,6,30\n", "log.csv")
+    run("fit f.csv log.csv -o s.npz --trials n --set scales=2,1,1")
+    assert counts() == [20, 10, 30]
+
+
+def test_one_mean_for_each_item_cannot_tell_the_noise(run):
+    file_of("path,action,reward,n\nA > a,a,2.5,1000\nA > b,b,2.6,1000\nB > c,c,2.4,1000\n")
+    assert "cannot tell the noise" in run("fit f.csv f.csv -o s.npz --weight n").err

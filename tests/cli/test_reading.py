@@ -231,6 +231,16 @@ def test_json_values_keep_their_spelling(values):
     assert table.text("x").to_pylist() == ["1.50", *spelled]
 
 
+def test_half_an_emoji_in_json_costs_no_row():
+    assert numbers('{"y": 1, "query": "tv \\ud83d"}\n{"y": 2}\n') == [1, 2]
+
+
+def test_a_late_byte_that_is_not_utf8_gets_a_remark(monkeypatch, capsys):
+    monkeypatch.setattr(text_module, "SAMPLE", 16)
+    assert numbers(b"y,x\n" + b"1,a\n" * 9 + b"2,caf\xe9\n") == [1] * 9 + [2]
+    assert "which gives 'caf\ufffd'" in capsys.readouterr().err
+
+
 def test_any_column_can_be_had_as_text_or_as_numbers():
     log = read_log(
         write("f.csv", LOG), ITEMS, Columns("item_id", "click"), numbers=["revenue"], texts=["day"]

@@ -64,3 +64,15 @@ def test_baselines_of_other_trees(case, tmp_path):
 def test_a_baseline_needs_a_tree():
     with pytest.raises(ValueError, match="derived from a tree"):
         pb.TS(prior("nuts"))
+
+
+def test_an_improper_prior_is_named_and_so_is_the_change_that_gives_a_fast_engine():
+    def model(action, context=None, reward=None):
+        mu = numpyro.sample("mu", dist.ImproperUniform(dist.constraints.real, (), ()))
+        theta = numpyro.sample("theta", dist.Normal(mu, 1).expand([3]))
+        numpyro.sample("reward", dist.Normal(theta[action], 1), obs=reward)
+
+    with pytest.warns(pb.ApproximationWarning, match="'mu'.*Normal prior there.*faster engine"):
+        start = pb.compile(model, actions=3, draws=64)
+    with pytest.warns(pb.ApproximationWarning, match="^The prior of site 'mu' is improper"):
+        assert "'mu' is improper" in start.explain()

@@ -8,7 +8,7 @@ from pgm_bandits.cli.files.tables import Table
 from pgm_bandits.cli.options import CatalogueColumns
 
 SEPARATOR = ">"
-ID_AND_PATH = re.compile(r"(\S*[\d/]\S*?)(?:\s+-\s|\s*:\s|\s*\t)\s*(\S.*)")
+ID_AND_PATH = re.compile(r"(\S*[\d/]\S*?)(?:\s+[-–—]\s|\s*:\s|\s*\t)\s*(\S.*)")
 
 Path = tuple[str, ...]
 Rows = dict[Path, int]  # each path's first row
@@ -88,7 +88,11 @@ def _with_ids(table: Table, paths: list[Path], names: list[str]) -> list[Path]:
             f"{table.path} has a row for each category, so the rows without children are the items."
         )
         return [x if x in inner else (*x[:-1], name) for x, name in zip(paths, names, strict=True)]
-    return [x if x[-1:] == (name,) else (*x, name) for x, name in zip(paths, names, strict=True)]
+    rows = list(zip(paths, names, strict=True))
+    filled = {x for x, name in rows if x[-1:] != (name,)}
+    # A path may end in its own id. But item 7 may as well lie in category 7, among others.
+    is_whole = (x[-1:] == (name,) and not (x in filled and name.isdecimal()) for x, name in rows)
+    return [x if whole else (*x, name) for (x, name), whole in zip(rows, is_whole, strict=True)]
 
 
 def _categories(rows: Rows) -> Rows:
@@ -129,12 +133,12 @@ def _warn_of_strays(table: Table, items: Rows, short: set[int]) -> None:
     """A total, a footnote or an empty category reads as an item, and would be served."""
     loose: dict[int, Path] = {row: path for path, row in items.items() if len(path) == 1}
     lacking = {row: path for path, row in items.items() if row in short and len(path) > 1}
-    kinds: list[tuple[dict[int, Path], int, str]] = [
-        (loose, len(items) - 1, "in no category"),
-        (lacking, len(items) // 2, "although its last level is empty"),
-    ]
-    for strays, most, why in kinds:
-        if 0 < len(strays) <= most:
+    is_ragged = len(items) // 2 < len(lacking) < len(items)
+    for strays, is_usual, why in [
+        (loose, len(loose) == len(items), "in no category"),
+        (lacking, is_ragged, "although its last level is empty"),
+    ]:
+        if strays and not is_usual:
             row, *more = strays
             problem = f"{strays[row][-1]!r} is taken as an item {why}."
             say(f"warning: {table.remark(row, problem, more)}")

@@ -139,8 +139,8 @@ def buffers(cells: pa.Array) -> tuple[np.ndarray, Ints]:
 
 def cell_text(cell: object) -> str:
     """A nested value as text. A list reads as a path."""
-    if isinstance(cell, str):
-        return cell
+    if isinstance(cell, str):  # JavaScript cuts emoji in half, and Arrow refuses the halves
+        return cell if cell.isascii() else cell.encode(errors="replace").decode()
     if isinstance(cell, list):
         return " > ".join(map(cell_text, cell))
     if isinstance(cell, bytes):
