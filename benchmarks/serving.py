@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -31,7 +32,7 @@ def _state(setup: Setup, folder: Path) -> Path:
 
 
 def _serve(state: Path, name: str, database: str) -> Server:
-    """The window is short, so that it learns and refits while it is timed."""
+    """The window is short, so that it learns while it is timed."""
     copy = shutil.copy(state, state.with_stem(name))
     options = "--database", database, "--window", "1"
     return Server(state.with_name(f"{name}.log"), "-m", "pgm_bandits", "serve", copy, *options)
@@ -87,21 +88,35 @@ def throughput(setup: Setup, report: Report) -> None:
 
 
 def memory(setup: Setup, report: Report) -> None:
-    """The server's resident memory during each fifth of the decisions."""
+    """The server's resident memory during each tenth of the decisions."""
     if not shutil.which("wrk"):
         print("Skipped: wrk is not installed", file=sys.stderr)
         return
-    goal, served, rows = 1000 if setup.quick else 1_000_000, 0.0, []
+    goal, seconds = (1000, 1) if setup.quick else (1_000_000, 5)
+    medians = []
+
+    def tenths(server: Server) -> Iterator[list[float]]:
+        served = 0.0
+        for tenth in range(1, 11):
+            runs = []
+            while served < tenth * goal / 10:
+                runs.append(_load(server, 128, seconds))
+                served += runs[-1]["decisions"]
+            if runs:
+                sizes, tails, costs = ([x[key] for x in runs] for key in ("memory", "p99", "cpu"))
+                medians.append(np.median(sizes))
+                yield [
+                    served,
+                    medians[-1],
+                    max(sizes),
+                    np.median(tails),
+                    max(tails),
+                    np.mean(costs),
+                ]
+
+    header = ["decisions", "median MB", "most MB", "median p99 ms", "worst p99 ms", "CPU µs"]
     with tempfile.TemporaryDirectory() as folder:
         state = _state(setup, Path(folder))
         with closing(_serve(state, "memory", f"sqlite:///{folder}/a.sqlite")) as server:
-            server.ready()
-            for fifth in range(1, 6):
-                sizes = []
-                while served < fifth * goal / 5:
-                    found = _load(server, 64, 1 if setup.quick else 3)
-                    served += found["decisions"]
-                    sizes.append(found["memory"])
-                rows += [[served, np.median(sizes), max(sizes)]] if sizes else []
-    report.table("The server's memory", ["decisions", "median MB", "most MB"], rows)
-    report.at_most("Memory in the last fifth, over the first", 1.1, rows[-1][1] / rows[0][1])
+            report.table("A long run, with its refits", header, tenths(server.ready()))
+    report.at_most("Memory in the last tenth, over the first", 1.1, medians[-1] / medians[0])

@@ -48,7 +48,7 @@ class Customers:
     def _shop(self, name):
         rng, shown = random.Random(name), []
         with connect() as web:
-            while not self._is_done.wait(0.06):
+            while not self._is_done.wait(0.12):
                 body = {"id": f"{name}-{len(shown)}", "k": rng.choice([1, 2])}
                 decision = self._send(web, rng, "/decisions", body)
                 if rng.random() < 0.2:

@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 from schemathesis import GenerationMode
+from schemathesis.core import NotSet
 
 from pgm_bandits.cli.app import main
 from pgm_bandits.service.web import bodies, server
@@ -144,7 +145,7 @@ def test_fuzzing_by_the_schema_gives_no_server_error(client, kind, database, con
     @settings(max_examples=60, suppress_health_check=list(HealthCheck))
     @given(st.one_of(cases))
     def fuzz(case):
-        variants = [case.body if case.media_type else None]
+        variants = [None if isinstance(case.body, NotSet) else case.body]
         if isinstance(case.body, dict):
             variants += [case.body | plausible[case.path]]
             variants += [plausible[case.path] | {key: x} for key, x in case.body.items()]
