@@ -22,6 +22,7 @@ CHECKS = {
     "flights": "flights",
     "wrong_priors": "wrong_priors",
     "chem97": "chem97",
+    "questions": "questions",
     "oracles": "exact.against_oracles",
     "nuts": "exact.against_nuts",
     "lme4": "exact.against_lme4",

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -39,22 +39,58 @@ def reduce_frame(
     are pooled. A bad row raises an error that gives its position, counted from 0.
     """
     structure = compiled.structure
-    columns = {"action": action, "reward": reward} | _context_columns(structure, context)
-    columns |= {} if weight is None else {"weight": weight}
-    columns |= {} if trials is None else {"trials": trials}
+    columns = _roles(structure, action, reward, context, weight, trials)
     if hasattr(frame, "to_delayed"):  # Dask, whose partitions are pandas frames
         columns |= _formula_trials(compiled, columns, list(frame.columns))
         partitions = frame[_checked_names(list(frame.columns), columns)].to_delayed()
         evidence = _reduce_partitions(structure, compiled.labels, columns, partitions)
         return _possible(compiled, evidence)
-    table = nw.from_native(frame, pass_through=True)
-    if not isinstance(table, nw.DataFrame | nw.LazyFrame):
-        kind = type(frame).__name__
-        raise ValueError(f"expected a pandas, Polars, PyArrow or Dask frame, not a {kind}")
+    table = _narwhals(frame)
     columns |= _formula_trials(compiled, columns, present := table.collect_schema().names())
     table = table.select(_checked_names(present, columns))
     reducer = _Reducer(structure, compiled.labels, columns)
     return _possible(compiled, reducer.reduce(_batches(table, reducer.chunk)))
+
+
+class Log(NamedTuple):
+    """A frame in memory, row by row, for what needs more than the sums."""
+
+    rows: Rows
+    table: Any  # behind Narwhals
+    columns: dict[str, str]  # those that were read, by role
+
+
+def read_log(
+    compiled: "Compiled", frame: Any, action: str, reward: str,
+    context: Sequence[str] | None, weight: str | None, trials: str | None,
+) -> Log:  # fmt: skip
+    """With the arguments and the errors of `reduce_frame`."""
+    columns = _roles(compiled.structure, action, reward, context, weight, trials)
+    table = _narwhals(frame)
+    table = table.collect() if isinstance(table, nw.LazyFrame) else table
+    columns |= _formula_trials(compiled, columns, table.columns)
+    _checked_names(table.columns, columns)
+    rows = _Reducer(compiled.structure, compiled.labels, columns).rows(table)
+    if compiled.engine.check_rows and rows.size:
+        compiled.engine.check_rows(rows)
+    return Log(rows, table, columns)
+
+
+def _narwhals(frame: Any) -> Any:
+    table = nw.from_native(frame, pass_through=True)
+    if not isinstance(table, nw.DataFrame | nw.LazyFrame):
+        kind = type(frame).__name__
+        raise ValueError(f"expected a pandas, Polars, PyArrow or Dask frame, not a {kind}")
+    return table
+
+
+def _roles(
+    structure: Structure, action: str, reward: str,
+    context: Sequence[str] | None, weight: str | None, trials: str | None,
+) -> dict[str, str]:  # fmt: skip
+    columns = {"action": action, "reward": reward} | _context_columns(structure, context)
+    columns |= {} if weight is None else {"weight": weight}
+    return columns | ({} if trials is None else {"trials": trials})
 
 
 def _formula_trials(
@@ -130,7 +166,7 @@ class _Reducer:
         evidence, start = new_evidence(self._structure), 0
         for chunk in _chunks(batches, self.chunk):
             try:
-                evidence.add(self._rows(chunk))
+                evidence.add(self.rows(chunk))
             except RowError as error:
                 raise RowError(start + error.row, error.problem, error.others) from None
             start += len(chunk)
@@ -142,7 +178,7 @@ class _Reducer:
         except RowError as error:
             raise ValueError(f"partition {number}, {error}") from None
 
-    def _rows(self, chunk: Any) -> Rows:
+    def rows(self, chunk: Any) -> Rows:
         columns = {role: chunk[name] for role, name in self._columns.items()}
         action = columns.pop("action").to_native()  # as NumPy, each label would become an object
         fields = [columns.pop(role) for role in list(columns) if role.startswith("context")]

@@ -13,6 +13,8 @@ from pgm_bandits.posterior.reports import text
 if TYPE_CHECKING:
     import pandas as pd
 
+    from pgm_bandits.posterior.questions.check import Check
+
 MOST_VALUES = 2**28  # in one request for draws: 2 GiB
 
 
@@ -147,26 +149,115 @@ class Posterior:
         return float(value)
 
     def summary(self, context: Any = None) -> "pd.DataFrame":
-        """A row per node, or per action where the engine has no tree.
+        """A row per node, or per action under ``"nuts"`` and ``"svi"``.
 
-        The columns are ``path`` (a tuple), ``depth``, ``is_action``, ``n`` (the weighted trials
-        at or below the node), and ``mean`` and ``std`` on the reward's scale.
+        Returns
+        -------
+        DataFrame
+            ``path`` (a tuple), ``depth``, ``is_action``, and ``n``, the weighted trials at or
+            below the node. ``mean`` and ``std`` are of an action's expected reward, but of a
+            category's *latent node*, around which its actions scatter. What a category earns is
+            ``average``, that of its actions, with ``average_std`` estimated from draws; a model
+            that is no tree has it in ``mean`` too. ``observed`` is the reward per trial so far,
+            over all contexts, and ``label`` is to join on.
         """
         from pgm_bandits.posterior.reports.table import summarise
 
-        context = self._compiled.checks.context(context)
-        return summarise(self._compiled, self._evidence, self._inference.fit, context)
+        return summarise(self._inference, self._compiled.checks.context(context))
 
-    def to_arviz(self) -> Any:
+    def best(self, context: Any = None, *, depth: int | None = None) -> "pd.DataFrame":
+        """Which is best, and can I stop? A row per action, likeliest first.
+
+        With ``depth``, a row per category at that depth, as the average of its actions.
+
+        Returns
+        -------
+        DataFrame
+            ``label``; the expected reward's ``mean`` and its 95% interval, ``low`` to ``high``;
+            ``p_best``, the chance of being the best, with a standard error of at most 0.005; and
+            ``expected_loss``, the reward per trial that settling on this one is expected to forgo.
+        """
+        from pgm_bandits.posterior.questions.best import best
+
+        return best(self._inference, self._compiled.checks.context(context), depth)
+
+    def lift(self, of: Any, over: Any, context: Any = None) -> "pd.DataFrame":
+        """How much more one action or category earns than another. Give labels, or paths.
+
+        Returns
+        -------
+        DataFrame
+            The rows ``difference`` and ``relative`` (0.1 is 10% more; NaN unless ``over`` surely
+            earns something), each with its ``value``, a 95% interval from ``low`` to ``high``, and
+            ``p_positive``.
+        """
+        from pgm_bandits.posterior.questions.best import lift
+
+        return lift(self._inference, of, over, self._compiled.checks.context(context))
+
+    def predict(
+        self, action: Any = None, context: Any = None, *, under: Any = None
+    ) -> "pd.DataFrame":
+        """The ``mean`` and ``std`` of the expected reward, for each of many rows.
+
+        Parameters
+        ----------
+        action, context
+            As for `condition`; a single one stands for all the rows. With no action, a row for
+            each, by label.
+        under
+            In place of ``action``: a category's path, for a new action there. Nothing is refitted.
+        """
+        from pgm_bandits.posterior.questions.predict import predict
+
+        return predict(self._inference, action, context, under)
+
+    def check(
+        self,
+        frame: Any,
+        *,
+        action: str,
+        reward: str,
+        context: Sequence[str] | None = None,
+        weight: str | None = None,
+        trials: str | None = None,
+        by: Sequence[str] | None = None,
+    ) -> "Check":
+        """Does the model fit this log? It warns, with a remedy, if not.
+
+        The model is fitted to the log alone, unless that is what this posterior already holds.
+        ``by`` names the columns in which to look for a missing effect: by default those of times,
+        positions and text. The other arguments are those of `condition_frame`.
+        """
+        from pgm_bandits.posterior.frames import read_log
+        from pgm_bandits.posterior.questions.check import check
+
+        log = read_log(self._compiled, frame, action, reward, context, weight, trials)
+        return check(self._inference, log, by)
+
+    def to_arviz(
+        self,
+        frame: Any = None,
+        *,
+        action: str = "action",
+        reward: str = "reward",
+        context: Sequence[str] | None = None,
+        trials: str | None = None,
+    ) -> Any:
         """The model's sites and, without context, ``expected_reward``, as ArviZ data.
 
-        The fit's diagnostics are attributes of the ``posterior`` group.
+        The fit's diagnostics are attributes of the ``posterior`` group. Given the log that it
+        was conditioned on, as in `condition_frame`, it also has the ``log_likelihood``,
+        ``posterior_predictive`` and ``observed_data`` that ``az.loo`` and predictive plots need.
         """
         self._require_sites("to_arviz")
+        from pgm_bandits.posterior.frames import read_log
         from pgm_bandits.posterior.reports.arviz_data import export
 
-        rng = np.random.default_rng(self._compiled.options.seed)
-        return export(self._compiled, self._inference.fit, rng)
+        if frame is None:
+            return export(self._inference, None)
+        log = read_log(self._compiled, frame, action, reward, context, None, trials)
+        return export(self._inference, log.rows.informative())
 
     def _require_sites(self, caller: str) -> None:
         if self._compiled.options.pooling != "tree":

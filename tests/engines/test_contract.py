@@ -145,8 +145,8 @@ def test_arviz_data_is_labelled(case):
 
 def test_summary_agrees_with_the_moments(case):
     table = posterior(case).summary(context_for(case))
-    assert list(table.columns) == ["path", "depth", "is_action", "n", "mean", "std"]
-    assert len(table) == (3 if CASES[case][2] in ("nuts", "svi") or "sparse" in case else 6)
+    assert list(table.columns[:6]) == ["path", "depth", "is_action", "n", "mean", "std"]
+    assert len(table) == (3 if CASES[case][2] in ("nuts", "svi") else 6)
     actions = table[table.is_action]
     assert [path[-1] for path in actions.path] == list(T.actions)
     np.testing.assert_allclose(actions.n, [4, 3, 1])

@@ -44,7 +44,8 @@ def test_from_a_decision_to_beliefs(client):
     rows = web.get("/beliefs", params={"context": json.dumps(HERE)}).json()
     for row, expected in zip(rows, wanted.to_dict("records"), strict=True):
         assert tuple(row.pop("path")) == expected.pop("path")
-        assert row == pytest.approx(expected)
+        row["observed"] = row["observed"] or float("nan")
+        assert row == pytest.approx(expected, nan_ok=True)
 
 
 BAD = [

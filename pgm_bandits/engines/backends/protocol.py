@@ -65,6 +65,10 @@ class Gaussian(ABC):
         """Every action's ``η`` under each draw, ``(n, K)``."""
 
     @abstractmethod
+    def row_values(self, draws: Any, action: Ints, context: Floats) -> Floats:
+        """The same for ``m`` rows, ``(n, m)``."""
+
+    @abstractmethod
     def columns(self, draws: Any, rng: np.random.Generator) -> Floats:
         """The same draws' standard normal columns, ``(n, E)``."""
 

@@ -1,9 +1,11 @@
 """The sparse solver, for any Gaussian graph."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
+from scipy import sparse
 
 from pgm_bandits.base.arrays import Floats, Ints, Stream
 from pgm_bandits.engines.backends.fingerprint import probe, probe_rows
@@ -12,7 +14,7 @@ from pgm_bandits.evidence.cells import Cells
 from pgm_bandits.gaussian.choice import Choice
 from pgm_bandits.gaussian.solver import Solver
 from pgm_bandits.gaussian.sparse.graph import SparseGraph
-from pgm_bandits.gaussian.sparse.lines import Lines
+from pgm_bandits.gaussian.sparse.lines import Lines, Matrix
 from pgm_bandits.gaussian.sparse.solver import SparseSolver
 from pgm_bandits.modelling.structure import GaussianTerms, Structure
 
@@ -80,10 +82,24 @@ class SparseGaussian(Gaussian):
             rows = zip(action, context, self._design.features(context), strict=True)
             mean, variance = np.reshape([self._graph.row_moments(*row) for row in rows], (-1, 2)).T
             return mean, variance
+        return self._marginals(self._solver_for, action, context)
+
+    def renewed_moments(
+        self, action: Ints, context: Floats, is_fresh: np.ndarray
+    ) -> tuple[Floats, Floats]:
+        """`row_moments`, if the rows had new copies of some of the model's columns, ``(E,)``."""
+        lines = cast(Lines, _Without(self._lines, len(action), is_fresh))
+        mean, variance = self._marginals(partial(SparseSolver, lines), action, context)
+        fresh = _rows(self._lines, self._factors, action, context)[:, self._lines.place[is_fresh]]
+        return mean, variance + (fresh * fresh).sum(axis=1)
+
+    def _marginals(
+        self, solver_for: Callable[[Ints, Floats], SparseSolver], action: Ints, context: Floats
+    ) -> tuple[Floats, Floats]:
         none = np.zeros(len(action))
         pairs = zip((action, context, none, none), self._pool(), strict=True)
         both = Potentials._make(map(np.concatenate, pairs))
-        mean, variance, _ = self._solver_for(*both[:2]).marginals(self._factors, *both[2:])
+        mean, variance, _ = solver_for(*both[:2]).marginals(self._factors, *both[2:])
         return mean[: len(action)], variance[: len(action)]
 
     def moments(self, context: Floats) -> tuple[Floats, Floats]:
@@ -98,6 +114,9 @@ class SparseGaussian(Gaussian):
 
     def values(self, draws: Floats, context: Floats) -> Floats:
         return self._graph.scores(draws, context, self._design.features(context[None])[0])
+
+    def row_values(self, draws: Floats, action: Ints, context: Floats) -> Floats:
+        return (_rows(self._lines, self._factors, action, context) @ draws.T).T
 
     def columns(self, draws: Floats, rng: np.random.Generator) -> Floats:
         return draws[:, self._lines.place]
@@ -145,10 +164,28 @@ class SparseBackend(Backend):
 
     def properties(self, factors: Floats) -> list[Floats]:
         """Each probe row's variance, and its covariance with a weighted sum of them all."""
-        from scipy import sparse
+        rows = _rows(self._lines, factors, *probe_rows(self.structure))
+        return [(rows * rows).sum(axis=1), rows @ (rows.T @ probe(rows.shape[0]) ** 2)]
 
-        first, column, kind, value = self._lines.matrix(*probe_rows(self.structure))
-        shape = len(first) - 1, len(self._lines.place)
-        rows = sparse.csr_array((value * factors[kind], column, first), shape)
-        rows.sum_duplicates()
-        return [(rows * rows).sum(axis=1), rows @ (rows.T @ probe(shape[0]) ** 2)]
+
+class _Without:
+    """`Lines` whose first ``n`` rows leave out some of the model's columns."""
+
+    def __init__(self, lines: Lines, n: int, is_left_out: np.ndarray) -> None:
+        self._lines, self._n, self.place = lines, n, lines.place
+        self._is_kept = np.ones(len(lines.place), bool)
+        self._is_kept[lines.place[is_left_out]] = False
+
+    def matrix(self, action: Ints, context: Floats) -> Matrix:
+        matrix = self._lines.matrix(action, context)
+        end = matrix.first[self._n]
+        matrix.value[:end] *= self._is_kept[matrix.column[:end]]
+        return matrix
+
+
+def _rows(lines: Lines, factors: Floats, action: Ints, context: Floats) -> sparse.csr_array:
+    """The rows' loadings, with the columns in the order of elimination."""
+    first, column, kind, value = lines.matrix(action, context)
+    rows = sparse.csr_array((value * factors[kind], column, first), (len(action), len(lines.place)))
+    rows.sum_duplicates()
+    return rows

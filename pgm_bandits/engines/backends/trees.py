@@ -18,7 +18,7 @@ from pgm_bandits.gaussian.solver import Solver
 from pgm_bandits.gaussian.vector.columns import node_factors, node_variances
 from pgm_bandits.gaussian.vector.solver import VectorSolver
 from pgm_bandits.gaussian.vector.tree import VectorTree
-from pgm_bandits.modelling.structure import GaussianTree, Structure
+from pgm_bandits.modelling.structure import GaussianTree, Structure, by_action
 
 
 class TreeGaussian(Gaussian):
@@ -46,7 +46,14 @@ class TreeGaussian(Gaussian):
 
     def values(self, draws: Floats, context: Floats) -> Floats:
         tree = self.tree
-        return tree.gain * (draws[:, tree.leaf] @ tree.design.features(context[None])[0])
+        x = tree.design.features(context[None])[0]
+        values = np.dot(draws.reshape(-1, len(x)), x).reshape(draws.shape[:2]).take(tree.leaf, 1)
+        return np.multiply(values, tree.gain, out=values)
+
+    def row_values(self, draws: Floats, action: Ints, context: Floats) -> Floats:
+        tree = self.tree
+        features = tree.design.features(context) * by_action(tree.gain, action)[:, None]
+        return np.einsum("nmd,md->nm", draws[:, tree.leaf[action]], features)
 
     def columns(self, draws: Floats, rng: np.random.Generator) -> Floats:
         return noise_given_nodes(self.tree, self.tree.loading_at(self.factors), draws, rng)

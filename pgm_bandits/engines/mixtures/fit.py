@@ -28,6 +28,7 @@ _DETAILED = 3e9  # draws of the sites come from as many values of the scales as 
 
 _CHAINS, _DRAWS = 4, 1_000  # for ArviZ
 
+Watch = Callable[[Ints, Component, Any], None]  # of what `MixtureFit._draws` yields
 Moments = tuple[Floats, Floats, Floats]  # the mean, variance and skew of η, offset included
 
 
@@ -55,6 +56,11 @@ class MixtureFit(Fit):
         chosen, weight = self._mixture.thin(self._n_averaged)
         return self._mixture.u[chosen], weight
 
+    def components(self, most: int = _MOST_AVERAGED) -> Iterator[tuple[float, Component]]:
+        """The weighted Gaussians behind `moments`, or fewer. Each is built as it is reached."""
+        chosen, weight = self._mixture.thin(min(most, self._n_averaged))
+        return zip(weight.tolist(), map(self._component, self._mixture.u[chosen]), strict=True)
+
     def player(self, phase: float = 0.5) -> Player:
         return MixturePlayer.start(
             self._method, self._evidence, self._mixture, phase, self._builder
@@ -71,7 +77,7 @@ class MixtureFit(Fit):
     def moments(self, context: Floats) -> tuple[Floats, Floats]:
         last = self._last_moments  # mean and std are usually asked for together
         if last is None or last[0] != context.tobytes():
-            found = self._average(lambda component: self._of_actions(component, context))
+            found = self.average(lambda component: self.of_actions(component, context))
             last = self._last_moments = (context.tobytes(), *found)
         return last[1].copy(), last[2].copy()
 
@@ -88,9 +94,9 @@ class MixtureFit(Fit):
             skew = self._skew(component, context, np.arange(len(mean)), gain)
             return offset + gain * mean, gain**2 * variance, skew
 
-        return self._average(of_nodes)
+        return self.average(of_nodes)
 
-    def _of_actions(self, component: Component, context: Floats) -> Moments:
+    def of_actions(self, component: Component, context: Floats) -> Moments:
         (mean, variance), tree = component.gaussian.moments(context), self._method.structure.tree
         skew = self._skew(component, context, tree.leaf, tree.gain) if tree else np.zeros(len(mean))
         return self._design.offsets(context) + mean, variance, skew
@@ -100,7 +106,7 @@ class MixtureFit(Fit):
             return np.zeros(len(nodes))
         return np.clip(np.sign(gain) * skew[nodes], -2.0, self._link.most_skew)
 
-    def _average(self, moments: Callable[[Component], Moments]) -> tuple[Floats, Floats]:
+    def average(self, moments: Callable[[Component], Moments]) -> tuple[Floats, Floats]:
         """The mixture's mean and sd on the reward's scale, by the law of total variance."""
         mean: Any = 0.0
         variance, mass = 0.0, 0.0
@@ -129,7 +135,7 @@ class MixtureFit(Fit):
         """The expected rewards, ``(n, K)``."""
         eta = self._design.offsets(context) + component.gaussian.values(draws, context)
         if component.skew(context) is not None:
-            bend_draws(eta, *self._of_actions(component, context))
+            bend_draws(eta, *self.of_actions(component, context))
         return self._link.expected(eta)
 
     def sample(self, n: int, context: Floats, rng: np.random.Generator) -> Floats:
@@ -148,7 +154,12 @@ class MixtureFit(Fit):
         return self._detailed
 
     def _sites(
-        self, u: Floats, picks: Ints, rng: np.random.Generator, context: Floats | None = None
+        self,
+        u: Floats,
+        picks: Ints,
+        rng: np.random.Generator,
+        context: Floats | None = None,
+        watch: Watch | None = None,
     ) -> tuple[dict[str, Floats], Floats | None]:
         """The model's sites, and, given a context, the same draws' expected rewards."""
         eps = np.empty((len(picks), self._latent.n_columns))
@@ -156,6 +167,8 @@ class MixtureFit(Fit):
         expected = None if context is None else np.empty(shape)
         for positions, component, draws in self._draws(u, picks, rng):
             eps[positions] = component.gaussian.columns(draws, rng)
+            if watch:
+                watch(positions, component, draws)
             if expected is not None and context is not None:
                 expected[positions] = self._expected(component, draws, context)
         assert self._latent.site_values is not None  # Posterior says why, before it asks
@@ -165,7 +178,8 @@ class MixtureFit(Fit):
         mixture = self._in_detail()
         return self._sites(mixture.u, rng.choice(len(mixture.u), n, p=mixture.weight), rng)[0]
 
-    def chains(self, rng: np.random.Generator) -> Chains:
+    def chains(self, rng: np.random.Generator, watch: Watch | None = None, more: int = 0) -> Chains:
+        """``watch`` sees every draw, and keeps ``more`` values of each."""
         mixture = self._in_detail()
         stats = mixture.stats
         picks: Any
@@ -183,13 +197,13 @@ class MixtureFit(Fit):
             picks = order[places].reshape(_CHAINS, -1)
         if mixture.log_density is not None:
             stats = {"lp": mixture.log_density[picks], "diverging": np.zeros(picks.shape, bool)}
-        values = picks.size * self._method.backend.size
+        values = picks.size * (self._method.backend.size + more)
         stride = min(-(-values // _EXPORTED), max(1, picks.shape[1] // 4))
         picks, context = (
             picks[:, ::stride],
             None if self._method.structure.context_dim else np.empty(0),
         )
-        sites, expected = self._sites(mixture.u, picks.ravel(), rng, context)
+        sites, expected = self._sites(mixture.u, picks.ravel(), rng, context, watch)
         return Chains(
             {name: site.reshape(picks.shape + site.shape[1:]) for name, site in sites.items()},
             None if expected is None else expected.reshape(*picks.shape, -1),

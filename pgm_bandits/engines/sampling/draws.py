@@ -146,6 +146,10 @@ class DrawsFit(Fit):
         self._engine, self._batches, self._draws = engine, engine.batches, draws
         self.diagnostics = draws.diagnostics
 
+    @property
+    def draws(self) -> Draws:
+        return self._draws
+
     @cached_property
     def _table(self) -> Floats:
         """Expected rewards of a model without context."""

@@ -184,6 +184,21 @@ class Program:
 
         return self._call("forward", forward, seed, self.example)
 
+    def renewed(self, z: Any, is_fresh: Any, seed: Any) -> Any:
+        """``z`` with some entries, ``(D,)``, drawn again from the prior given the others."""
+
+        def renewed(z: Any, is_fresh: Any, seed: Any, row: Rows) -> Any:
+            def place(site: Any) -> Any:
+                if not is_latent(site):
+                    return None
+                own, fresh = (self.layout.decentre(site, x, None)[0] for x in (z, is_fresh))
+                drawn = chart(site).standardise(site["fn"](**site["kwargs"]))
+                return chart(site).value(jnp.where(fresh, drawn, own))
+
+            return self._read(self._run(place, row, seed=seed))[0]
+
+        return self._call("renewed", renewed, z, is_fresh, seed, self.example)
+
     @cached_property
     def can_run_forward(self) -> bool:
         try:
@@ -211,11 +226,12 @@ class Program:
         row = self.example._replace(action=action, context=context)
         return self._call("expected", expected, z, row)
 
-    def draw_reward(self, z: Any, action: Any, context: Any, seed: Any) -> Any:
+    def draw_reward(self, z: Any, action: Any, context: Any, seed: Any, trials: Any = None) -> Any:
         def draw(z: Any, row: Rows, seed: Any) -> Any:
             return self._at(z, row)[self._reward.site]["fn"].sample(jax.random.key(seed)).sum()
 
         row = self.example._replace(action=action, context=context)
+        row = row if trials is None else row._replace(trials=trials)
         return self._call("reward", draw, z, row, seed)
 
     def single_trials(self, rows: Rows) -> Rows:

@@ -7,16 +7,29 @@ from typing import Any
 import arviz as az
 import numpy as np
 
-from pgm_bandits.engines.protocol import Chains, Fit
+from pgm_bandits.engines.protocol import Chains
+from pgm_bandits.evidence.rows import Rows
 from pgm_bandits.modelling.structure import GaussianTree
 from pgm_bandits.posterior.compiled import Compiled
+from pgm_bandits.posterior.inference import Inference
+from pgm_bandits.posterior.questions.readers import reader_of
 
-EXPECTED = "expected_reward"
+EXPECTED, _REWARD = "expected_reward", "reward"
+_MOST_ROWS = 40_000
 _RESERVED = ("chain", "draw")
 
 
-def export(compiled: Compiled, fit: Fit, rng: np.random.Generator) -> Any:
-    chains = fit.chains(rng)
+def export(inference: Inference, rows: Rows | None) -> Any:
+    compiled, fit = inference.compiled, inference.fit
+    rng = np.random.default_rng(compiled.options.seed)
+    if rows is not None and not 0 < rows.size <= _MOST_ROWS:
+        raise ValueError(
+            f"the log has {rows.size:,} rows, and ArviZ's tables, with a value for every row and "
+            f"draw, take 1 to {_MOST_ROWS:,}; give totals or a sample, or use compare() and check()"
+        )
+    chains, replicas = (
+        (fit.chains(rng), None) if rows is None else reader_of(inference).chains(rows, rng)
+    )
     draws, axes = dict(chains.sites), _first_axes(compiled, chains)
     if chains.expected is not None and EXPECTED not in draws:
         draws[EXPECTED], axes[EXPECTED] = chains.expected, "action"
@@ -33,6 +46,20 @@ def export(compiled: Compiled, fit: Fit, rng: np.random.Generator) -> Any:
     coords = {_unused(axis, draws): _labels(compiled, axis) for axis in set(axes.values())}
 
     groups = {"posterior": draws} | ({"sample_stats": chains.stats} if chains.stats else {})
+    if rows is not None and replicas is not None:
+        name, row = _unused(_REWARD, draws), _unused("row", draws)
+        shape = (*next(iter(draws.values())).shape[:2], rows.size)
+        dims[name] = dims["logged_action"] = dims["logged_trials"] = [row]
+        labels = np.asarray(_labels(compiled, "action"))
+        groups |= {
+            "observed_data": {name: np.array(rows.reward)},
+            "constant_data": {
+                "logged_action": labels[rows.action],
+                "logged_trials": np.array(rows.trials),
+            },
+            "posterior_predictive": {name: replicas.reward.reshape(shape)},
+            "log_likelihood": {name: np.reshape(replicas.log_density, shape)},  # type: ignore[arg-type]
+        }
     from_dict: Any = az.from_dict  # the two major versions take the groups differently
     if int(az.__version__.partition(".")[0]) >= 1:
         data = from_dict(groups, coords=coords, dims=dims)

@@ -1,0 +1,144 @@
+"""Which is best, and by how much: actions, or categories as the average of their actions."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from pgm_bandits.base.arrays import Floats, Ints
+from pgm_bandits.evidence.numbers import count, is_scalar
+from pgm_bandits.modelling.categories import actions_below
+from pgm_bandits.posterior.compiled import Compiled
+from pgm_bandits.posterior.inference import Inference
+from pgm_bandits.posterior.questions import families
+from pgm_bandits.posterior.questions.categories import (
+    ancestors,
+    hierarchy_of,
+    node_labels,
+    node_named,
+)
+from pgm_bandits.posterior.questions.protocol import (
+    BLOCK_VALUES,
+    ENOUGH_DRAWS,
+    TAIL,
+    Contest,
+    Tally,
+)
+from pgm_bandits.posterior.questions.readers import reader_of
+
+_DRAWN_VALUES, _KEPT_VALUES, _FEWEST_KEPT = 5e7, 2**24, 300
+_FEWEST_DRAWS = 1_500  # which, recombined, give a chance to within 0.005
+_RECOMBINED = 40_000
+
+
+def best(inference: Inference, context: Floats, depth: int | None) -> pd.DataFrame:
+    compiled = inference.compiled
+    labels, rng = compiled.labels.values, np.random.default_rng(compiled.options.seed)
+    if depth is not None:
+        tree = hierarchy_of(compiled, "depth=")
+        if count("depth", depth) > tree.depth[-1]:
+            raise ValueError(
+                f"depth is {depth}, but the tree's depths run from 0 to {tree.depth[-1]}"
+            )
+    if depth is None or depth == tree.depth[-1]:
+        contest = reader_of(inference).contest(context, rng)
+    else:
+        nodes, group = np.unique(ancestors(tree, depth), return_inverse=True)
+        names = node_labels(list(tree.nodes), tree.leaves, labels)
+        labels = [names[node] for node in nodes]
+        contest = _Averages(inference, group, np.arange(len(group)), context, rng).contest()
+    table = pd.DataFrame({"label": list(labels), **contest._asdict()})
+    return table.sort_values(["p_best", "mean"], ascending=False, kind="stable")
+
+
+def lift(inference: Inference, of: Any, over: Any, context: Floats) -> pd.DataFrame:
+    compiled = inference.compiled
+    members = [_actions(compiled, name) for name in (of, over)]
+    group, rng = (
+        np.repeat([0, 1], list(map(len, members))),
+        np.random.default_rng(compiled.options.seed),
+    )
+    averages = _Averages(inference, group, np.concatenate(members), context, rng)
+    (one, other), (mean, base) = np.concatenate(list(averages.many([0, 1]))).T, averages.mean
+    ahead = np.mean(one > other)
+    rows = {"difference": (mean - base, *np.quantile(one - other, [TAIL, 1 - TAIL]), ahead)}
+    rows["relative"] = (np.nan,) * 4
+    if np.mean(other > 0) > 0.999:  # a share of something that may be 0 has no bounds
+        rows["relative"] = (mean / base - 1, *np.quantile(one / other - 1, [TAIL, 1 - TAIL]), ahead)
+    table = pd.DataFrame.from_dict(rows, "index", columns=["value", "low", "high", "p_positive"])
+    return table.rename_axis("lift")
+
+
+def _actions(compiled: Compiled, name: Any) -> Ints:
+    if is_scalar(name) and (compiled.hierarchy is None or compiled.labels.find(name) >= 0):
+        return np.array([compiled.labels.code(name)])
+    tree = hierarchy_of(compiled, "a category's path")
+    try:
+        return actions_below(tree, node_named(tree, name))
+    except ValueError:
+        raise ValueError(
+            f"{name!r} is no action or category; give a label as summary() shows it, or a path"
+        ) from None
+
+
+class _Averages:
+    """``G`` averages of expected rewards: ``action[i]`` counts in ``group[i]``."""
+
+    def __init__(
+        self, inference: Inference, group: Ints, action: Ints, context: Floats,
+        rng: np.random.Generator,
+    ) -> None:  # fmt: skip
+        reader, sizes = reader_of(inference), np.bincount(group)
+        shape = len(sizes), reader.structure.n_actions
+        share = sparse.csr_array((1 / sizes[group], (group, action)), shape)
+        n = reader.affordable(_DRAWN_VALUES, _FEWEST_DRAWS)
+        n = min(n, max(_KEPT_VALUES // len(sizes), _FEWEST_KEPT))
+        self._parts = [
+            (
+                weight,
+                share @ mean(),
+                np.vstack([np.empty((0, len(sizes))), *(x @ share.T for x in blocks)]),
+            )
+            for weight, mean, blocks in reader.draws(n, context, rng)
+        ]
+        self.mean = np.sum([weight * mean for weight, mean, _ in self._parts], axis=0)
+        self._is_enough = n == ENOUGH_DRAWS or inference.compiled.engine.runs_model
+        self._family, self._rng = reader.structure.reward.family, rng
+
+    def many(self, columns: Any) -> Iterator[Floats]:
+        """Blocks of joint draws of some of the averages, as many as a chance needs.
+
+        A large catalogue affords few draws. But given the scales an average is near to Gaussian on
+        the link's scale, so ``(d_i - d_j) / √2``, around the exact mean, is a new draw.
+        """
+        family, rng = self._family, self._rng
+        for weight, mean, draws in self._parts:
+            draws = draws[:, columns]
+            if self._is_enough:
+                yield draws
+            elif len(draws) > 1:
+                eta, n = families.linked(family, draws), round(weight * _RECOMBINED)
+                exact, sampled = families.linked(
+                    family, np.array([mean[columns], draws.mean(axis=0)])
+                )
+                centre, step = (
+                    eta.mean(axis=0) + exact - sampled,
+                    max(1, BLOCK_VALUES // len(exact)),
+                )
+                for start in range(0, n, step):
+                    i = rng.integers(len(eta), size=min(step, n - start))
+                    j = i - rng.integers(1, len(eta), size=len(i))
+                    yield families.expected(family, centre + (eta[i] - eta[j]) / np.sqrt(2))
+
+    def contest(self) -> Contest:
+        draws = np.vstack([draws for _, _, draws in self._parts])
+        low, high = np.quantile(draws, [TAIL, 1 - TAIL], axis=0)
+        is_near = 2 * draws.max(axis=0) - high >= np.quantile(draws.max(axis=1), 0.01)
+        is_near[self.mean.argmax()] = True
+        tally, chance = Tally(is_near.sum()), np.zeros(len(low))
+        for block in self.many(is_near):
+            tally.add(block)
+        chance[is_near], loss = tally.result(self.mean[is_near])
+        return Contest(self.mean, low, high, chance, loss.min() + (self.mean.max() - self.mean))
