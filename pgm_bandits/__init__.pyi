@@ -14,10 +14,15 @@ from .modelling.hierarchy import Hierarchy as Hierarchy
 from .modelling.primitives import tree_normal as tree_normal
 from .posterior.dispatch import compile as compile
 from .posterior.posterior import Posterior as Posterior
+from .posterior.questions.check import Check as Check
+from .posterior.questions.compare import compare as compare
 from .studies.bounds import regret_bound as regret_bound
 from .studies.offpolicy.estimators import Estimate as Estimate
 from .studies.offpolicy.estimators import Evaluation as Evaluation
-from .studies.offpolicy.estimators import evaluate as evaluate
+from .studies.offpolicy.evaluation import evaluate as evaluate
+from .studies.plots import plot_best as plot_best
+from .studies.plots import plot_check as plot_check
+from .studies.plots import plot_compare as plot_compare
 from .studies.plots import plot_regret as plot_regret
 from .studies.plots import plot_tree as plot_tree
 from .studies.simulation.result import Simulation as Simulation

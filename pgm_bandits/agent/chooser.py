@@ -70,7 +70,7 @@ class Chooser:
         learner.current(1)
         if self.floor and uniform(stream) < self.floor:
             return _uniform(1, k, choice, len(learner.compiled.labels), stream)[0]
-        return self._slates(learner, contexts, 1, k, choice, stream)[0]
+        return self.slates(learner, contexts, 1, k, choice, stream)[0]
 
     def many(self, learner: Learner, contexts: Floats, choice: Choice, stream: Stream) -> Ints:
         """One action for each of ``(n, p)`` contexts."""
@@ -110,7 +110,7 @@ class Chooser:
         has the policy's own law, and given the table its chances are exact.
         """
         learner.current(1)
-        table = self._slates(learner, contexts, _TABLE, k, choice, stream)
+        table = self.slates(learner, contexts, _TABLE, k, choice, stream)
         n_actions = len(learner.compiled.labels)
         if self.floor and uniform(stream) < self.floor:
             slate = _uniform(1, k, choice, n_actions, stream)[0]
@@ -119,7 +119,7 @@ class Chooser:
         share = (table == slate).sum(axis=0) / _TABLE
         return slate, (1 - self.floor) * share + self.floor / choice.count(n_actions)
 
-    def _slates(
+    def slates(
         self, learner: Learner, contexts: Floats, n: int, k: int, choice: Choice, stream: Stream
     ) -> Ints:
         """``n`` independent slates by the policy alone, ``(n, k)``."""

@@ -1,4 +1,4 @@
-"""Regret curves, and a tree coloured by its posterior."""
+"""Regret curves, a tree coloured by its posterior, and the answers to questions."""
 
 from collections.abc import Mapping, Sequence
 from itertools import cycle
@@ -12,6 +12,7 @@ from matplotlib.collections import LineCollection
 from pgm_bandits.base.arrays import Floats, Label
 from pgm_bandits.evidence.numbers import count
 from pgm_bandits.posterior.posterior import Posterior
+from pgm_bandits.posterior.questions.check import Check
 from pgm_bandits.studies.folding import Folded, fold
 from pgm_bandits.studies.simulation.result import Simulation
 
@@ -113,7 +114,14 @@ def plot_tree(
     # Enough decimals to show two digits of a typical uncertainty.
     typical = np.median(std[known & (std > 0)]) if np.any(known & (std > 0)) else 1.0
     decimals = int(np.clip(1 - np.floor(np.log10(typical)), 0, 12))
-    ax.text(-0.01, -1, "larger markers are more certain", color="0.45", style="italic", **style)
+    ax.text(
+        -0.01,
+        -1,
+        "larger markers are more certain; a category shows its latent node",
+        color="0.45",
+        style="italic",
+        **style,
+    )
     ax.text(0.88, -1, "mean ± sd", ha="right", weight="bold", **style)
     ax.text(1.0, -1, "rewards", ha="right", weight="bold", **style)
     for row, (x, y), is_known in zip(rows, places, known, strict=True):
@@ -131,6 +139,73 @@ def _caption(row: Folded) -> str:
     actions = f"{row.folded:,} action{'s' * (row.folded != 1)}"
     if row.name is None:
         return f"the rest ({actions})"
-    name = " ".join(row.name.split())
-    name = name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"
-    return f"{name} ({actions})" if row.folded else name
+    return f"{_short(row.name)} ({actions})" if row.folded else _short(row.name)
+
+
+def _short(label: Any, longest: int = _LONGEST_NAME) -> str:
+    name = " ".join(str(label).split())
+    return name if len(name) <= longest else name[: longest - 1] + "…"
+
+
+def plot_best(table: Any, *, max_rows: int = 15, ax: Axes | None = None) -> Axes:
+    """Draw the top rows of `Posterior.best`: each interval, and the chance of being best."""
+    if "p_best" not in getattr(table, "columns", ()):
+        raise ValueError("plot_best takes the result of posterior.best()")
+    top = table.head(count("max_rows", max_rows, 1))
+    notes = [f"{chance:.0%}" for chance in top["p_best"]]
+    ax = _intervals(
+        ax, top["label"], top["mean"], (top["low"], top["high"]), notes, "chance of being best"
+    )
+    rest = f"; the other {len(table) - len(top):,} share {1 - top['p_best'].sum():z.0%}"
+    ax.set_xlabel("expected reward, with its 95% interval" + rest * (len(top) < len(table)))
+    return ax
+
+
+def plot_compare(table: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw the result of `compare`: how far each prior is behind the best, ± 2 standard errors."""
+    if "elpd_diff" not in getattr(table, "columns", ()):
+        raise ValueError("plot_compare takes the result of compare()")
+    gap, half = -table["elpd_diff"], 2 * table["dse"]
+    notes = ["best", *("tied" if tied else "worse" for tied in table["tied"].iloc[1:])]
+    ax = _intervals(ax, table.index, gap, (gap - half, gap + half), notes, "")
+    ax.axvline(0.0, color="0.75", lw=0.8, zorder=0)
+    ax.set_xlabel("held-out log density, less the best's, ± 2 se")
+    return ax
+
+
+def _intervals(
+    ax: Axes | None, names: Any, centre: Any, ends: tuple[Any, Any], notes: list[str], heading: str
+) -> Axes:
+    """A row each, from the top down, with a note in the right margin."""
+    y = np.arange(len(notes))
+    ax = ax or plt.subplots(figsize=(8.0, 1.3 + 0.25 * len(y)), layout="constrained")[1]
+    ax.hlines(y, *ends)
+    ax.plot(centre, y, "o")
+    ax.set_yticks(y, [_short(name, 60) for name in names], parse_math=False)
+    ax.set_ylim(len(y) - 0.5, -0.5)
+    for row, note in enumerate(notes):
+        ax.text(1.02, row, note, va="center", transform=ax.get_yaxis_transform())
+    ax.text(1.08, 1.02, heading, ha="right", transform=ax.transAxes)
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def plot_check(result: Check, *, ax: Axes | None = None) -> Axes:
+    """Draw `Posterior.check`: observed against predicted rewards, headed by the dispersion."""
+    if not isinstance(result, Check):
+        raise ValueError("plot_check takes the result of posterior.check()")
+    ax = ax or plt.subplots(figsize=(6.4, 4.0), layout="constrained")[1]
+    bands, ratio = result.calibration, result.dispersion["ratio"].dropna()
+    x = bands["predicted"]
+    ax.vlines(x, bands["low"], bands["high"], color="0.8", lw=6, label="where 95% of replicas lie")
+    ax.plot(x, x, color="0.6", lw=0.8)
+    ax.plot(x, bands["observed"], "o", label="the log")
+    ax.set(xlabel="predicted reward", ylabel="observed reward")
+    widest = ", ".join(f"{value:.3g} by {_short(by)}" for by, value in ratio.nlargest(2).items())
+    verdict = "A misfit" if result.warnings else "No misfit"
+    ax.set_title(
+        f"{verdict}. Dispersion: {widest or 'none to measure'}", parse_math=False, fontsize=10
+    )
+    ax.legend(frameon=False)
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax

@@ -62,3 +62,26 @@ def test_folding_keeps_to_its_rows_and_loses_no_action(categories, max_rows, onl
     assert size > max_rows or not any(row.folded for row in rows)
     shown = sum(str(row.name).startswith("item") for row in rows)
     assert shown + sum(row.folded for row in rows) == len(categories) == rows[0].n
+
+
+def test_the_answers_are_drawn_as_they_are():
+    tree = pb.Hierarchy.from_paths([("A", name) for name in [*AWKWARD, "b"]])
+    start, log = gaussian_prior(tree), pd.DataFrame({"a": [*AWKWARD] * 6, "y": np.arange(12) % 2})
+    table = start.condition(log.a, log.y).best()
+    ranking = pb.compare(dict.fromkeys(AWKWARD, start), log, action="a", reward="y")
+    result = start.check(log, action="a", reward="y")
+    best, compared, checked = (
+        pb.plot_best(table, max_rows=2),
+        pb.plot_compare(ranking),
+        pb.plot_check(result),
+    )
+    for ax in (best, compared, checked):
+        ax.figure.savefig(io.BytesIO())
+    assert [text.get_text() for text in best.get_yticklabels()] == list(table.label[:2])
+    assert best.collections[0].get_segments()[0][:, 0].tolist() == list(
+        table.iloc[0][["low", "high"]]
+    )
+    assert [text.get_text() for text in compared.texts[:2]] == ["best", "tied"]
+    assert checked.lines[1].get_ydata().tolist() == list(result.calibration.observed)
+    with pytest.raises(ValueError, match="takes the result of"):
+        pb.plot_best(ranking)

@@ -1,24 +1,32 @@
 """Predicted rewards for the doubly robust estimate, from models that never saw the row."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from pgm_bandits.base.arrays import Floats, Ints
+from pgm_bandits.base.groups import distinct_rows
+from pgm_bandits.evidence.numbers import numbers
+from pgm_bandits.evidence.rows import Rows
+from pgm_bandits.posterior.inference import Inference
+from pgm_bandits.posterior.questions.readers import reader_of
 from pgm_bandits.studies.offpolicy.chances import Target
-from pgm_bandits.studies.offpolicy.data import DecisionLog
-
-if TYPE_CHECKING:
-    from pgm_bandits.posterior.posterior import Posterior
+from pgm_bandits.studies.offpolicy.data import DecisionLog, groups
 
 FOLDS = 5
 SHRINKAGE = 5.0  # an action's own fit counts for half once it has this many rows
-BLOCK = 1 << 20  # predictions made at a time
+MOST_LEVELS = 20  # of a category: its commonest get a feature each
+BLOCK = 1 << 18  # predictions made at a time
 
-# (G, p) contexts, (m,) indices into them and (m,) action codes -> (m,) expected rewards.
-Predict = Callable[[Floats, Ints, Ints], Floats]
-Trainer = Callable[[DecisionLog], Predict]
+# (m,) rows of the log and (m,) action codes -> the (m,) expected rewards in those rows' contexts.
+Predict = Callable[[Ints, Ints], Floats]
+
+
+class RewardModel(NamedTuple):
+    context: Floats  # (n, p): all that it reads of a row
+    learn: Callable[[Ints], Predict]  # from some rows of the log
 
 
 class Predictions(NamedTuple):
@@ -30,69 +38,86 @@ class Predictions(NamedTuple):
 
 
 def cross_fit(
-    learn: Trainer, policy: Target, log: DecisionLog, rng: np.random.Generator
+    model: RewardModel, policy: Target, log: DecisionLog, rng: np.random.Generator
 ) -> Predictions:
-    fold = rng.permutation(log.size) % FOLDS
+    fold = (rng.permutation(log.slate.max() + 1) % FOLDS)[log.slate]
+    if not fold.any():
+        raise ValueError("an offline estimate needs at least 2 slates, but all rows have one id")
     result = Predictions(*np.empty((3, log.size)))
-    for held_out in (fold == k for k in range(min(FOLDS, log.size))):
-        predict = learn(DecisionLog(*(column[~held_out] for column in log)))
-        situations, index = np.unique(policy.situation[held_out], return_inverse=True)
-        context, chance = policy.context[situations], policy.chance[situations].tocoo()
-        result.logged[held_out] = predict(context, index, log.action[held_out])
-        q = predict(context, chance.row, chance.col)
-        mean = np.bincount(chance.row, chance.data * q)
-        variance = np.bincount(chance.row, chance.data * (q - mean[chance.row]) ** 2)
-        result.target[held_out], result.spread[held_out] = mean[index], variance[index]
+    for k, held_out in enumerate(groups(fold)):
+        predict = model.learn(np.flatnonzero(fold != k))
+        result.logged[held_out] = predict(held_out, log.action[held_out])
+        index, first = distinct_rows(policy.situation[held_out], model.context[held_out])
+        examples, moments = held_out[first], []
+        step = max(1, BLOCK // np.diff(policy.chance.indptr).max())
+        for rows in np.split(examples, range(step, len(examples), step)):
+            chance = policy.chance[policy.situation[rows]].tocoo()
+            q = predict(rows[chance.row], chance.col)
+            mean = np.bincount(chance.row, chance.data * q, len(rows))
+            squares = chance.data * (q - mean[chance.row]) ** 2
+            moments.append((mean, np.bincount(chance.row, squares, len(rows))))
+        result.target[held_out], result.spread[held_out] = np.hstack(moments)[:, index]
     return result
 
 
-def ridge(log: DecisionLog) -> Predict:
-    """``q(a, x) = mean + [1, x]ᵀ (β + β_a)``, on standardised contexts."""
-    centre, size, mean = log.context.mean(axis=0), log.context.std(axis=0), log.reward.mean()
-    size[np.ptp(log.context, axis=0) == 0] = np.inf  # a constant column says nothing
-
-    def features(context: Floats) -> Floats:
-        return np.column_stack([np.ones(len(context)), (context - centre) / size])
+def ridge(log: DecisionLog, context: Floats, is_category: list[bool]) -> RewardModel:
+    """``q(a, x) = mean + [1, x]ᵀ (β + β_a)``, on standardised numbers and indicators of levels."""
+    context = np.column_stack([context, log.place])
+    columns = [np.ones(log.size)]
+    for values, has_levels in zip(context.T, [*is_category, True], strict=True):
+        if not np.ptp(values):  # it says nothing
+            continue
+        if has_levels:
+            common = pd.Series(values).value_counts().index[:MOST_LEVELS]
+            columns += [(values == level) / 2 for level in common]
+        else:
+            columns.append((values - values.mean()) / values.std())
+    features = np.column_stack(columns)
 
     def solve(x: Floats, y: Floats) -> Floats:
         return np.linalg.solve(x.T @ x + SHRINKAGE * np.eye(x.shape[1]), x.T @ y).astype(float)
 
-    x = features(log.context)
-    shared = solve(x, log.reward - mean)
-    residual = log.reward - mean - x @ shared
-    order = np.argsort(log.action, kind="stable")
-    seen, starts = np.unique(log.action[order], return_index=True)
-    own = [solve(x[rows], residual[rows]) for rows in np.split(order, starts[1:])]
-    slopes = shared + np.array([*own, np.zeros_like(shared)])  # the last is for unseen actions
+    def learn(rows: Ints) -> Predict:
+        x, mean = features[rows], log.reward[rows].mean()
+        shared = solve(x, log.reward[rows] - mean)
+        residual = log.reward[rows] - mean - x @ shared
+        seen, number = np.unique(log.action[rows], return_inverse=True)
+        own = [solve(x[mine], residual[mine]) for mine in groups(number)]
+        slopes = shared + np.array([*own, np.zeros_like(shared)])  # the last is for unseen actions
 
-    def predict(context: Floats, index: Ints, action: Ints) -> Floats:
-        x, q = features(context), np.full(len(action), mean)
-        position = np.where(np.isin(action, seen), seen.searchsorted(action), len(seen))
-        for part in (slice(start, start + BLOCK) for start in range(0, len(action), BLOCK)):
-            q[part] += np.einsum("md,md->m", x[index[part]], slopes[position[part]])
-        return q
-
-    return predict
-
-
-def conditioned(prior: "Posterior") -> Trainer:
-    """Predict by the posterior mean of ``prior`` given the training rows."""
-    labels, has_context = np.array(prior.actions, object), prior.context_dim is not None
-
-    def learn(log: DecisionLog) -> Predict:
-        fitted = prior.condition(
-            labels[log.action], log.reward, log.context if has_context else None
-        )
-
-        def predict(context: Floats, index: Ints, action: Ints) -> Floats:
-            if not has_context:
-                return fitted.mean()[action]
-            order, q = np.argsort(index, kind="stable"), np.empty(len(action))
-            situations, starts = np.unique(index[order], return_index=True)
-            for situation, rows in zip(situations, np.split(order, starts[1:]), strict=True):
-                q[rows] = fitted.mean(context[situation])[action[rows]]
-            return q
+        def predict(rows: Ints, action: Ints) -> Floats:
+            place = np.where(np.isin(action, seen), seen.searchsorted(action), len(seen))
+            return mean + np.einsum("md,md->m", features[rows], slopes[place])
 
         return predict
 
-    return learn
+    return RewardModel(context, learn)
+
+
+def conditioned(prior: Inference, rows: Rows) -> RewardModel:
+    """The posterior mean of ``prior``, given some of the log's ``rows``."""
+
+    def learn(training: Ints) -> Predict:
+        evidence = prior.evidence.copy()
+        evidence.add(rows.take(training))
+        reader = reader_of(Inference(prior.compiled, evidence))
+        return lambda which, action: reader.row_moments(action, rows.context[which])[0]
+
+    return RewardModel(rows.context, learn)
+
+
+def plain_context(context: Any, n: int) -> tuple[Floats, list[bool]]:
+    """A context that no model describes, and which of its fields are categories: those of text."""
+    if context is None:
+        return np.empty((n, 0)), []
+    if hasattr(context, "keys") or hasattr(context, "columns"):
+        names = getattr(context, "column_names", getattr(context, "columns", context))
+        fields = [np.asarray(context[name]) for name in names]
+        is_category = [field.dtype.kind not in "biuf" for field in fields]
+        pairs = zip(fields, is_category, strict=True)
+        context = np.column_stack([pd.factorize(x)[0] if is_text else x for x, is_text in pairs])
+    elif np.ndim(context) == 2:
+        is_category = [False] * np.shape(context)[1]
+    else:
+        raise ValueError(f"context has shape {np.shape(context)}, but needs one row per action")
+    return numbers("context", context, (n, len(is_category)), n), is_category
