@@ -15,7 +15,7 @@ import pgm_bandits as pb
 from pgm_bandits import service
 from pgm_bandits.cli.app import app
 
-BUILT_BY_US = [pb.Hierarchy, pb.Posterior, pb.Simulation, pb.Evaluation, pb.Estimate]
+BUILT_BY_US = [pb.Hierarchy, pb.Posterior, pb.Simulation, pb.Evaluation, pb.Estimate, pb.Check]
 
 
 def signature(function):

@@ -11,11 +11,16 @@ from typing import Annotated, Any
 import typer
 
 from pgm_bandits.base.errors import ApproximationWarning, FitError
+from pgm_bandits.cli.commands.best import best
+from pgm_bandits.cli.commands.check import check
+from pgm_bandits.cli.commands.compare import compare
 from pgm_bandits.cli.commands.demo import demo
 from pgm_bandits.cli.commands.evaluate import evaluate
 from pgm_bandits.cli.commands.explain import explain
 from pgm_bandits.cli.commands.export import export
 from pgm_bandits.cli.commands.fit import fit
+from pgm_bandits.cli.commands.lift import lift
+from pgm_bandits.cli.commands.predict import predict
 from pgm_bandits.cli.commands.prune import prune
 from pgm_bandits.cli.commands.select import select
 from pgm_bandits.cli.commands.serve import serve
@@ -33,6 +38,8 @@ app = typer.Typer(
 )
 for command in (demo, explain, fit, update, select, summary, evaluate, simulate):
     app.command()(command)
+for question in (best, lift, predict, compare, check):
+    app.command()(question)
 for serving_command in (serve, export, prune):
     app.command()(serving_command)
 

@@ -26,7 +26,7 @@ FADED = 1e-12  # a row that decay has left less of is not worth revising
 
 def evidence_of(compiled: Compiled, logs: Sequence[LogFile]) -> Evidence:
     """The logs' rows, checked and added up a piece at a time."""
-    evidence, by_code = compiled.new_evidence(), _checks_by_code(compiled)
+    evidence, by_code = compiled.new_evidence(), checks_by_code(compiled)
     for log in logs:
         if len(log.columns.context) != (width := compiled.structure.context_dim or 0):
             raise ValueError(f"this model takes {count(width, '--context column')}")
@@ -61,7 +61,7 @@ def _warn_of_unseen_levels(log: LogFile, category: Category) -> None:
 def revise(agent: HierTS, revisions: Sequence[Applied]) -> None:
     """Change the evidence alone, since a refit is to follow anyway."""
     learner = learner_of(agent)
-    by_code = _checks_by_code(learner.compiled)
+    by_code = checks_by_code(learner.compiled)
     for log, positions, old, decay in revisions:
         try:
             rows = by_code.rows(*log.rows(positions))
@@ -73,7 +73,7 @@ def revise(agent: HierTS, revisions: Sequence[Applied]) -> None:
             raise _bad_rows(log, [(positions[[error.row]], error)]) from None
 
 
-def _checks_by_code(compiled: Compiled) -> Checks:
+def checks_by_code(compiled: Compiled) -> Checks:
     codes = Labels(range(compiled.structure.n_actions))
     return Checks(compiled.structure, codes, compiled.engine.check_rows)
 

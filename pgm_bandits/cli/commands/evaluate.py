@@ -1,16 +1,19 @@
 """``pgm-bandits evaluate``."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 import pgm_bandits as pb
+from pgm_bandits.cli import asking
 from pgm_bandits.cli import options as o
-from pgm_bandits.cli.files.items import LabelReader
+from pgm_bandits.cli.files.items import LabelReader, plain
 from pgm_bandits.cli.files.output import Format, count, say, write_rows
 
 if TYPE_CHECKING:
+    from pgm_bandits.base.arrays import Label
     from pgm_bandits.cli.files.log_files import LogFile
 
 
@@ -23,13 +26,26 @@ def evaluate(
     propensity: Annotated[
         str, Option(metavar="COLUMN", help="The log's column of each item's chance when logged.")
     ] = "propensity",
+    position: Annotated[
+        str | None,
+        Option(
+            metavar="COLUMN", help="Its column of places in a slate, from 1. By default, position."
+        ),
+    ] = None,
+    slate: Annotated[
+        str | None, Option(metavar="COLUMN", help="Its column of ids that a slate's rows share.")
+    ] = None,
+    available: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="Its column of the items on offer, between commas or |."),
+    ] = None,
     action: o.Action = None,
     reward: o.Reward = None,
     context: o.ContextColumns = None,
     exclude: o.Exclude = None,
     learn: Annotated[bool, Option("--learn", help="Let the replayed agent learn.")] = False,
     level: Annotated[float, Option(metavar="P", help="The intervals' coverage.")] = 0.95,
-    draws: Annotated[int, Option(min=1, metavar="N", help="Thompson draws per row.")] = 100,
+    draws: Annotated[int, Option(min=1, metavar="N", help="The agent's choices per row.")] = 100,
     model: o.SavedModel = None,
     encoding: o.Encoding = None,
     decimal: o.DecimalMark = None,
@@ -40,7 +56,8 @@ def evaluate(
     """Estimate a state's mean reward from another policy's log.
 
     It gives the log's own mean, then IPS, self-normalised IPS, doubly robust and replay estimates,
-    each with an interval and the effective number of rows (ess).
+    each with an interval and the effective number of rows (ess). The last row is the lift over the
+    logged policy. A server's export is read as it is.
 
     \b
     Examples:
@@ -48,18 +65,19 @@ def evaluate(
       pgm-bandits evaluate shop.npz last-week.csv --propensity score --format json
     """
     from pgm_bandits.cli import serving, state
-    from pgm_bandits.cli.files.opening import open_table
     from pgm_bandits.cli.files.tables import holds
 
-    memory = state.saved_memory(state_file)
-    usual = state.saved_columns(state_file)
-    if serving.is_export(log):
-        usual = usual.overridden(action="action", reward="reward")
-    names = None if context is None else o.names(context)
-    columns = usual.overridden(
-        action=action, reward=reward, context=names, trials="", weight="", event=""
-    )
-    table_file = open_table(log, [*columns.names(), propensity], encoding)
+    memory, usual = state.saved_memory(state_file), state.saved_columns(state_file)
+    given = {
+        "action": action,
+        "reward": reward,
+        "context": None if context is None else o.names(context),
+    }
+    given |= dict.fromkeys(["trials", "failures", "weight", "event"], "")
+    more = [name for name in (propensity, position, slate, available) if name]
+    table_file, columns = asking.open_log(log, usual, given, more, encoding)
+    if slate is None and holds(table_file.names, asking.JOURNAL):
+        slate = "id"
     amounts = [x for x in (usual.trials, usual.weight) if x and holds(table_file.names, [x])]
 
     from pgm_bandits.cli.files.log_files import LogReader
@@ -67,7 +85,15 @@ def evaluate(
 
     agent = state.load(state_file, model)
     reader = LogReader(agent.actions, columns, decimal, skip_unknown)
-    file = reader.read(table_file, [propensity, *amounts])
+    is_guessed = position is None and holds(table_file.names, ["position"])
+    if is_guessed and not table_file.text_columns(["position"]):
+        position = "position"
+    texts = [name for name in (slate, available) if name]
+    file = reader.read(table_file, [propensity, *amounts, *filter(None, [position])], texts)
+    places = file.numbers(position) if position else None
+    if is_guessed and (places is None or places.min(initial=1) < 1):
+        say(f"warning: {log} has a column position that does not count from 1, so it is ignored.")
+        places = None
     _require_single_decisions(file, amounts)
     if serving.has_learned(agent, [log]):
         say(f"warning: {state_file} has learned from its journal, so the estimates flatter it.")
@@ -84,6 +110,9 @@ def evaluate(
             rows["reward"],
             file.numbers(propensity),
             rows["context"],
+            position=places,
+            slate=file.text(slate) if slate else None,
+            available=_menus(file, available) if available else None,
             exclude=LabelReader(agent.actions).typed(exclude),
             learn=learn,
             level=level,
@@ -91,7 +120,7 @@ def evaluate(
             seed=seed,
         )
     table = result.to_frame()
-    write_rows(["estimate", *table.columns], table.itertuples(), form)
+    write_rows(["estimate", *table.columns], [*table.itertuples(), ("lift", *result.lift)], form)
 
 
 def _require_single_decisions(file: "LogFile", names: list[str]) -> None:
@@ -99,3 +128,16 @@ def _require_single_decisions(file: "LogFile", names: list[str]) -> None:
         if (rows := file.used.nonzero()[0][file.numbers(name) != 1]).size:
             problem = f"{name} is not 1, and an offline estimate needs a row per decision."
             raise ValueError(file.remark(rows, problem))
+
+
+def _menus(file: "LogFile", name: str) -> list[list["Label"] | None]:
+    """An empty cell means all the items. Those that the state lacks, it could not choose anyway."""
+    reader, cells = LabelReader(file.labels), file.text(name).tolist()
+
+    def labels(cell: str) -> list["Label"]:
+        parts = [cell] if reader.code(cell) >= 0 else re.split("[|,]", cell.strip("[]"))
+        codes = (reader.code(plain(part).strip("'\"")) for part in parts)
+        return [file.labels[code] for code in codes if code >= 0]
+
+    menus = {cell: labels(cell) if cell else None for cell in set(cells)}
+    return [menus[cell] for cell in cells]

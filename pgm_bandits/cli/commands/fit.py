@@ -44,6 +44,7 @@ def fit(
     """Learn from a catalogue and logs, and write a state file.
 
     Without --model, it picks a preset from the rewards, centres it on them and learns its scales.
+    It then checks the fit, as the command check does.
 
     \b
     Examples:
@@ -101,9 +102,11 @@ def fit(
 
     from pgm_bandits.agent.hierts import HierTS, learner_of
     from pgm_bandits.cli import serving, state, training
+    from pgm_bandits.cli.checking import advise, check_logs
     from pgm_bandits.cli.files.log_files import LogFile, LogReader
     from pgm_bandits.cli.history import History
     from pgm_bandits.cli.priors import formula_prior_for, prior_for
+    from pgm_bandits.posterior.posterior import inference_of
 
     serving.warn_of_replay(logs or [])
     memory: dict[str, Any] = {"catalogue": layout, "method": method}
@@ -122,8 +125,16 @@ def fit(
             )
         else:
             start = prior_for(tree, columns, read, model, given, method.value, seed)
-        agent = HierTS(training.conditioned(start.prior, start.logs), seed=seed, **play)
+        posterior = training.conditioned(start.prior, start.logs)
+        agent = HierTS(posterior, seed=seed, **play)
         history.save(learner_of(agent).attachments, 0.0)
         state.memory(agent).update(memory, model=start.model, columns=asdict(start.columns))
         agent.save(out)
-    say(f"{agent.explain()}\nWrote {out}.")
+    say(agent.explain())
+    if logs and (result := check_logs(inference_of(posterior), start.logs, [])):
+        if not formula and result.warnings and start.model in o.PRESETS:
+            from pgm_bandits.cli.formula import Items, usual_formula
+
+            formula = usual_formula(columns, [], Items(table, layout))
+        advise(result, formula)
+    say(f"Wrote {out}.")

@@ -21,9 +21,11 @@ def summary(
     model: o.SavedModel = None,
     form: o.Output = Format.TABLE,
 ) -> None:
-    """Show the expected reward of each category and item.
+    """Show what is believed of each category and item.
 
-    n is the weighted number of trials at or below a node, and std is the mean's uncertainty.
+    n is the weighted number of trials at or below a node, and observed their mean reward. mean and
+    std are of an item's expected reward, but of a category's latent node, around which its items
+    scatter. What a category earns is average, that of its items.
 
     \b
     Examples:
@@ -48,7 +50,8 @@ def summary(
         for path, *rest in rows
     )
     names = ["path", "name", *table.columns[1:]]
-    if form is Format.TABLE:
-        write_rows(["path", *names[4:]], ((row[0], *row[4:]) for row in named), form)
+    if form is Format.TABLE:  # less the label and, for items alone, what only a category needs
+        shown = slice(4, -1 if top is None else 7)
+        write_rows(["path", *names[shown]], ((row[0], *row[shown]) for row in named), form)
     else:
         write_rows(names, named, form)

@@ -124,7 +124,7 @@ class LogFile:
         context: Any = {
             x: values.get(f"text {x}", values.get(f"number {x}")) for x in roles.context
         }
-        if roles.categories is None:
+        if roles.categories is None or not context:
             context = np.column_stack([context[x] for x in roles.context]) if context else None
         reward, trials = values[f"number {roles.reward}"], values.get(f"number {roles.trials}")
         if roles.failures:
