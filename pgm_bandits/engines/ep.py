@@ -14,6 +14,7 @@ from pgm_bandits.engines.mixtures.engine import Likelihood, MixtureEngine
 from pgm_bandits.engines.mixtures.mixture import Fitted, Mixture
 from pgm_bandits.engines.mixtures.protocol import Builder, Component
 from pgm_bandits.engines.propagation.online import EpByAction, EpByRow
+from pgm_bandits.engines.propagation.starts import Starts
 from pgm_bandits.engines.propagation.sweeps import Sweeps
 from pgm_bandits.engines.protocol import Diagnostics
 from pgm_bandits.evidence.counts import Counts
@@ -98,10 +99,11 @@ def _fixed(sweeps: Sweeps, start: Floats | None) -> Mixture:
 
 
 class _Search:
-    """EP's evidence, standing in for the scales' likelihood. Each solution starts from the best."""
+    """EP's evidence, standing in for the scales' likelihood."""
 
     def __init__(self, sweeps: Sweeps, start: Floats | None) -> None:
         self._sweeps, self.best, self._best_value = sweeps, start, -math.inf
+        self._starts = Starts(len(sweeps.cell))
         self.calls = self.failures = self.most_sweeps = 0
 
     def log_evidences(self, factors: Floats) -> Floats:
@@ -109,10 +111,13 @@ class _Search:
 
     def _log_evidence(self, factors: Floats) -> float:
         self.calls += 1
-        solution = self._sweeps.solve(factors, _MIXTURE_TOLERANCE, self.best)
+        guess = self._starts.near(factors)
+        start = self.best if guess is None else guess
+        solution = self._sweeps.solve(factors, _MIXTURE_TOLERANCE, start)
         if not (solution.change <= _MIXTURE_TOLERANCE and math.isfinite(solution.log_evidence)):
             self.failures += 1
             return -math.inf
+        self._starts.add(factors, solution.values)
         self.most_sweeps = max(self.most_sweeps, solution.sweeps)
         if solution.log_evidence > self._best_value:
             self._best_value, self.best = solution.log_evidence, solution.values

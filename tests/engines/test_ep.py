@@ -128,3 +128,29 @@ def test_a_fit_that_does_not_converge_warns_with_a_remedy(monkeypatch):
         posterior = prior("ep").condition("a1", 0, trials=50)
     with warnings.catch_warnings(action="error"):
         assert "EP did not converge" in posterior.explain()
+
+
+@pytest.mark.parametrize("preset", ["clicks", "counts"])
+def test_guessed_starts_save_sweeps_and_leave_the_evidence(preset, monkeypatch):
+    tree, rng = pb.Hierarchy.balanced(35, 2), np.random.default_rng(0)
+    rate = 0.03 * np.exp(0.5 * rng.normal(size=35).repeat(35) + 0.4 * rng.normal(size=1225))
+    trials = rng.integers(1, 60, 1225)
+    start = pb.compile(getattr(pb.presets, preset)(tree), actions=tree)
+    solve, calls = sweeps.Sweeps.solve, []
+
+    def recorded(solver, factors, *rest):
+        calls.append((solver, factors, found := solve(solver, factors, *rest)))
+        return found
+
+    monkeypatch.setattr(sweeps.Sweeps, "solve", recorded)
+    start.condition(np.arange(1225), rng.binomial(trials, rate), trials=trials)
+    best = max((found for *_, found in calls), key=lambda found: found.log_evidence)
+    ours = theirs = 0
+    for solver, factors, found in calls[-30:]:
+        exact = solve(solver, factors, 1e-7)
+        assert found.log_evidence == pytest.approx(exact.log_evidence, abs=0.05)
+        ours, theirs = (
+            ours + found.sweeps,
+            theirs + solve(solver, factors, 3e-2, best.values).sweeps,
+        )
+    assert ours < 0.8 * theirs
