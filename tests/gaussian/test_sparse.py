@@ -1,5 +1,7 @@
 """The sparse solver against dense conditioning, on random designs."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -22,28 +24,27 @@ class Design:
 
     def __init__(self, seed, n_actions, n_columns, n_terms):
         self.rng = rng = np.random.default_rng(seed)
-        spans = rng.choice([1, 3], n_terms)
-        classes = [
-            np.unique(
-                rng.integers(rng.integers(1, n_actions + 1), size=n_actions), return_inverse=True
-            )[1]
-            for _ in spans
-        ]
-        start = np.cumsum(
-            [0, *((c.max() + 1) * span for c, span in zip(classes, spans, strict=True))]
-        )
-        first = np.cumsum([0, *rng.integers(3, size=start[-1])])
+        spans, codes = rng.choice([1, 3], n_terms), np.arange(n_actions)
+        classes = [rng.permutation(n_actions)]
+        for _ in spans[1:]:  # either unions of the last term's classes, or cutting across them
+            coarser = rng.integers(rng.integers(1, n_actions + 1), size=n_actions)
+            chosen = coarser[classes[-1] if rng.random() < 0.6 else codes]
+            classes.append(np.unique(chosen, return_inverse=True)[1])
+        own = n_actions * (rng.random() < 0.6)  # the first term's columns, if it has its own
+        spans[0] = 1 if own else spans[0]
+        start = np.cumsum([0, *(np.max(classes, axis=1) + 1) * spans])
+        first = np.cumsum([0, *[1] * own, *rng.integers(3, size=start[-1] - own)])
         self.terms = GaussianTerms(
-            n_columns=n_columns,
+            n_columns=own + n_columns,
             start=start,
             group_of=np.where([c.any() for c in classes], np.arange(n_terms), -1),
             groups=np.array(classes) * spans[:, None],
-            gain_of=rng.integers(-1, 1, n_terms),
+            gain_of=rng.choice([-1, -1, 0], n_terms),
             gains=rng.normal(size=(1, n_actions)),
             stride=np.c_[spans > 1, 0 * spans],
             first=first,
-            column=rng.integers(n_columns, size=first[-1]),
-            feature=rng.integers(2, size=first[-1]),
+            column=np.r_[:own, own + rng.integers(n_columns, size=first[-1] - own)],
+            feature=np.append(np.full(own, seed % 2), rng.integers(2, size=first[-1] - own)),
             loading=rng.normal(size=first[-1]),
             design=PlainDesign(np.array([[1.0, 0, 0], [0, 0, 1]]), np.zeros((1, 3)), ONE),
             column_sites=(),
@@ -76,6 +77,9 @@ class Design:
         )
         return covariance @ shift, covariance, twice / 2
 
+    def gaussian(self, rows):
+        return SparseGaussian(self.lines, ONE, rows, None, partial(SparseSolver, self.lines))
+
     def everything(self, context):
         return self.matrix(np.arange(self.n_actions), np.tile(context, (self.n_actions, 1)))
 
@@ -102,7 +106,7 @@ def test_a_batch_has_the_dense_marginals_and_evidence(design, n):
 @given(designs, st.integers(0, 80), st.integers(0, 80))
 def test_rows_rotated_into_a_batch_give_the_dense_joint_law(design, before, after):
     rows, at = design.rows(before + after), np.array([1.0, 0.7])
-    gaussian = SparseGaussian(design.lines, ONE, part(rows, slice(before)), None)
+    gaussian = design.gaussian(part(rows, slice(before)))
     gaussian.add(part(rows, slice(before, None)))
     (mean, covariance, log_evidence), matrix = design.posterior(rows), design.everything(at)
     assert gaussian.log_evidence() == pytest.approx(log_evidence, abs=1e-9)
@@ -122,14 +126,15 @@ def test_rows_rotated_into_a_batch_give_the_dense_joint_law(design, before, afte
     [ANY, Choice(available=np.array([3, 8, 20])), Choice(exclude=np.arange(9), temperature=0.5)],
     ids=["any", "few", "cool"],
 )
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(5))
 def test_choices_follow_the_joint_posterior(seed, choice, n=40_000):
     design, at = Design(seed, 30, 80, 5), np.array([2.0, -0.4])
     rows, allowed = design.rows(40), choice.codes(30)
     mean, covariance, _ = design.posterior(rows)
     eps = design.rng.multivariate_normal(mean, choice.temperature**2 * covariance, n)
     values = eps @ design.everything(at)[allowed].T + 1e-9 * design.rng.random((n, len(allowed)))
-    gaussian = SparseGaussian(design.lines, ONE, rows, None)
+    gaussian = design.gaussian(part(rows, slice(20)))
+    gaussian.add(part(rows, slice(20, None)))
     chosen = gaussian.top_many(1, np.tile(at, (n, 1)), choice, new_stream(0))[:, 0]
     ours, theirs = (np.bincount(x, minlength=30) for x in (chosen, allowed[values.argmax(axis=1)]))
     assert (np.abs(ours - theirs) <= 4 * np.sqrt(ours + theirs)).all()
@@ -140,10 +145,11 @@ def test_sharp_rows_keep_their_digits():
     design = Design(0, 10, 30, 4)
     rows = design.rows(8)._replace(precision=np.full(8, 1e18))
     matrix = design.matrix(*rows[:2])
-    rows = rows._replace(target=matrix @ design.rng.normal(size=30))
+    n = matrix.shape[1]
+    rows = rows._replace(target=matrix @ design.rng.normal(size=n))
     asked, inverse = design.everything(np.ones(2)), np.linalg.pinv(matrix)
-    mean, variance = SparseGaussian(design.lines, ONE, rows, None).moments(np.ones(2))
+    mean, variance = design.gaussian(rows).moments(np.ones(2))
     np.testing.assert_allclose(mean, asked @ inverse @ rows.target, atol=1e-5)
     np.testing.assert_allclose(
-        variance, (asked @ (np.eye(30) - inverse @ matrix) * asked).sum(1), atol=1e-5
+        variance, (asked @ (np.eye(n) - inverse @ matrix) * asked).sum(1), atol=1e-5
     )

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from pgm_bandits.base.arrays import Floats, Ints, Stream
-from pgm_bandits.base.jit import inline, inner, kernel, pinned, signed, unsigned
+from pgm_bandits.base.jit import Records, inner, kernel, pinned, signed, unsigned
 from pgm_bandits.gaussian.choice import worth_of
 from pgm_bandits.gaussian.podium import ENTRY, drain, is_allowed, offer, reset
 from pgm_bandits.gaussian.random import next_key, normal
 from pgm_bandits.gaussian.sparse.lines import entries, first_line
 from pgm_bandits.gaussian.sparse.rotations import dot
+from pgm_bandits.gaussian.sparse.sums import add_own, line_sum, sum_shared
 
 
 @kernel
@@ -27,76 +28,41 @@ def solve(factor: tuple, eps: Floats) -> None:
 
 
 @inner
-def _draw(factor: tuple, needed: Ints, temperature: float, key: np.uint64, eps: Floats) -> None:
+def _draw(
+    factor: tuple, needed: Ints, listed: Ints, temperature: float, key: np.uint64, eps: Floats
+) -> None:
     """Draw the ``needed`` columns. Each has its own random number, whichever others are drawn."""
     heads, index, value, _ = factor
+    count = 0
     for j in range(unsigned(len(heads))):
-        if needed[j] and heads[j].size:
-            needed[np.uint32(index[heads[j].start])] = 1
-    for j in range(len(heads) - 1, -1, -1):
-        if needed[unsigned(j)]:
-            head = heads[unsigned(j)]
-            rest = dot(head, index, value, eps) if head.size else 0.0
-            eps[unsigned(j)] = (head.solved + temperature * normal(key, j) - rest) / head.diagonal
-
-
-@inline
-def _sum(table: tuple, loading: Floats, start: int, stop: int, x: Floats, eps: Floats) -> float:
-    total = 0.0
-    for z in range(start, stop):
-        total += loading[z] * x[np.uint32(table[8][z])] * eps[np.uint32(table[7][z])]
-    return total
-
-
-@inner
-def _score_all(
-    table: tuple, spans: Ints, loading: Floats, context: Floats, x: Floats, eps: Floats,
-    lines: Floats, out: Floats,
-) -> None:  # fmt: skip
-    """Fill ``out`` with every action's ``aᵀeps``. A term is summed once for each of its classes."""
-    start, group_of, gain_of, groups, gains, _, first, _, _ = table
-    shared = 0.0
-    for a in range(len(out)):
-        out[a] = 0.0
-    for t in range(len(spans)):
-        base = first_line(table, t, context)
-        for at in range(unsigned(0), unsigned(start[t + 1] - start[t]), unsigned(spans[t])):
-            line = unsigned(base) + at
-            low, high = unsigned(first[line]), unsigned(first[line + unsigned(1)])
-            lines[at] = _sum(table, loading, low, high, x, eps)
-        if group_of[t] < 0 and gain_of[t] < 0:
-            shared += lines[0]
-        elif gain_of[t] < 0:
-            group = groups[group_of[t]]
-            for a in range(unsigned(len(out))):
-                out[a] += lines[np.uint32(group[a])]
-        elif group_of[t] < 0:
-            gain, size = gains[gain_of[t]], lines[0]
-            for a in range(unsigned(len(out))):
-                out[a] += gain[a] * size
-        else:
-            group, gain = groups[group_of[t]], gains[gain_of[t]]
-            for a in range(unsigned(len(out))):
-                out[a] += gain[a] * lines[np.uint32(group[a])]
-    for a in range(len(out)):
-        out[a] += shared
+        if needed[j]:
+            listed[count], count = j, count + 1
+            if heads[j].size:
+                needed[np.uint32(index[heads[j].start])] = 1
+    for i in range(count - 1, -1, -1):
+        column = np.uint32(listed[unsigned(i)])
+        head = heads[column]
+        rest = dot(head, index, value, eps)
+        eps[column] = (head.solved + temperature * normal(key, column) - rest) / head.diagonal
 
 
 @kernel
 def scores(
-    table: tuple, spans: Ints, loading: Floats, context: Floats, x: Floats, eps: Floats, out: Floats
-) -> None:
+    table: tuple, spans: Ints, steps: tuple, loading: Floats, context: Floats, x: Floats,
+    eps: Floats, out: Floats,
+) -> None:  # fmt: skip
     """Fill ``out``, ``(n, K)``, from ``(n, E)`` draws, at one context with features ``x``."""
-    lines = np.empty(table[0][-1])
+    sums, is_drawn = np.zeros(table[0][-1]), np.ones(eps.shape[1], np.uint8)
     for i in range(len(eps)):
-        _score_all(table, spans, loading, context, x, eps[i], lines, out[i])
+        sum_shared(table, spans, steps, loading, context, x, eps[i], sums, out[i])
+        add_own(steps, x, eps[i], is_drawn, 1.0, np.uint64(0), out[i])
 
 
 @inner
 def _mark_all(table: tuple, spans: Ints, always: Ints, context: Floats, needed: Ints) -> None:
-    """``always`` marks the columns of the terms that read no category."""
+    """``always`` marks the columns of the terms that read no category, less untouched own ones."""
     start, first, column = table[0], table[6], table[7]
-    for j in range(len(needed)):
+    for j in range(unsigned(len(needed))):
         needed[j] = always[j]
     for t in range(len(spans)):
         if spans[t] > 1:
@@ -105,17 +71,30 @@ def _mark_all(table: tuple, spans: Ints, always: Ints, context: Floats, needed: 
                     needed[column[z]] = 1
 
 
+@inner
+def _rank(
+    eta: Floats, offset: Floats, codes: Ints, keep: bool, worth: Any, key: np.uint64,
+    podium: Records,
+) -> None:  # fmt: skip
+    bar, step = reset(podium), unsigned(len(offset) > 1)
+    for i in range(unsigned(len(codes) if keep else len(eta))):
+        a = unsigned(codes[i]) if keep else i
+        value = worth_of(worth, a, eta[a] + offset[step * a])
+        if value >= bar and (keep or is_allowed(signed(a), codes, keep)):
+            bar = offer(podium, value, signed(a), key)
+
+
 @kernel
 def _top(
-    factor: tuple, table: tuple, spans: Ints, always: Ints, loading: Floats, contexts: Floats,
-    xs: Floats, offsets: Floats, codes: Ints, keep: bool, temperature: float, worth: Any,
-    scratch: tuple, stream: Stream, out: Ints,
+    factor: tuple, table: tuple, spans: Ints, steps: tuple, always: Ints, loading: Floats,
+    contexts: Floats, xs: Floats, offsets: Floats, codes: Ints, keep: bool, temperature: float,
+    worth: Any, scratch: tuple, stream: Stream, out: Ints,
 ) -> None:  # fmt: skip
     """Fill ``out``, ``(n, k)``, for ``n`` contexts, their features, and offsets ``(n, K or 1)``."""
-    needed, eps, lines, eta = scratch
+    needed, listed, eps, sums, eta = scratch
     podium, is_few = np.empty(out.shape[1], ENTRY), keep and 8 * len(codes) <= len(eta)
     for request in range(len(out)):
-        context, x, bar, key = contexts[request], xs[request], reset(podium), next_key(stream)
+        context, x, key = contexts[request], xs[request], next_key(stream)
         if is_few:
             for j in range(len(needed)):
                 needed[j] = 0
@@ -126,20 +105,17 @@ def _top(
                         needed[table[7][z]] = 1
         else:
             _mark_all(table, spans, always, context, needed)
-        _draw(factor, needed, temperature, key, eps)
-        if not is_few:
-            _score_all(table, spans, loading, context, x, eps, lines, eta)
-        step = signed(offsets.shape[1] > 1)
-        for i in range(len(codes) if keep else len(eta)):
-            a = codes[i] if keep else i
-            if is_few:
+        _draw(factor, needed, listed, temperature, key, eps)
+        if is_few:
+            for a in codes:
                 eta[a] = 0.0
                 for t in range(len(spans)):
                     low, high, gain = entries(table, t, a, context)
-                    eta[a] += gain * _sum(table, loading, low, high, x, eps)
-            value = worth_of(worth, a, eta[unsigned(a)] + offsets[request, unsigned(step * a)])
-            if value >= bar and (keep or is_allowed(a, codes, keep)):
-                bar = offer(podium, value, a, key)
+                    eta[a] += gain * line_sum(table, loading, low, high, x, eps)
+        else:
+            sum_shared(table, spans, steps, loading, context, x, eps, sums, eta)
+            add_own(steps, x, eps, needed, temperature, key, eta)
+        _rank(eta, offsets[request], codes, keep, worth, key, podium)
         drain(podium, out, request)
 
 

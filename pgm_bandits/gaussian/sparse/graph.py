@@ -24,6 +24,9 @@ class SparseGraph:
     def __init__(self, lines: Lines, factors: Floats) -> None:
         self._lines, n_columns = lines, len(lines.place)
         self._loading = plain(lines.terms.loading_at(factors))
+        self._steps, self._own = lines.plan.at(self._loading), list(lines.plan.own_column)
+        self._always = lines.always.copy()  # an own column joins once a reward touches it
+        self._always[lines.plan.own_column] = 0
         heads = np.zeros(n_columns, rotations.HEAD)
         heads["diagonal"] = 1.0
         self._factor = heads, np.empty(1024, np.int32), np.empty(1024), np.zeros(1, np.int64)
@@ -38,6 +41,7 @@ class SparseGraph:
         factor, pattern = solver.factor(factors, precision, target), solver.pattern
         if not factor.is_accurate:
             return False
+        self._always[pattern.used] = self._lines.always[pattern.used]
         first = pattern.first[len(target) :]
         self._grow(int(first[-1] - first[0]) + len(factor.tail) ** 2 // 2)
         rotations.adopt(
@@ -77,6 +81,8 @@ class SparseGraph:
             self._grow(len(self._factor[1]))
             is_retry = True
         self._misfit += misfit
+        for column in self._own:
+            self._always[column.item(action)] = 1
 
     def row_moments(self, action: int, context: Floats, x: Floats) -> tuple[float, float]:
         """The mean and variance of one row's η, less its offset."""
@@ -95,7 +101,8 @@ class SparseGraph:
     def scores(self, eps: Floats, context: Floats, x: Floats) -> Floats:
         """Every action's η, less its offset, under ``(n, E)`` draws: ``(n, K)``."""
         lines, out = self._lines, np.empty((len(eps), self._lines.n_actions))
-        draws.scores(lines.table, lines.spans, self._loading, plain(context), plain(x), eps, out)
+        fixed = lines.table, lines.spans, self._steps, self._loading
+        draws.scores(*fixed, plain(context), plain(x), eps, out)
         return out
 
     def top_many(
@@ -103,7 +110,7 @@ class SparseGraph:
     ) -> Ints:
         """The best ``k`` actions for each of ``n`` requests, ``(n, k)``, on all cores."""
         lines, out = self._lines, np.empty((len(contexts), k), np.int64)
-        fixed = self._factor, lines.table, lines.spans, lines.always, self._loading
+        fixed = self._factor, lines.table, lines.spans, self._steps, self._always, self._loading
         asked = *choice.filter(), choice.temperature, choice.worth()
 
         def answer(chunk: slice, own: Stream) -> None:
@@ -117,12 +124,11 @@ class SparseGraph:
             answer(slice(1), stream)
         else:
             in_chunks(answer, range(len(out)), self.size / 20, stream)
-        if out.size and out[:, -1].min() < 0:
+        if out.size and (out.item(-1) if len(out) == 1 else out[:, -1].min()) < 0:
             raise no_choice()
         return out
 
     def _new_scratch(self) -> tuple[np.ndarray, ...]:
-        lines = self._lines
-        most = int(np.diff(lines.terms.start).max(initial=0))
-        needed = np.empty(len(lines.place), np.uint8)
-        return needed, np.zeros(len(needed)), np.empty(most), np.empty(lines.n_actions)
+        lines, n = self._lines, len(self._lines.place)
+        by_column = np.empty(n, np.uint8), np.empty(n, np.int32), np.zeros(n)
+        return *by_column, np.zeros(lines.terms.start[-1]), np.empty(lines.n_actions)

@@ -1,11 +1,13 @@
 """The terms as the kernels read them, with the columns in the order of their elimination."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from pgm_bandits.base.arrays import Floats, Ints
 from pgm_bandits.base.jit import inline, kernel, plain, signed, unsigned
+from pgm_bandits.gaussian.sparse.plan import Plan, plan
 from pgm_bandits.modelling.structure import GaussianTerms
 
 
@@ -49,6 +51,10 @@ class Lines:
             plain(terms.groups, np.int32), plain(terms.gains), plain(terms.stride, np.int64),
             plain(terms.first, np.int64), self.place[terms.column], plain(terms.feature, np.int32),
         )  # fmt: skip
+
+    @cached_property
+    def plan(self) -> Plan:
+        return plan(self.terms, self.n_actions, self.spans, self.place)
 
     def matrix(self, action: Ints, context: Floats) -> Matrix:
         features = plain(self.terms.design.features(context))

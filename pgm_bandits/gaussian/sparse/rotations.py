@@ -11,9 +11,11 @@ import math
 import numpy as np
 
 from pgm_bandits.base.arrays import Floats, Ints
-from pgm_bandits.base.jit import Records, inner, kernel, pinned, reducing, signed, unsigned
+from pgm_bandits.base.jit import Records, inline, inner, kernel, pinned, reducing, signed, unsigned
 from pgm_bandits.gaussian.sparse.lines import entries
 from pgm_bandits.gaussian.sparse.pattern import DENSE_SHARE
+
+_LONG_RUN = 32
 
 HEAD = np.dtype(
     [
@@ -121,15 +123,28 @@ def _rotate(head: Records, index: Ints, value: Floats, row: Floats, cos: float, 
 
 
 @reducing
-def dot(head: Records, index: Ints, value: Floats, eps: Floats) -> float:
-    """A row of R, less its diagonal, times ``eps``."""
-    middle, total = head.start + head.size - head.run, 0.0
-    for q in range(unsigned(head.start), unsigned(middle)):
-        total += value[q] * eps[np.uint32(index[q])]
-    ours, theirs = value[middle : middle + head.run], eps[len(eps) - head.run :]
-    for i in range(unsigned(head.run)):
+def _dense_dot(ours: Floats, theirs: Floats) -> float:
+    total = 0.0
+    for i in range(unsigned(len(ours))):
         total += ours[i] * theirs[i]
     return total
+
+
+@inline
+def dot(head: Records, index: Ints, value: Floats, eps: Floats) -> float:
+    """A row of R, less its diagonal, times ``eps``. SIMD lanes pay only on a long run."""
+    run = head.run if head.run >= _LONG_RUN else 0
+    q, middle = unsigned(head.start), unsigned(head.start + head.size - run)
+    one, even, odd = unsigned(1), 0.0, 0.0
+    while q + one < middle:  # two sums, so that neither waits for the other
+        even += value[q] * eps[np.uint32(index[q])]
+        odd += value[q + one] * eps[np.uint32(index[q + one])]
+        q += unsigned(2)
+    if q < middle:
+        even += value[q] * eps[np.uint32(index[q])]
+    if run:
+        odd += _dense_dot(value[signed(middle) : signed(middle) + run], eps[len(eps) - run :])
+    return even + odd
 
 
 @pinned
