@@ -23,6 +23,7 @@ CHECKS = {
     "wrong_priors": "wrong_priors",
     "chem97": "chem97",
     "questions": "questions",
+    "offline": "offline",
     "oracles": "exact.against_oracles",
     "nuts": "exact.against_nuts",
     "lme4": "exact.against_lme4",

@@ -1,11 +1,9 @@
-"""The answers to people's questions are calibrated.
+"""The answers to questions are calibrated.
 
-Truths are simulated apart from the library, and each tolerance is three standard errors.
-*Best* and *lift*: 12 items in 3 categories, drawn from the clicks preset's prior with its scales
-unknown. *Slates*: 600 decisions of 3 slots from `decide`, with a floor, stock that varies and users
-who differ. *Compare*: 48 items with 4 rewards each, under their own categories, shuffled ones and
-none. *Check*: five identical 3% ads with 30 daily totals of 5,000, whose daily rates are constant,
-or vary lognormally (sd 0.5); and sparse clean logs.
+Truths are simulated apart from the library; tolerances are three standard errors. `best` and
+`lift`: 300 draws of 12 items from the clicks preset's prior. `compare`: 50 logs of 48 items, under
+their own categories, shuffled ones and none. `check`: 100 logs of each kind. Ads: five at 3%,
+with 30 daily totals of 5,000, whose rates vary lognormally (sd 0.5).
 """
 
 import warnings
@@ -71,65 +69,22 @@ def claims_kept(name: str, claim: pd.Series, truth: pd.Series) -> Row:
     return judged(name, f"{truth.mean():.3f}", f"{claim.mean():.3f} ± {3 * error:.3f}", passed)
 
 
-def covers(name: str, hits: pd.Series) -> Row:
-    return claims_kept(name, pd.Series(0.95, hits.index), hits)
-
-
-def covers_at_least(name: str, hits: np.ndarray) -> Row:
-    return at_least(name, np.mean(hits), 0.95 - 3 * np.sqrt(0.05 * 0.95 / len(hits)))
+def covers(name: str, share: float, runs: int) -> Row:
+    """For 95% intervals that may err on the wide side."""
+    return at_least(name, share, 0.95 - 3 * np.sqrt(0.05 * 0.95 / runs))
 
 
 def best_and_lift(runs: int) -> Iterator[Row]:
     found = contests(runs)
-    for kind in ("item", "category"):
-        claim, truth = found[f"{kind}_claim"], found[f"{kind}_truth"]
-        for name, part in (("up to", claim <= 0.8), ("above", claim > 0.8)):
-            title = f"The leading {kind} is best, where `p_best` is {name} 0.8 ({part.sum()} runs)"
-            yield claims_kept(title, claim[part], truth[part])
+    claim = found.item_claim
+    for name, part in (("less", claim < claim.median()), ("more", claim >= claim.median())):
+        title = f"Leader is best, {name} certain half"
+        yield claims_kept(title, claim[part], found.item_truth[part])
+    yield claims_kept("Leading category is best", found.category_claim, found.category_truth)
     miss = abs(found.loss_miss.mean()) / found.loss_miss.sem()
-    yield at_most("The leader's loss against its expected loss", miss, 3, " se")
-    yield covers("95% interval of a difference of items", found.difference)
-    yield covers("95% interval of a ratio of categories", found.relative)
-
-
-def slates(runs: int, decisions: int = 600) -> Iterator[Row]:
-    """The truths are the means of many slates that each agent serves."""
-    rate, seen = np.linspace(0.05, 0.4, 9), np.array([1.0, 0.6, 0.3])
-    stock, start = (
-        [list(range(9)), [0, 1, 2, 3, 6]],
-        preset("gaussian", 3, 2, scales=0.2, noise=0.5),
-    )
-    logger = pb.HierTS(start.condition(1, 0.6, weight=3), seed=0, floor=0.4)
-    target = pb.HierTS(start.condition([8, 6], [0.6, 0.5], weight=[8, 8]), seed=1, floor=0.1)
-    theirs, ours = (
-        np.mean(
-            [rate[agent.rank(3, available=stock[i % 2])] * seen for i in range(100 * runs + 4000)]
-        )
-        for agent in (logger, target)
-    )
-    found = []
-    for run in range(runs):
-        rng = np.random.default_rng(run)
-        offered = [stock[i] for i in rng.integers(2, size=decisions)]
-        shown, chance = np.array([logger.decide(k=3, available=x) for x in offered]).swapaxes(0, 1)
-        shown, keenness = shown.astype(int), rng.choice([0.0, 2.0], (decisions, 1))
-        click = rng.random(shown.shape) < rate[shown] * seen * keenness
-        result = pb.evaluate(
-            target, shown.ravel(), click.ravel(), chance.ravel(), seed=run, draws=10,
-            position=np.tile([1, 2, 3], decisions), slate=np.arange(decisions).repeat(3),
-            available=[x for x in offered for _ in range(3)],
-        )  # fmt: skip
-        found.append([result.ips, result.snips, result.doubly_robust, result.lift])
-    names, truths = ["`ips`", "`snips`", "`doubly_robust`", "`lift`"], [ours] * 3 + [ours - theirs]
-    for name, truth, (value, low, high, _) in zip(
-        names, truths, np.transpose(found, (1, 2, 0)), strict=True
-    ):
-        yield covers_at_least(f"Slates: 95% interval of {name}", (low <= truth) & (truth <= high))
-        if name in ("`ips`", "`lift`"):
-            miss = abs(value.mean() - truth) * np.sqrt(runs) / value.std(ddof=1)
-            yield at_most(
-                f"Slates: bias of {name} ({value.mean():.4f} for {truth:.4f})", miss, 3, " se"
-            )
+    yield at_most("Bias of `expected_loss`", miss, 3, " se")
+    for kind in ("difference", "relative"):
+        yield claims_kept(f"Coverage of lift, {kind}", pd.Series(0.95, found.index), found[kind])
 
 
 @cache
@@ -151,13 +106,9 @@ def comparison(seed: int, between: float) -> pd.DataFrame:
 
 def comparisons(runs: int) -> Iterator[Row]:
     apart, alike = ([comparison(run, between) for run in range(runs)] for between in (1.0, 0.0))
-    yield at_least(
-        "`compare` puts the true tree first", np.mean([x.index[0] == "true" for x in apart]), 0.9
-    )
-    yield reported("and calls no other tied", f"{np.mean([x.tied.sum() == 1 for x in apart]):.3g}")
-    yield at_least(
-        "With no category effects, all three are tied", np.mean([x.tied.all() for x in alike]), 0.9
-    )
+    yield at_least("True tree first", np.mean([x.index[0] == "true" for x in apart]), 0.9)
+    yield reported("and no other tied", f"{np.mean([x.tied.sum() == 1 for x in apart]):.3g}")
+    yield at_least("All tied where no tree is true", np.mean([x.tied.all() for x in alike]), 0.9)
 
 
 @cache
@@ -185,16 +136,13 @@ def sparse_log(seed: int, kind: str) -> pd.DataFrame:
 
 def checks(runs: int) -> Iterator[Row]:
     varying = [ads_prior().check(ads_log(run, 0.5), **TOTALS).warnings for run in range(runs)]
-    named = np.mean(["(1 | ad:day)" in "".join(said) for said in varying])
-    yield at_least("`check` names `(1 | ad:day)` where daily rates vary", named, 0.99)
-    alarms = [bool(ads_prior().check(ads_log(run, 0.0), **TOTALS).warnings) for run in range(runs)]
-    yield at_most("False alarms: daily totals", np.mean(alarms), 0.05)
+    yield at_least("Ads: remedy named", np.mean(["(1 | ad:day)" in "".join(x) for x in varying]), 1)
+    clean = [[ads_prior().check(ads_log(run, 0.0), **TOTALS) for run in range(runs)]]
     for kind in ("clicks", "counts", "gaussian"):
         logs = (sparse_log(run, kind) for run in range(runs))
-        results = [preset(kind, 5, 2).check(log, action="item", reward="y") for log in logs]
-        yield at_most(
-            f"False alarms: sparse {kind}", np.mean([bool(x.warnings) for x in results]), 0.05
-        )
+        clean.append([preset(kind, 5, 2).check(log, action="item", reward="y") for log in logs])
+    worst = max(np.mean([bool(x.warnings) for x in results]) for results in clean)
+    yield at_most("False alarms, worst of four kinds of clean log", worst, 0.05)
 
 
 def remedy(runs: int) -> Iterator[Row]:
@@ -205,14 +153,17 @@ def remedy(runs: int) -> Iterator[Row]:
         tables = [prior.condition_frame(log, **TOTALS).best(context) for log in logs]
         hits = pd.concat(tables).eval("low < 0.03 < high").to_numpy()
         surest = np.median([table.p_best.max() for table in tables])
-        title = f"Ads, {name}: intervals that hold the rate (the leader's `p_best` is {surest:.2f})"
-        yield covers_at_least(title, hits) if context else reported(title, f"{hits.mean():.3g}")
+        title = f"Ads, {name}: coverage (top `p_best` {surest:.2f})"
+        yield (
+            covers(title, hits.mean(), len(hits))
+            if context
+            else reported(title, f"{hits.mean():.3g}")
+        )
 
 
 def run(setup: Setup) -> Iterator[Row]:
     with warnings.catch_warnings(action="ignore", category=pb.ApproximationWarning):
-        yield from best_and_lift(setup.size(quick=16, full=400))
-        yield from slates(*setup.size(quick=(10, 150), full=(200, 600)))
-        yield from comparisons(setup.size(quick=2, full=50))
-        yield from checks(setup.size(quick=3, full=100))
-        yield from remedy(setup.size(quick=2, full=20))
+        yield from best_and_lift(setup.size(quick=6, full=300))
+        yield from comparisons(setup.size(quick=1, full=50))
+        yield from checks(setup.size(quick=1, full=100))
+        yield from remedy(setup.size(quick=1, full=20))

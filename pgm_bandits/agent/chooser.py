@@ -9,6 +9,7 @@ import numpy as np
 from pgm_bandits.agent.belief import RunningBelief
 from pgm_bandits.agent.horizon import Horizon
 from pgm_bandits.agent.learner import Learner
+from pgm_bandits.agent.slots import filled_at_once
 from pgm_bandits.base.arrays import Floats, Ints, Label, Stream
 from pgm_bandits.gaussian.choice import Choice
 from pgm_bandits.gaussian.random import next_seed, uniform
@@ -127,6 +128,10 @@ class Chooser:
             batch = contexts if n == 1 else np.broadcast_to(contexts, (n, contexts.shape[1]))
             return self._choose(learner, batch, k, choice, stream)
         # Each place takes the best of what is left. They share a stream, and so a joint draw.
+        if type(self.policy) is Thompson and n > _TABLE:
+            tempered = self._tempered(learner, contexts[0], choice)
+            if (filled := filled_at_once(learner, contexts, n, tempered, stream)) is not None:
+                return filled
         slates = np.empty((n, k), np.int64)
         for slate in slates:
             shared, left = stream.copy(), self._tempered(learner, contexts[0], choice)

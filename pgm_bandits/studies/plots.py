@@ -206,6 +206,6 @@ def plot_check(result: Check, *, ax: Axes | None = None) -> Axes:
     ax.set_title(
         f"{verdict}. Dispersion: {widest or 'none to measure'}", parse_math=False, fontsize=10
     )
-    ax.legend(frameon=False)
+    ax.legend(frameon=False, loc="upper left")
     ax.spines[["top", "right"]].set_visible(False)
     return ax

@@ -87,7 +87,7 @@ def test_compare_ranks_orders_of_levels_formulas_and_the_flat_model(run):
     log.assign(reward=rng.normal(rng.normal(0, 2, 8)[log.action // 6])).to_csv(
         "log.csv", index=False
     )
-    command = "compare items.csv log.csv --levels brand,sku --levels dept,sku --plot c.pdf"
+    command = "compare items.csv log.csv --levels brand,sku --levels dept,sku --folds 3"
     done = run(f"{command} --format csv --formula", "reward ~ (1 | dept) + (1 | sku)")
     assert frame(done).set_index("name").tied.to_dict() == {
         "dept,sku": True,

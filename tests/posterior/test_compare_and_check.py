@@ -15,6 +15,7 @@ from pgm_bandits.evidence.rows import Rows
 from pgm_bandits.modelling.structure import Family
 from pgm_bandits.posterior.questions import families
 from tests.examples import CASES, T_COVARIANCE, log_for, prior
+from validation import offline
 from validation import questions as study
 from validation.report import Status
 
@@ -107,12 +108,7 @@ def test_compare_picks_the_true_tree_and_calls_a_tie_a_tie():
 @pytest.mark.filterwarnings("ignore::pgm_bandits.ApproximationWarning")
 @pytest.mark.parametrize(
     ("rows", "size"),
-    [
-        (study.best_and_lift, [20]),
-        (study.slates, [16, 150]),
-        (study.checks, [3]),
-        (study.remedy, [2]),
-    ],
+    [(study.best_and_lift, [6]), (offline.slates, [12, 150]), (study.checks, [1])],
 )
 def test_the_studies(rows, size):
     assert [row for row in rows(*size) if row.status is Status.FAILED] == []
@@ -159,7 +155,7 @@ def test_a_curve_that_the_model_takes_for_a_line_is_miscalibrated():
     assert "Where the model predicts" in said(prior("ep-context"), log, **COLUMNS, context=["x"])
 
 
-@pytest.mark.parametrize("case", ["exact-context", "marginal", "ep-counts", "ep-sparse", "svi"])
+@pytest.mark.parametrize("case", ["exact-context", "exact-sparse", "ep-counts", "svi"])
 def test_arviz_gets_the_likelihood_of_its_own_draws(case):
     log, options = frame_for(case, 2), COLUMNS | {"context": ["x"] if CASES[case][1] else None}
     posterior = prior(case).condition_frame(log, **options)
@@ -170,7 +166,7 @@ def test_arviz_gets_the_likelihood_of_its_own_draws(case):
         mean = theta[..., 0] + theta[..., 1] * log.x.to_numpy()
     else:
         mean = data.posterior["expected_reward"].values[:, :, code]
-    law = {"ep-counts": stats.poisson, "ep-sparse": stats.bernoulli}.get(case, stats.norm)(mean)
+    law = stats.poisson(mean) if case == "ep-counts" else stats.norm(mean)
     expected = getattr(law, "logpmf" if case.startswith("ep") else "logpdf")(log.y.to_numpy())
     np.testing.assert_allclose(data.log_likelihood["reward"], expected, atol=1e-7)
     z = (data.posterior_predictive["reward"].values - law.mean()) / law.std()

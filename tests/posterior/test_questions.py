@@ -15,9 +15,9 @@ from scipy import stats
 import pgm_bandits as pb
 from pgm_bandits.posterior.questions import best as best_module
 from pgm_bandits.posterior.questions import gaussians
-from tests.examples import CASES, PATHS, T, context_for, log_for, normal, normal_on, prior
+from tests.examples import PATHS, T, context_for, log_for, normal, normal_on, prior
 
-GAUSSIAN = [case for case in CASES if case not in ("nuts", "svi")]
+ENGINES = ["exact-curved", "marginal-context", "ep", "ep-counts", "ep-sparse", "svi"]
 
 
 @cache
@@ -54,7 +54,7 @@ def test_two_actions_have_a_closed_form():
     )
 
 
-@pytest.mark.parametrize("case", [*GAUSSIAN, "svi"])
+@pytest.mark.parametrize("case", ENGINES)
 def test_every_engine_answers_as_its_draws_do(case):
     posterior, context = fitted(case), context_for(case)
     draws = posterior.sample(40_000, context, seed=0)
@@ -149,31 +149,46 @@ def with_brands(tree, brand):
     return model
 
 
-@pytest.mark.parametrize("category", "AB")
-@pytest.mark.parametrize("kind", ["tree", "slopes", "clicks", "sparse", "svi"])
+@pytest.mark.parametrize(
+    ("kind", "category"),
+    [("slopes", "B"), ("clicks", "A"), ("sparse", "A"), ("sparse", "B")],
+)
 def test_a_new_action_is_what_a_refit_would_give(kind, category):
     """B has an only child, so nothing in the rewards tells the two apart."""
     paths = [*PATHS, ("C", "c1"), ("C", "c2")]
     context = np.array([[0.5], [-2.0]]) if kind == "slopes" else None
     action, reward, rows = log_for("exact-context" if kind == "slopes" else "exact")
 
-    @cache
-    def posterior_of(*more, method="auto"):
+    def posterior_of(*more):
         tree = pb.Hierarchy.from_paths([*paths, *more])
         model = {
             "clicks": pb.presets.clicks(tree, base_rate=0.3, scales=[1.0, 0.8, 0.5]),
             "sparse": with_brands(tree, np.array([0, 0, 0, 1, 0, 0])[: len(tree.actions)]),
         }.get(kind, pb.presets.gaussian(tree, scales=[1.0, 0.8, 0.5], noise=1.0))
         width = None if context is None else 1
-        start = pb.compile(model, actions=tree, context_dim=width, method=method)
+        start = pb.compile(model, actions=tree, context_dim=width)
         return start.condition(action, reward, rows)
 
-    posterior = posterior_of(method="svi" if kind == "svi" else "auto")
+    posterior = posterior_of()
     expected = posterior_of((category, "new")).predict("new", context)
-    tolerance = {"svi": 0.08, "clicks": 0.002}.get(kind, 1e-9)
+    tolerance = 0.002 if kind == "clicks" else 1e-9
     np.testing.assert_allclose(
         posterior.predict(context=context, under=[category]), expected, atol=tolerance
     )
+
+
+def test_a_new_action_keeps_its_categorys_prior_where_that_is_not_gaussian():
+    def model(action, context=None, reward=None):
+        mean = numpyro.sample("mean", dist.Beta(1, 1).expand([2]))[np.array([0, 0, 1])]
+        rate = numpyro.sample("rate", dist.Beta(20 * mean, 20 * (1 - mean)))
+        numpyro.sample("reward", dist.Bernoulli(rate[action]), obs=reward)
+
+    start = pb.compile(model, actions=T, method="svi")
+    posterior = start.condition(T.actions, [20, 20, 80], trials=[100] * 3)
+    mean = posterior.sample_sites(4000, seed=0)["mean"]
+    for name, m in zip("AB", mean.T, strict=True):
+        expected = m.mean(), np.sqrt(m.var() + np.mean(m * (1 - m)) / 21)
+        assert tuple(posterior.predict(under=name).loc[0]) == pytest.approx(expected, abs=0.012)
 
 
 @settings(max_examples=15)

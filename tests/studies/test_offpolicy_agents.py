@@ -111,6 +111,18 @@ def test_slots_are_filled_in_order_and_each_context_is_asked_once(has_ids, monke
     assert len(asked) == 2 * 2  # a pilot and a count for each country
 
 
+def test_slots_filled_in_bulk_have_the_law_of_rank():
+    start = pb.compile(by_slot, actions=T, context={"slot": ["top", "side"], "country": ["de"]})
+    slots = {"slot": ["top", "side"], "country": "de"}
+    agent = pb.HierTS(start.condition(["a1", "b1"], [5.0, 8.0], slots), seed=0, horizon=50)
+    side = pd.Series([agent.rank(2, slots)[1] for _ in range(2000)]).value_counts(normalize=True)
+    position = 1 + np.arange(N) // 150
+    context = slots | {"slot": np.array(slots["slot"])[position - 1]}
+    reward = (LOG[0] == "b1") * (position == 2) * 2.0
+    found = pb.evaluate(agent, LOG[0], reward, LOG[2], context, position=position).ips.value
+    assert found == pytest.approx(side["b1"], abs=0.04) and 0.4 < found < 0.9
+
+
 def test_the_lift_is_paired():
     """Near the logger, most of the noise is shared, and cancels."""
     rng = np.random.default_rng(0)

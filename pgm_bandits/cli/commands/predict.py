@@ -68,7 +68,8 @@ def predict(
         found = agent.posterior.predict(items, contexts if columns.context else None, under=path)
     except RowError as error:
         raise table.error(error.row, f"{error.problem}.") from None
-    asking.write_frame(given.join(found, lsuffix="_given"), form)
+    given = given.rename(columns={name: f"{name}_given" for name in found.columns})
+    asking.write_frame(given.join(found), form)
 
 
 def _fields(table: "Table", columns: o.Columns, decimal: str | None) -> Any:

@@ -52,12 +52,13 @@ class Newcomer:
         """
         tree, depth = self.tree, self.tree.depth[self.node]
         child = np.unique(ancestors(tree, depth + 1), return_inverse=True)[1]
-        is_own = np.ones_like(reach(child < 0))
+        is_reached = reach(child >= 0)  # unlike a value that only sets the prior of others
+        is_own = np.ones_like(is_reached)
         for bit in range(int(child.max()).bit_length()):  # two children differ in some bit
             side = (child >> bit) % 2 == 1
             is_own &= ~(reach(side) & reach(~side))
         if np.ptp(child[self.members]):
-            return is_own
+            return is_own & is_reached
         # An only child has the same reach as its category, so go by the rest of each site.
         start = 0
         for shape in sites:
@@ -67,7 +68,7 @@ class Newcomer:
                 site &= np.repeat(tree.depth > depth, math.prod(shape[1:]))
             else:
                 site &= site.all() and len(site) > 1
-        return is_own
+        return is_own & is_reached
 
 
 def on_tree(newcomer: Newcomer, tree: GaussianTree, context: Floats) -> Moments:

@@ -1,0 +1,38 @@
+"""Many Thompson slates at once, where each place has its own context."""
+
+import numpy as np
+
+from pgm_bandits.agent.learner import Learner
+from pgm_bandits.base.arrays import Floats, Ints, Stream
+from pgm_bandits.engines.mixtures.player import MixturePlayer
+from pgm_bandits.gaussian.choice import Choice
+from pgm_bandits.gaussian.random import next_seed
+
+_BLOCK = 500  # slates
+_MOST_VALUES = 4_000  # in a draw; beyond this, a lazy pass for each place is quicker
+
+
+def filled_at_once(
+    learner: Learner, contexts: Floats, n: int, choice: Choice, stream: Stream
+) -> Ints | None:
+    """``(n, k)`` for ``(k, p)`` contexts, from whole draws, or None where that would not pay."""
+    player, latent = learner.player, learner.compiled.structure.latent
+    if choice.values or not (latent and isinstance(player, MixturePlayer)):
+        return None
+    n_actions = len(learner.compiled.labels)
+    if latent.n_columns + n_actions > _MOST_VALUES:
+        return None
+    rng, codes = np.random.default_rng(next_seed(stream)), choice.codes(n_actions)
+    slates = np.empty((n, len(contexts)), np.int64)
+    for block in np.split(slates, range(_BLOCK, n, _BLOCK)):
+        draws = player.gaussian.draw(len(block), rng, choice.temperature)
+        for place, context in enumerate(contexts):
+            eta = (player.gaussian.values(draws, context) + latent.design.offsets(context))[
+                :, codes
+            ]
+            np.put_along_axis(eta, block[:, :place], -np.inf, axis=1)
+            is_best = eta == eta.max(axis=1, keepdims=True)
+            block[:, place] = (is_best * (1 + rng.random(eta.shape))).argmax(
+                axis=1
+            )  # ties at random
+    return codes[slates]
