@@ -23,6 +23,7 @@ from pgm_bandits.evidence.protocol import Evidence
 # How far, in sds, a last sweep may still move the posterior. A mixture's Monte Carlo error is far
 # above its tolerance, and the evidence that weights it errs only by the tolerance squared.
 _TOLERANCE, _MIXTURE_TOLERANCE = 1e-6, 3e-2
+_SLACK = 0.25  # nats of a last sweep, which leaves an error of about a fifth of that in a weight
 _COLD_SWEEPS, _WARM_SWEEPS = 20, 2  # that a solution usually takes
 _REMEDY = 'check that the scales suit the data, or compile with method="nuts"'
 _NOTHING = Fitted(np.empty(0, np.int64), np.empty((0, 3)))
@@ -113,8 +114,8 @@ class _Search:
         self.calls += 1
         guess = self._starts.near(factors)
         start = self.best if guess is None else guess
-        solution = self._sweeps.solve(factors, _MIXTURE_TOLERANCE, start)
-        if not (solution.change <= _MIXTURE_TOLERANCE and math.isfinite(solution.log_evidence)):
+        solution = self._sweeps.solve(factors, _MIXTURE_TOLERANCE, start, slack=_SLACK)
+        if not (solution.is_settled and math.isfinite(solution.log_evidence)):
             self.failures += 1
             return -math.inf
         self._starts.add(factors, solution.values)

@@ -18,6 +18,8 @@ from pgm_bandits.engines.mixtures.mixture import effective_size, normalise
 from pgm_bandits.engines.mixtures.peak import Density, Peak, curvature
 
 _WIDTH = 0.6  # a logistic of this scale has an sd of 1.09, and tails heavier than a normal's
+_WIDE, _MANY = 0.08, 4  # an sd of v, and how many such scales compound the misfit of a proposal
+_KNOTS = np.array([0.2, 0.5, 0.72, 0.95])  # of v: 0.05, 0.4, 1.1 and 2.5 times the scale's mode
 _NEARLY_NORMAL = 0.75  # the share of draws that are effective
 _ENOUGH = 48  # stratified and mirrored draws of such a density
 
@@ -71,6 +73,32 @@ class _Sampler:
         slope = np.where(self._is_log, -np.expm1(-np.abs(v)) / 2, 1.0)
         return v, np.linalg.inv(precision) * np.outer(slope, slope)
 
+    def along_axes(self, mean: Floats, covariance: Floats) -> tuple[Floats, Floats]:
+        """The mode's moments, corrected for the shape of each scale that the data leave wide.
+
+        Such a scale's density stays high all the way to 0, which its curvature cannot tell.
+        """
+        sd = np.diag(np.linalg.inv(covariance)) ** -0.5  # given the other scales
+        wide = np.flatnonzero(self._is_log & (sd > _WIDE))
+        if len(wide) < _MANY:
+            return mean, covariance
+        u = np.tile(self._mode, (len(wide), len(_KNOTS), 1))
+        roots = np.log(np.expm1(_KNOTS))
+        u[np.arange(len(wide)), :, wide] += 2 * roots
+        values = self._density(u.reshape(-1, len(mean))).reshape(u.shape[:2])
+        if not np.isfinite(values).all():
+            return mean, covariance
+        # Less the log v that the change of variable brings, a half-normal is about linear in v⁴.
+        smooth = values + _KNOTS - roots - np.log(_KNOTS)
+        grid, mean, stretch = np.linspace(0.01, 1.2, 60), mean.copy(), np.ones(len(mean))
+        for j, heights in zip(wide, smooth, strict=True):
+            fall = min(heights[-1] - heights[-2], 0.0) / (_KNOTS[-1] ** 4 - _KNOTS[-2] ** 4)
+            beyond = fall * (grid**4 - _KNOTS[-1] ** 4).clip(0)
+            weight = normalise(np.interp(grid**4, _KNOTS**4, heights) + beyond + np.log(grid))
+            mean[j] = weight @ grid
+            stretch[j] = max(np.sqrt(weight @ (grid - mean[j]) ** 2) / sd[j], 0.5)
+        return mean, covariance * np.outer(stretch, stretch)
+
     def add(self, mean: Floats, covariance: Floats, count: int) -> None:
         # The symmetric root of the correlations keeps each logistic near its own axis.
         sd = np.sqrt(covariance.diagonal())
@@ -118,7 +146,7 @@ def importance_sample(
     None if the density failed at all of them.
     """
     sampler = _Sampler(density, peak.u, is_log, rng)
-    moments = sampler.around(peak.u, peak.precision)
+    moments = sampler.along_axes(*sampler.around(peak.u, peak.precision))
     first = min(size, max(size // 4, 8 * len(is_log), 32))
     sampler.add(*moments, first)
     if not len(sampler.u):

@@ -16,6 +16,7 @@ from pgm_bandits.modelling.structure import Design
 _NEWTON_STEPS, _SWEEPS = 60, 200
 _DAMPING = 0.8  # from a cold start
 _TILT_WORK = 300.0
+_NEAR = 0.5  # sds of a move, below which the log evidence converges geometrically
 
 
 class Solution(NamedTuple):
@@ -23,6 +24,7 @@ class Solution(NamedTuple):
     log_evidence: float
     sweeps: int
     change: float  # of the last sweep: the largest move of a mean or an sd, in sds
+    is_settled: bool  # whether it is as good as was asked for
 
 
 class Sweeps:
@@ -53,25 +55,32 @@ class Sweeps:
         tolerance: float,
         start: Floats | None = None,
         advance: Callable[[int], None] = lambda _: None,
+        slack: float = 0.0,
     ) -> Solution:
-        """From the potentials ``start`` if that converges, or else from Laplace's."""
+        """From the potentials ``start`` if that converges, or else from Laplace's.
+
+        The log evidence settles long before the moments do. Where it is all that matters, a warm
+        start may stop at the first sweep that changes it by less than ``slack``.
+        """
         if start is not None:
-            solution = self._iterate(factors, tolerance, start.copy(), 1.0, _SWEEPS // 10, advance)
-            if solution.change <= tolerance:
+            most = _SWEEPS // 10
+            solution = self._iterate(factors, tolerance, start.copy(), 1.0, most, advance, slack)
+            if solution.is_settled:
                 return solution
         start = self._laplace(factors, advance)
         return self._iterate(factors, tolerance, start, _DAMPING, _SWEEPS, advance)
 
     def _iterate(
         self, factors: Floats, tolerance: float, values: Floats, damping: float, most: int,
-        advance: Callable[[int], None],
+        advance: Callable[[int], None], slack: float = 0.0,
     ) -> Solution:  # fmt: skip
         mean, variance, gaussian_part = self.solver.marginals(factors, values[:, 0], values[:, 1])
         change, sweeps, total = math.inf, 0, math.nan
         while change > tolerance and sweeps < most:
-            total = gaussian_part + sweep(
-                self._is_poisson, self._counts, mean, variance, values, damping
-            )
+            correction = sweep(self._is_poisson, self._counts, mean, variance, values, damping)
+            total, old_total = gaussian_part + correction, total
+            if change < _NEAR and abs(total - old_total) < slack * damping:
+                return Solution(values, total + self._constant, sweeps + 1, change, True)
             before, old_change = (mean, variance), change
             mean, variance, gaussian_part = self.solver.marginals(
                 factors, values[:, 0], values[:, 1]
@@ -80,7 +89,7 @@ class Sweeps:
             if change > old_change:  # the sweeps overshoot
                 damping = max(0.7 * damping, 0.1)
             advance(1)
-        return Solution(values, total + self._constant, sweeps, change)
+        return Solution(values, total + self._constant, sweeps, change, change <= tolerance)
 
     def _laplace(self, factors: Floats, advance: Callable[[int], None]) -> Floats:
         """Newton's method, moving at most one logit a step: uncapped, it can diverge."""
