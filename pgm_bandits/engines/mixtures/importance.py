@@ -18,7 +18,7 @@ from pgm_bandits.engines.mixtures.mixture import effective_size, normalise
 from pgm_bandits.engines.mixtures.peak import Density, Peak, curvature
 
 _WIDTH = 0.6  # a logistic of this scale has an sd of 1.09, and tails heavier than a normal's
-_WIDE, _MANY = 0.08, 4  # an sd of v, and how many such scales compound the misfit of a proposal
+_WIDE, _MANY = 0.05, 4  # an sd of v, and how many such scales compound the misfit of a proposal
 _KNOTS = np.array([0.2, 0.5, 0.72, 0.95])  # of v: 0.05, 0.4, 1.1 and 2.5 times the scale's mode
 _NEARLY_NORMAL = 0.75  # the share of draws that are effective
 _ENOUGH = 48  # stratified and mirrored draws of such a density
@@ -96,7 +96,7 @@ class _Sampler:
             beyond = fall * (grid**4 - _KNOTS[-1] ** 4).clip(0)
             weight = normalise(np.interp(grid**4, _KNOTS**4, heights) + beyond + np.log(grid))
             mean[j] = weight @ grid
-            stretch[j] = max(np.sqrt(weight @ (grid - mean[j]) ** 2) / sd[j], 0.5)
+            stretch[j] = max(np.sqrt(weight @ (grid - mean[j]) ** 2) / sd[j], 1.0)
         return mean, covariance * np.outer(stretch, stretch)
 
     def add(self, mean: Floats, covariance: Floats, count: int) -> None:
