@@ -138,8 +138,8 @@ def test_guessed_starts_save_sweeps_and_leave_the_evidence(preset, monkeypatch):
     start = pb.compile(getattr(pb.presets, preset)(tree), actions=tree)
     solve, calls = sweeps.Sweeps.solve, []
 
-    def recorded(solver, factors, *rest):
-        calls.append((solver, factors, found := solve(solver, factors, *rest)))
+    def recorded(solver, factors, *rest, **options):
+        calls.append((solver, factors, found := solve(solver, factors, *rest, **options)))
         return found
 
     monkeypatch.setattr(sweeps.Sweeps, "solve", recorded)
