@@ -7,7 +7,7 @@ import numpy as np
 
 from pgm_bandits.base.arrays import Floats, Ints
 from pgm_bandits.base.errors import RowError
-from pgm_bandits.evidence.numbers import numbers
+from pgm_bandits.evidence.numbers import is_scalar, numbers
 from pgm_bandits.gaussian.choice import ANY, IDENTITY, LOG, LOGIT, Choice, Values
 from pgm_bandits.modelling.categories import actions_below, find_node
 from pgm_bandits.modelling.structure import Family
@@ -70,7 +70,7 @@ class Requests:
         return choice._replace(values=worth)
 
     def _category(self, path: Any) -> Choice:
-        path = (path,) if isinstance(path, str | int) else tuple(path)
+        path = (path,) if is_scalar(path) else tuple(path)
         if path not in self._categories:
             hierarchy, tree = self._compiled.hierarchy, self._compiled.structure.tree
             if hierarchy is None:
@@ -88,23 +88,20 @@ class Requests:
 
     def _values(self, given: Any, ignore_unknown: bool) -> tuple[Values, Ints]:
         """The values, and the actions that have none. Equal ones are converted only once."""
-        if hasattr(given, "items") and type(given) is not dict:
-            given = dict(
-                given if isinstance(given, Mapping) else given.to_dict()
-            )  # a pandas Series
         last = self._last_values
         if last is None or last[0] != ignore_unknown or not _is_same(given, last[1]):
             by_action, lacking = self._converted(given, ignore_unknown)
             link = _LINKS.get(self._compiled.structure.reward.family, IDENTITY)
-            kept = dict(given) if type(given) is dict else by_action
+            kept = _copied(given) if hasattr(given, "items") else by_action
             last = self._last_values = ignore_unknown, kept, Values(by_action, link), lacking
         return last[2], last[3]
 
     def _converted(self, given: Any, ignore_unknown: bool) -> tuple[Floats, Ints]:
         labels = self._compiled.labels
         try:
-            if type(given) is not dict:
+            if not hasattr(given, "items"):
                 return numbers("values", given, (len(labels),)).copy(), _NONE
+            given = dict(given.items())
             amounts = numbers("values", list(given.values()), (len(given),))
             if ignore_unknown:
                 codes = np.fromiter(map(labels.find, given), np.int64, len(given))
@@ -117,9 +114,16 @@ class Requests:
         return np.nan_to_num(by_action[:-1]), np.flatnonzero(np.isnan(by_action[:-1]))
 
 
+def _copied(given: Any) -> Any:
+    """Of a mapping or a pandas Series."""
+    return dict(given) if isinstance(given, Mapping) else given.copy()
+
+
 def _is_same(given: Any, kept: Any) -> bool:
-    if type(given) is dict or type(kept) is dict:
-        return type(given) is type(kept) and given == kept
+    if isinstance(given, Mapping) or isinstance(kept, Mapping):
+        return isinstance(given, Mapping) and isinstance(kept, Mapping) and given == kept
+    if hasattr(given, "items") or hasattr(kept, "items"):
+        return type(given) is type(kept) and given.equals(kept)
     return np.array_equal(given, kept)
 
 
