@@ -20,6 +20,8 @@ CHECKS = {
     "bounds": "paper.bounds",
     "lemmas": "paper.lemmas",
     "flights": "flights",
+    "horizon": "horizon.regret",
+    "decide": "horizon.chances",
     "wrong_priors": "wrong_priors",
     "chem97": "chem97",
     "questions": "questions",

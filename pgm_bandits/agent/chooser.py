@@ -145,7 +145,7 @@ class Chooser:
         temperature = self.policy.temperature if type(self.policy) is Thompson else None
         if temperature is None and self.horizon is not None:
             temperature = self.horizon.temperature(learner, context, choice)
-        if temperature is None:
+        if temperature is None or temperature == 1:
             return choice
         return Choice(choice.available, choice.exclude, temperature, choice.values, choice.under)
 

@@ -116,10 +116,7 @@ class HierTS:
 
     @horizon.setter
     def horizon(self, decisions: int | None) -> None:
-        seen = self._state.learner.seen
-        self._set(
-            horizon=None if decisions is None else Horizon(count("horizon", decisions, 1), seen)
-        )
+        self._set(horizon=None if decisions is None else Horizon(count("horizon", decisions, 1)))
 
     @property
     def policy(self) -> Policy:
@@ -383,6 +380,8 @@ class HierTS:
         factor = share("factor", factor)
         with self._state.learner.lock:
             self._state.learner.decay(factor)
+            if horizon := self._state.chooser.horizon:
+                horizon.fade(factor)
 
     @property
     def retired(self) -> list[Label]:

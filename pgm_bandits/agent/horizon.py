@@ -1,32 +1,70 @@
-"""How much to explore, given how many decisions are left."""
+"""How many decisions are left, and when to work out the temperature for them again."""
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pgm_bandits.agent.learner import Learner
+from pgm_bandits.agent.race import affordable_temperature
 from pgm_bandits.base.arrays import Floats
 from pgm_bandits.gaussian.choice import Choice
 
-_REWARDS_PER_ACTION = 50
+# A new temperature takes a pass over the actions, so it must serve some rewards to stay cheap.
+_FEWEST_REWARDS, _ACTIONS_PER_REWARD, _LONGEST_WAIT = 30, 60, 20
 
 
 @dataclass
 class Horizon:
-    """Its fields are saved with the agent, so they hold only what JSON can."""
+    """It counts rewards, which all replicas see, and not the decisions of this one.
+
+    Its fields are saved with the agent, so they hold only what JSON can.
+    """
 
     decisions: int
-    start: float  # the learner's `seen` when the horizon was set
+    start: float | None = None  # the learner's `seen` at the first decision or save
+    faded: float = 0.0  # the sum of the shares that decays have taken since
+    # By kind of request: a temperature, and the learner's `seen` at which it expires.
+    known: dict[int, tuple[float, float]] = field(default_factory=dict)
 
-    def temperature(self, learner: Learner, context: Floats, choice: Choice) -> float:
-        """The best of ``n`` draws is ``√(2 log n)`` sds up: aim at as many as can be tried."""
-        n_actions = max(choice.count(len(learner.compiled.labels)), 2)
-        affordable = max(self.left(learner) / _REWARDS_PER_ACTION, 2.0)
-        return min(1.0, math.sqrt(math.log(affordable) / math.log(n_actions)))
+    def __post_init__(self) -> None:
+        self.known = {int(kind): (entry[0], entry[1]) for kind, entry in self.known.items()}
+
+    def begin(self, learner: Learner) -> None:
+        """Rewards that came before this are a warm start, and spend none of the horizon."""
+        if self.start is None:
+            self.start = learner.seen
+
+    def fade(self, factor: float) -> None:
+        self.faded += (1 - factor) * (self.start is not None)
+
+    def done(self, learner: Learner) -> float:
+        return 0.0 if self.start is None else learner.seen - self.start
 
     def left(self, learner: Learner) -> float:
-        """Past the horizon, it expects to go on for a share of its life so far."""
-        done = learner.seen - self.start
-        return max(self.decisions - done, done / 4)
+        """The decisions that what is learned now will serve.
+
+        A horizon is a guess, so the agent always expects to go on for a quarter of its life so far.
+        Under decay, a reward serves only for as long as it is remembered.
+        """
+        done = self.done(learner)
+        left = max(self.decisions - done, done / 4)
+        return left / (1 + left * self.faded / max(done, 1.0))
+
+    def temperature(self, learner: Learner, context: Floats, choice: Choice) -> float:
+        n_actions = len(learner.compiled.labels)
+        size = choice.count(n_actions).bit_length() // 2
+        kind = 4 * size + 2 * (choice.values is not None) + learner.is_stale
+        if (entry := self.known.get(kind)) is None or learner.seen >= entry[1]:
+            self.begin(learner)
+            outlook, left = learner.player.outlook(context), self.left(learner)
+            temperature = affordable_temperature(outlook, choice, left, learner.ceiling.level)
+            least = max(_FEWEST_REWARDS, n_actions / _ACTIONS_PER_REWARD)
+            wait = max(least, min(self.done(learner) / 2, left / 5, _LONGEST_WAIT * least))
+            entry = self.known[kind] = float(temperature), learner.seen + wait
+        return entry[0]
 
     def describe(self, learner: Learner) -> str:
-        return f"a horizon of {self.decisions:,}, with {learner.seen - self.start:,.0f} seen"
+        text = f"a horizon of {self.decisions:,}, with {self.done(learner):,.0f} seen"
+        if not self.known:
+            return text
+        latest = max(self.known, key=lambda kind: (self.known[kind][1], kind))
+        temperature = self.known[latest][0]
+        return f"{text} and a temperature of {temperature:.2f}"

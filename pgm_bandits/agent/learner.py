@@ -4,9 +4,11 @@ import math
 import re
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from pgm_bandits.agent.background import Change, Job
+from pgm_bandits.agent.ceiling import Ceiling
 from pgm_bandits.base.arrays import Arrays, Floats
 from pgm_bandits.base.errors import warn
 from pgm_bandits.engines.protocol import Diagnostics, Player
@@ -34,6 +36,7 @@ class Learner:
         self.log_decay = (
             0.0  # the sum of the logs of all decays, which tells what an old row weighs
         )
+        self.ceiling = Ceiling()
         self.version = 0  # rises whenever the evidence changes
         self.attachments: Arrays = {}  # saved with the agent, for the command line's records
         self._said: set[str] = set()
@@ -57,16 +60,19 @@ class Learner:
         state = {name: array.copy() for name, array in self.current().state().items()}
         compiled, evidence, refit_every = self.compiled, self.evidence.copy(), self.refit_every
         counters = self.is_stale, self.left, self.seen, self.log_decay, dict(self.attachments)
+        ceiling = replace(self.ceiling)
 
         def copy() -> Learner:
             twin = Learner(compiled, evidence, compiled.engine.resume(evidence, state), refit_every)
             twin.is_stale, twin.left, twin.seen, twin.log_decay, twin.attachments = counters
+            twin.ceiling = ceiling
             return twin
 
         return copy
 
     def add_one(self, row: Row) -> None:
         self.seen += row.trials
+        self.ceiling.note(row.reward / row.trials)
         if self.is_stale or self._job:
             self._apply(partial(_add, row.as_rows()))
             return
@@ -82,18 +88,21 @@ class Learner:
     def add(self, rows: Rows) -> None:
         if rows.size:
             self.seen += float(rows.trials.sum())
+            self.ceiling.note_many(rows.reward / rows.trials)
             self._apply(partial(_add, self._owned(rows)))
 
     def revise(self, rows: Rows, reward: Floats) -> None:
         """Raises `RowError`, with nothing changed, if the evidence cannot hold the rows."""
         if rows.size:
             self.evidence.revise(rows, reward)
+            self.ceiling.note_many(reward / rows.trials)
             rows, reward = self._owned(rows), reward.copy()
             self._apply(partial(_revise, rows, reward), partial(_follow, rows, reward))
 
     def merge(self, evidence: Evidence) -> None:
         if (counts := evidence.counts()).any():
             self.seen += float(counts.sum())
+            self.ceiling.note_pooled(evidence)
             self._next_prior_check = self._retry_at = 0
             self._apply(lambda ours, _: ours.merge(evidence), is_followed=False)
 

@@ -81,7 +81,7 @@ class AgentState:
     def copier(self) -> Callable[[], "AgentState"]:
         """A function that makes an independent copy of this moment, and needs no lock."""
         learner, stream = self.learner.copier(), self.stream.copy()
-        chooser = replace(self.chooser, horizon=copy.copy(self.chooser.horizon))
+        chooser = replace(self.chooser, horizon=copy.deepcopy(self.chooser.horizon))
         requests = Requests(self.learner.compiled, self.requests.retired)
         return lambda: AgentState(learner(), chooser, requests, stream)
 

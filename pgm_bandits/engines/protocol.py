@@ -16,7 +16,7 @@ import numpy as np
 from pgm_bandits.base.arrays import Arrays, Floats, Ints, Stream
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.evidence.rows import Row, Rows
-from pgm_bandits.gaussian.choice import Choice
+from pgm_bandits.gaussian.choice import IDENTITY, Choice
 from pgm_bandits.modelling.structure import Structure
 
 
@@ -58,6 +58,15 @@ class World(NamedTuple):
     reward: Callable[[int, Floats, np.random.Generator], float]  # of one trial
 
 
+class Outlook(NamedTuple):
+    """Each action, ``(K,)``, on the scale where a temperature acts: before the ``link``, if any."""
+
+    mean: Floats
+    sd: Floats
+    noise: Floats  # about the sd with which one reward measures it
+    link: int = IDENTITY
+
+
 class Player(ABC):
     """A running posterior that learns, and offers a policy what it needs to choose."""
 
@@ -88,8 +97,8 @@ class Player(ABC):
         """This quantile of each action's expected reward, ``(K,)``."""
 
     @abstractmethod
-    def noise(self, context: Floats) -> Floats:
-        """About the sd of one reward around its expectation, ``(K,)``."""
+    def outlook(self, context: Floats) -> Outlook:
+        """What is known of each action, and how much one more reward would tell."""
 
     @abstractmethod
     def observe(self, evidence: Evidence, rows: Rows) -> None:

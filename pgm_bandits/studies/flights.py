@@ -34,7 +34,7 @@ class Flights:
         earlier = (table.on_time_h1 / table.flights_h1).set_axis(table.set_index(LEVELS).index)
         later = table.on_time_h2 / table.flights_h2
         rates = dict(zip(tree.actions, later, strict=True))
-        return cls(tree, float(earlier.mean()), _spreads(earlier), rates)
+        return cls(tree, float(earlier.mean()), sibling_spreads(earlier), rates)
 
     def model(self, action: Any, context: Any = None, reward: Any = None) -> None:
         """A Gaussian tree on the rates, with the noise of a coin that lands at the base rate."""
@@ -60,11 +60,11 @@ class _Airport:
         return float(rng.random() < self.rates[action])
 
 
-def _spreads(rates: pd.Series) -> list[float]:
+def sibling_spreads(rates: pd.Series) -> list[float]:
     """The pooled sd of siblings at each depth. The root, which has none, borrows the next one's."""
     spreads: list[float] = []
-    for depth in range(len(LEVELS) - 1, 0, -1):
-        families = rates.groupby(LEVELS[:depth])
+    for depth in range(rates.index.nlevels - 1, 0, -1):
+        families = rates.groupby(level=list(range(depth)))
         squares = ((rates - families.transform("mean")) ** 2).sum()
         spreads.insert(0, float(np.sqrt(squares / (len(rates) - families.ngroups))))
         rates = families.mean()

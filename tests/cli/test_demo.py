@@ -9,10 +9,12 @@ from pgm_bandits.studies.flights import Flights
 def test_the_tree_beats_the_flat_agents_on_real_flights(tmp_path, capsys):
     demo(runs=10, click_runs=0, plot=tmp_path / "regret.png")
     out = capsys.readouterr().out
-    rows = [line.split() for line in out.split("error  runs\n")[1].splitlines()[:3]]
+    rows = [line.split() for line in out.split("error  runs\n")[1].splitlines()[:4]]
     regret = {name: (float(mean), float(error)) for name, mean, error, _ in rows}
     for flat in ("FlatTS", "TS"):
         assert regret["HierTS"][0] + 2 * regret["HierTS"][1] < regret[flat][0] - 2 * regret[flat][1]
+    told, error = regret["HierTS(horizon=1000)"]
+    assert told + 2 * error < regret["HierTS"][0] - 2 * regret["HierTS"][1]
     assert "Gaussian tree" in out
     with Image.open(tmp_path / "regret.png") as image:
         assert image.format == "PNG"

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pgm_bandits import policies
+from pgm_bandits.agent.ceiling import Ceiling
 from pgm_bandits.agent.chooser import Chooser
 from pgm_bandits.agent.horizon import Horizon
 from pgm_bandits.agent.learner import Learner
@@ -77,12 +78,15 @@ def pack(state: AgentState) -> Contents:
         raise ValueError(f"metadata must hold only what JSON can: {error}") from None
     learner, chooser, policy = state.learner, state.chooser, state.chooser.policy
     player, is_ours = learner.current(), type(policy) in _OUR_POLICIES.values()
+    if chooser.horizon:  # whoever loads the file may decide without ever saving
+        chooser.horizon.begin(learner)
     header, arrays = model.pack(learner.compiled)
     header |= {
         "evidence": learner.evidence.kind,
         "refit_every": learner.refit_every,
         "is_stale": learner.is_stale,
         "seen": learner.seen,
+        "ceiling": asdict(learner.ceiling),
         "log_decay": learner.log_decay,
         "left": learner.left if math.isfinite(learner.left) else None,
         "policy": {"name": type(policy).__name__, "settings": vars(policy) if is_ours else None},
@@ -125,6 +129,7 @@ def _unpack(path: FilePath, contents: Contents, compiled: Compiled, chooser: Cho
     player = compiled.engine.resume(evidence, unnest("player", arrays))
     learner = Learner(compiled, evidence, player, header["refit_every"])
     learner.is_stale, learner.seen = header["is_stale"], header["seen"]
+    learner.ceiling = Ceiling(**header.get("ceiling", {}))
     learner.left = player.block if header["left"] is None else header["left"]
     learner.log_decay = float(header.get("log_decay", 0.0))
     learner.attachments = unnest("attachments", arrays)

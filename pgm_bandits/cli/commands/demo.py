@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -42,16 +42,19 @@ def demo(
     print(prior.explain(), end="\n\n", flush=True)
 
     play = partial(pb.simulate, rounds=rounds, seed=seed, environment=flights.environment)
-    say(
-        f"Playing {runs:,} runs of {rounds:,} rounds with the tree, its root alone, and neither ..."
-    )
-    results = [play(prior, runs=runs, agents=[pb.HierTS, pb.FlatTS, pb.TS])]
+    say(f"Playing {runs:,} runs of {rounds:,} rounds with each agent ...")
+    told = partial(pb.HierTS, horizon=rounds)
+    results = [play(prior, runs=runs, agents=[pb.HierTS, pb.FlatTS, pb.TS, told])]
     if click_runs:
         say("Compiling and playing a click model, which is told no scales ...")
         model = pb.presets.clicks(flights.tree, base_rate=flights.base_rate)
         learner = pb.compile(model, actions=flights.tree)
         print(learner.explain(), end="\n\n", flush=True)
-        results.append(play(learner, runs=click_runs, agents={"HierTS, learned scales": pb.HierTS}))
+        agents: dict[str, Any] = {
+            "HierTS, learned scales": pb.HierTS,
+            "Horizon, learned scales": told,
+        }
+        results.append(play(learner, runs=click_runs, agents=agents))
 
     print(f"Regret: late arrivals in {rounds:,} rounds, beyond those of the best option.")
     rows = [
@@ -60,6 +63,10 @@ def demo(
         for row in result.summary()[["regret", "regret_se"]].round(1).itertuples()
     ]
     write_rows(["agent", "regret", "standard error", "runs"], rows, Format.TABLE)
+    print(
+        "FlatTS keeps only the tree's root, and TS none of it. An agent that is told its horizon\n"
+        "explores only as much as can pay off by then: give yours horizon=, or fit --horizon."
+    )
 
     curves = {name: regret for result in results for name, regret in result.regrets.items()}
     figure = Figure(figsize=(7, 4.2), layout="constrained")

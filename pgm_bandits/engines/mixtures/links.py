@@ -2,7 +2,6 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 
 import numpy as np
 
@@ -31,8 +30,8 @@ class Link(ABC):
         """The reward of one trial."""
 
     @abstractmethod
-    def noise(self, eta: Callable[[], Floats], given: Floats) -> Floats:
-        """The sd of one trial's reward. ``given`` is the model's own, if it states one."""
+    def noise(self, eta: Floats, given: Floats) -> Floats:
+        """The sd with which one trial measures η. ``given`` is the model's own, if it has one."""
 
 
 class IdentityLink(Link):
@@ -47,7 +46,7 @@ class IdentityLink(Link):
     def draw(self, expected: float, noise: float, rng: np.random.Generator) -> float:
         return expected + noise * rng.standard_normal()
 
-    def noise(self, eta: Callable[[], Floats], given: Floats) -> Floats:
+    def noise(self, eta: Floats, given: Floats) -> Floats:
         return given
 
 
@@ -63,8 +62,8 @@ class LogitLink(Link):
     def draw(self, expected: float, noise: float, rng: np.random.Generator) -> float:
         return float(rng.random() < expected)
 
-    def noise(self, eta: Callable[[], Floats], given: Floats) -> Floats:
-        return 0.5 / np.cosh(eta().clip(-600, 600) / 2)
+    def noise(self, eta: Floats, given: Floats) -> Floats:
+        return 2 * np.cosh(eta.clip(-600, 600) / 2)
 
 
 class LogLink(Link):
@@ -85,8 +84,8 @@ class LogLink(Link):
     def draw(self, expected: float, noise: float, rng: np.random.Generator) -> float:
         return float(rng.poisson(expected))
 
-    def noise(self, eta: Callable[[], Floats], given: Floats) -> Floats:
-        return np.exp(eta().clip(-600, 600) / 2)
+    def noise(self, eta: Floats, given: Floats) -> Floats:
+        return np.exp(-eta.clip(-600, 600) / 2)
 
 
 LINKS: dict[Family, Link] = {

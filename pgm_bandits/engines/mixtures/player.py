@@ -15,7 +15,7 @@ from pgm_bandits.base.arrays import Arrays, Floats, Ints, Stream, nest, unnest
 from pgm_bandits.engines.mixtures.links import LINKS
 from pgm_bandits.engines.mixtures.mixture import Fitted, Mixture
 from pgm_bandits.engines.mixtures.protocol import Builder, Method
-from pgm_bandits.engines.protocol import Diagnostics, Learned, Player
+from pgm_bandits.engines.protocol import Diagnostics, Learned, Outlook, Player
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.evidence.rows import Row, Rows
 from pgm_bandits.gaussian.choice import Choice
@@ -106,11 +106,12 @@ class MixturePlayer(Player):
         mean, variance = self.link_moments(context)
         return self._link.expected(mean + NormalDist().inv_cdf(level) * np.sqrt(variance))
 
-    def noise(self, context: Floats) -> Floats:
+    def outlook(self, context: Floats) -> Outlook:
         action = np.arange(self._method.structure.n_actions)
         known = self._design.noise(action, np.broadcast_to(context, (len(action), len(context))))
         noise = known * self._method.latent.noise_at(self._component.factors)
-        return self._link.noise(lambda: self.link_moments(context)[0], noise)
+        mean, variance = self.link_moments(context)
+        return Outlook(mean, np.sqrt(variance), self._link.noise(mean, noise), self._link.code)
 
     def observe(self, evidence: Evidence, rows: Rows) -> None:
         self._component.observe(evidence, rows)

@@ -13,7 +13,7 @@ import numpy as np
 from pgm_bandits.base.arrays import Arrays, Floats, Ints, Stream
 from pgm_bandits.base.errors import ModelError, RowError, StateFileError
 from pgm_bandits.engines.mixtures.mixture import effective_size
-from pgm_bandits.engines.protocol import Chains, Diagnostics, Engine, Fit, Player, World
+from pgm_bandits.engines.protocol import Chains, Diagnostics, Engine, Fit, Outlook, Player, World
 from pgm_bandits.engines.sampling.batches import Batches
 from pgm_bandits.engines.sampling.program import Program, pad
 from pgm_bandits.evidence.protocol import Evidence
@@ -262,13 +262,14 @@ class DrawsPlayer(Player):
         table = self._expected(context)
         return np.quantile(table, level, axis=0, weights=self._weight, method="inverted_cdf")
 
-    def noise(self, context: Floats) -> Floats:
-        """The scatter of a few simulated rewards, pooled over the actions."""
+    def outlook(self, context: Floats) -> Outlook:
+        """The noise is the scatter of a few simulated rewards, pooled over the actions."""
         rng, z = np.random.default_rng(0), self._draws.z[self._weight.argmax()]
         expected = self._batches.expected(z[None], context)[0]
         action = rng.integers(len(expected), size=_SIMULATED).tolist()
         misses = [self._batches.reward(z, a, context, rng) - expected[a] for a in action]
-        return np.full(len(expected), np.sqrt(np.mean(np.square(misses))))
+        noise = np.full(len(expected), np.sqrt(np.mean(np.square(misses))))
+        return Outlook(*self.moments(context), noise)
 
     def observe(self, evidence: Evidence, rows: Rows) -> None:
         self._weigh(self._batches.log_likelihood(self._draws.z, rows), rows.size)

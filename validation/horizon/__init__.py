@@ -1,0 +1,1 @@
+"""What a horizon earns, and whether logged chances are true."""
