@@ -40,7 +40,7 @@ class Events:
 
     def has(self, log: LogFile) -> np.ndarray:
         """A mask of the log's rows whose event is on record."""
-        return np.concatenate([self._find(ids) >= 0 for _, ids in log.parts("event")])
+        return self._find(log.get("event", np.arange(len(log)))) >= 0
 
     def adopt(self, earlier: Applied) -> bool:
         """Record rows that were applied but left no record. Returns whether there were any."""

@@ -10,10 +10,8 @@ import pandas as pd
 import pytest
 
 import pgm_bandits as pb
-from pgm_bandits.cli import state
-from pgm_bandits.cli.files.log_files import read_log
 from tests.cli.files import file_of
-from tests.examples import PATHS, T, prior
+from tests.examples import PATHS, prior
 
 NAMED = """
 import numpyro, numpyro.distributions as dist, pgm_bandits as pb
@@ -91,10 +89,6 @@ def test_a_named_context_goes_through_every_command(run):
     file_of("reward,age,slot,action\n20,1,,a1\n20,1,9,a1\n", "more.csv")
     run("fit items.csv log.csv -o s.npz --model mine.py:prior --policy greedy")
     run("update s.npz more.csv")
-    frame = read_log(Path("log.csv"), T.actions, state.saved_columns(Path("s.npz"))).frame()
-    assert frame.to_dict("list") == {
-        "action": ["a2", "b1"], "slot": ["1", "2"], "age": [5, 0], "reward": [14, 9]
-    }  # fmt: skip
     assert run("select s.npz -n 2 --context age=0,slot=1").out == "a2\na2\n"
     assert run("select s.npz --context 7,0").out == "a1\n"
     slate = rows(run, "select s.npz --top 2 --context slot=2,slot=1,age=0")

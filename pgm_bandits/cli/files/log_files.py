@@ -18,7 +18,7 @@ from pgm_bandits.base.errors import RowError
 from pgm_bandits.cli.files.hashing import hash_cells, hash_labels, hash_rows, hash_text
 from pgm_bandits.cli.files.items import LabelReader
 from pgm_bandits.cli.files.numbers import NumberReader
-from pgm_bandits.cli.files.opening import TableFile, open_table
+from pgm_bandits.cli.files.opening import TableFile
 from pgm_bandits.cli.files.output import count, say
 from pgm_bandits.cli.files.spool import Spool, Spooled
 from pgm_bandits.cli.files.tables import SHOWN, Table, column_key, remark
@@ -73,9 +73,11 @@ class LogFile:
         """A stored column at these rows, which must ascend, or else at all that are in use."""
         if rows is None:
             return np.concatenate([values[self.used[at]] for at, values in self.parts(key)])
-        return np.concatenate(
-            [x[rows[(rows >= at.start) & (rows < at.stop)] - at.start] for at, x in self.parts(key)]
+        within = (
+            values[rows[slice(*rows.searchsorted([at.start, at.stop]))] - at.start]
+            for at, values in self.parts(key)
         )
+        return np.concatenate([*within])
 
     def among(self, key: str, wanted: np.ndarray) -> Ints:
         """The rows at which a stored column has one of these values."""
@@ -104,16 +106,10 @@ class LogFile:
                 piece = {key: values[which] for key, (_, values) in zip(keys, parts, strict=True)}
                 yield at.start + rows, self._by_role(piece)
 
-    def arguments(self, rows: Ints | None = None) -> dict[str, Any]:
-        """`rows`, as the keywords of ``HierTS.update``."""
-        found = self.rows(rows)
+    def arguments(self) -> dict[str, Any]:
+        """The rows in use, as the keywords of ``HierTS.update``."""
+        found = self.rows()
         return found._asdict() | {"action": np.array(self.labels, object)[found.action]}
-
-    def frame(self) -> pd.DataFrame:
-        """The rows in use of every column that was read, under the names that were asked for."""
-        keys = (key.partition(" ") for key in self.stored)
-        read = {name: self.get(f"{kind} {name}") for kind, _, name in keys if name}
-        return pd.DataFrame(read | {self.columns.action: self.arguments()["action"]})
 
     def _keys(self) -> list[str]:
         texts = (f"text {name}" for name in self.columns.categories or [])
@@ -240,22 +236,6 @@ class LogReader:
         if not self._skip_unknown:
             raise ValueError(f"{message} To leave such rows out, pass --skip-unknown.")
         say(f"warning: skipped {count(len(rows), 'row')}. {message}")
-
-
-def read_log(
-    path: Path,
-    labels: Sequence[Label],
-    columns: Columns,
-    *,
-    numbers: Sequence[str] = (),
-    texts: Sequence[str] = (),
-    encoding: str | None = None,
-    decimal: Decimal | None = None,
-    skip_unknown: bool = False,
-) -> LogFile:
-    """Open and read one log. `LogFile.frame` then gives its rows as a data frame."""
-    file = open_table(path, [*columns.names(), *numbers, *texts], encoding)
-    return LogReader(labels, columns, decimal, skip_unknown).read(file, numbers, texts)
 
 
 def _event_ids(table: Table, name: str) -> np.ndarray:
