@@ -197,7 +197,9 @@ def test_the_commands_read_an_export_as_it_is(tmp_path, monkeypatch, capsys):
     model = "--model gaussian --set scales=1 --set noise=1 --context age"
     assert run(*f"fit items.csv old.csv -o shop {model} --action sku --reward spent".split()) == 0
     with Replica("shop", **AT_ONCE) as ours:
-        ours.decide_many([{"context": {"age": age}} for age in range(20, 60)])
+        calls = [{"id": str(age), "context": {"age": age}} for age in range(20, 60)]
+        ours.decide_many(calls)
+        ours.reward_many([{"id": str(age), "reward": age % 3} for age in range(20, 60)])
     capsys.readouterr()
     assert run("export", "shop") == 0
     Path("served.csv").write_text(text := capsys.readouterr().out)
@@ -205,6 +207,7 @@ def test_the_commands_read_an_export_as_it_is(tmp_path, monkeypatch, capsys):
     for command, code, remark in [
         ("evaluate shop served.csv", 0, "the estimates flatter it"),
         (f"fit items.csv served.csv -o new {model}", 0, "give it a new journal"),
+        ("compare items.csv served.csv --model gaussian", 0, ""),
         ("update shop served.csv --action action --reward reward", 1, "would count twice"),
     ]:
         assert run(*command.split()) == code and remark in capsys.readouterr().err
