@@ -108,6 +108,17 @@ def test_a_crowd_of_little_known_items_is_not_flattered(monkeypatch):
     assert posterior.best().p_best[0] < full - 0.2
 
 
+def test_screening_keeps_all_who_might_win(monkeypatch):
+    tree = pb.Hierarchy.balanced(20, 2)
+    reward = np.append([5.0, 4.9, 4.7], np.zeros(397))
+    posterior = pb.compile(normal_on(tree), actions=tree).condition(
+        range(400), reward, weight=[50] * 400
+    )
+    full = posterior.best().p_best[:4]
+    monkeypatch.setattr(gaussians, "_CONTEST_VALUES", 0)
+    np.testing.assert_allclose(posterior.best().p_best[:4], full, atol=0.02)
+
+
 def test_a_large_catalogue_takes_bounded_memory():
     tree = pb.Hierarchy.balanced(100, 2)
     posterior = pb.compile(normal_on(tree), actions=tree).condition(7, 6.0, weight=100)

@@ -138,8 +138,10 @@ class GaussianReader(Reader):
                     tops.append(eta.max(axis=1))
                     tally.add(families.expected(self._family, eta), weight / count)
                 if n < ENOUGH_DRAWS:
-                    count = math.ceil(ENOUGH_DRAWS * weight)
-                    choice = self._skewed(moments, float(np.median(np.concatenate(tops))))
+                    so_far = tally.wins / tally.wins.sum(), n * sum(weights)
+                    count = math.ceil(weight * _draws_needed(*so_far))
+                    level = float(np.median(np.concatenate(tops)))
+                    choice = self._skewed(moments, level)._replace(available=_contenders(moments))
                     contexts = np.broadcast_to(context, (count, len(context)))
                     stream = new_stream(int(rng.integers(2**63)))
                     winners = component.gaussian.top_many(1, contexts, choice, stream)
@@ -203,6 +205,20 @@ class GaussianReader(Reader):
 
         chains, order = self._fit.chains(rng, watch, rows.size), np.argsort(np.concatenate(places))
         return chains, Replicas._make(np.concatenate(x)[order] for x in zip(*parts, strict=True))
+
+
+def _draws_needed(chance: Floats, draws: float) -> float:
+    """For chances that ``draws`` put at these. One far from a half needs fewer."""
+    doubt = np.minimum(chance, 1 - chance).max()
+    doubt = min(doubt + 2 * math.sqrt(doubt / draws) + 3 / draws, 0.5)
+    return ENOUGH_DRAWS * max(4 * doubt * (1 - doubt), 0.2)
+
+
+def _contenders(moments: Moments) -> Ints | None:
+    """The actions that might win, if they are few. The others share a chance of 1e-4."""
+    mean, sd = moments[0], np.sqrt(moments[1])
+    codes = np.flatnonzero(mean - ndtri(5e-5 / len(mean)) * sd >= (mean - 4 * sd).max())
+    return codes if 20 * len(codes) < len(mean) else None
 
 
 def _at(moments: Moments, z: Floats) -> Floats:
