@@ -41,6 +41,13 @@ def test_a_site_reproduces_the_tilted_moments(is_poisson, trials, share, mean, s
     assert log_mass == pytest.approx(wanted, abs=1e-4, rel=1e-10)
 
 
+@pytest.mark.parametrize(("mean", "sd"), [(10.0, 2.3), (8.0, 2.5), (16.0, 1.5)])
+def test_all_clicks_mirror_none(mean, sd):
+    """The products along the grid would overflow on the side of many events."""
+    mirrored = np.multiply(tilt(False, 0.0, 60.0, -mean, sd**2), [1, 1, -1, -1])
+    np.testing.assert_allclose(tilt(False, 60.0, 60.0, mean, sd**2), mirrored, rtol=1e-5, atol=1e-9)
+
+
 @given(mean=st.floats(-15, 15), sd=st.sampled_from([1e-3, 0.5, 2.0, 8.0]))
 def test_click_rate_moments_match_quadrature(mean, sd):
     z = np.linspace(-12, 12, 100_001)

@@ -88,6 +88,7 @@ def tilt(
     mass, first, second, third, slopes, product = 1.0, 0.0, 0.0, 0.0, 0.0, 0.0
     # On an even grid the odds, and all of the density but its last factor, follow by products.
     is_few = not is_poisson and trials <= _MOST_MULTIPLIED and trials == int(trials)
+    is_few &= trials * max(mode, 0.0) + 8.0 * events * math.sqrt(variance) < 500.0  # no overflow
     is_tame = abs(mode) + 8.0 * math.sqrt(variance) < 30.0 and (is_poisson or is_few)
     at_mode, bend = math.exp(min(mode, 30.0)), math.exp(-step * step / variance)
     for direction in (-step, step):
