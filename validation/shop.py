@@ -97,7 +97,7 @@ def run(setup: Setup):
     if (path := setup.dataset("google_taxonomy/taxonomy.csv")) is None:
         yield skipped("The shop", "needs google_taxonomy/ under --data")
         return
-    size, visits, runs = setup.size(quick=(50, 150, 1), full=(1000, 6000, 6))
+    size, visits, runs = setup.size(quick=(50, 150, 1), full=(1000, 6000, 5))
     places = leaves(path)
     yield reported("Size", f"{size:,} items, {visits:,} visits, {runs} runs")
     for world, strength in setup.size(quick=[("Present", 1)], full=[("Present", 1), ("Absent", 0)]):
