@@ -33,11 +33,15 @@ def judged(name: str, measured: str, target: str, passed: bool) -> Row:
 
 def at_most(name: str, value: float, limit: float, unit: str = "") -> Row:
     """NaN fails, here and in `at_least`. ``unit`` follows both numbers, as in ``" sd"``."""
-    return judged(name, f"{value:.3g}{unit}", f"≤ {limit:.3g}{unit}", value <= limit)
+    return judged(name, _figure(value) + unit, f"≤ {_figure(limit)}{unit}", value <= limit)
 
 
 def at_least(name: str, value: float, limit: float, unit: str = "") -> Row:
-    return judged(name, f"{value:.3g}{unit}", f"≥ {limit:.3g}{unit}", value >= limit)
+    return judged(name, _figure(value) + unit, f"≥ {_figure(limit)}{unit}", value >= limit)
+
+
+def _figure(value: float) -> str:
+    return f"{float(f'{value:.3g}'):,.0f}" if 100 <= value < 1e9 else f"{value:.3g}"
 
 
 def reported(name: str, measured: str) -> Row:

@@ -1,6 +1,6 @@
 """What it costs to learn the scales.
 
-The tree is 10 × 10, and each of 30 runs draws its truth with scales of 0.5 at every depth. One
+The tree is 10 × 10, and each of 300 runs draws its truth with scales of 0.5 at every depth. One
 agent is given those. The other is the preset's default, which learns them (and, for real rewards,
 the noise of 1) as it plays. The figure is the ratio of their regrets after 2,000 rounds.
 """
@@ -20,7 +20,7 @@ def run(setup: Setup):
         true = pb.compile(preset(tree, scales=0.5, **known), actions=tree)
         learning = pb.compile(preset(tree), actions=tree)
         agents = {"learned": playing(learning), "true": pb.HierTS}
-        final = finals(pb.simulate(true, agents=agents, rounds=2000, runs=30, seed=0, workers=1))
+        final = finals(pb.simulate(true, agents=agents, rounds=2000, runs=300, seed=0, workers=1))
         value, error = ratio(final["learned"], final["true"])
         yield judged(
             f'`presets.{preset.__name__}`, `"{learning.method}"`',

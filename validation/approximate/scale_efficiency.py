@@ -2,9 +2,8 @@
 
 The model has 2,410 schools in 131 authorities and 31,022 pupils. Its two scales and its noise are
 unknown, with half-normal priors. The figure is the bulk effective sample size of the worst of the
-three, per CPU second, warm-up included. `"marginal"` runs with its defaults; its time is that of a
-second `condition`, and its compile time is what `compile` and the first took beyond that. NumPyro
-runs one chain of 500 + 1,000 transitions on the rows, in float64, compiled beforehand.
+three, per CPU second, warm-up included. `"marginal"` takes 4,000 draws; its time is that of a second
+`condition`. NumPyro runs one chain of 500 + 1,000 transitions, in float64, compiled beforehand.
 """
 
 import time
@@ -44,7 +43,7 @@ def speed_row(name, draws, seconds, compile_seconds, divergences):
     ess = worst_ess(draws)
     return reported(
         name,
-        f"{ess / seconds:.3g} a second ({ess:.0f} in {seconds:.1f} s, {divergences} divergences); "
+        f"{ess / seconds:,.1f} a second ({ess:,.0f} in {seconds:.3g} s, {divergences} divergences); "
         f"{compile_seconds:.0f} s to compile",
     )
 
@@ -59,7 +58,7 @@ def run(setup: Setup):
     model = chem97_model(pd.factorize(table.groupby(action).lea.first())[0])
 
     start = time.process_time()
-    prior = pb.compile(model, actions=int(action.max()) + 1, method="marginal")
+    prior = pb.compile(model, actions=int(action.max()) + 1, method="marginal", draws=4000)
     prior.condition(action, reward)
     middle = time.process_time()
     posterior = prior.condition(action, reward)
