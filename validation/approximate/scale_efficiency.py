@@ -2,8 +2,8 @@
 
 The model has 2,410 schools in 131 authorities and 31,022 pupils. Its two scales and its noise are
 unknown, with half-normal priors. The figure is the bulk effective sample size of the worst of the
-three, per CPU second, warm-up included. `"marginal"` takes 4,000 draws; its time is that of a second
-`condition`. NumPyro runs one chain of 500 + 1,000 transitions, in float64, compiled beforehand.
+three, per CPU second, warm-up included. `"marginal"` takes 4,000 draws; its time is that of a
+second `condition`. NumPyro runs one chain of 500 + 1,000 transitions, compiled beforehand.
 """
 
 import time
@@ -43,8 +43,8 @@ def speed_row(name, draws, seconds, compile_seconds, divergences):
     ess = worst_ess(draws)
     return reported(
         name,
-        f"{ess / seconds:,.1f} a second ({ess:,.0f} in {seconds:.3g} s, {divergences} divergences); "
-        f"{compile_seconds:.0f} s to compile",
+        f"{ess / seconds:,.1f} a second ({ess:,.0f} in {seconds:.3g} s, "
+        f"{divergences} divergences); {compile_seconds:.0f} s to compile",
     )
 
 

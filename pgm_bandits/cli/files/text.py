@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, cached_property
+from itertools import filterfalse
 from pathlib import Path
 from typing import IO
 
@@ -53,9 +54,10 @@ class Source:
 
     @cached_property
     def encoding(self) -> str:
-        with self.opened() as stream:  # cut at a line's end, so as not to split a character
-            sample = stream.read(SAMPLE)
-        if len(sample) == SAMPLE:
+        with self.opened() as stream:  # ASCII says nothing of it, however much comes first
+            samples = iter(lambda: stream.read(SAMPLE), b"")
+            sample = next(filterfalse(bytes.isascii, samples), b" ")
+        if len(sample) == SAMPLE:  # cut at a line's end, so as not to split a character
             sample = sample[: sample.rfind(b"\n")]
         guess = UnicodeDammit(sample, user_encodings=["utf-8", "windows-1252"])
         return guess.original_encoding or "utf-8"
