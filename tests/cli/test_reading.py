@@ -235,10 +235,12 @@ def test_half_an_emoji_in_json_costs_no_row():
     assert numbers('{"y": 1, "query": "tv \\ud83d"}\n{"y": 2}\n') == [1, 2]
 
 
-def test_a_late_byte_that_is_not_utf8_gets_a_remark(monkeypatch, capsys):
+@pytest.mark.parametrize(("first", "read"), [("a", "café"), ("é", "caf\ufffd")])
+def test_a_late_byte_that_is_not_utf8_gets_a_remark(first, read, monkeypatch, capsys):
     monkeypatch.setattr(text_module, "SAMPLE", 16)
-    assert numbers(b"y,x\n" + b"1,a\n" * 9 + b"2,caf\xe9\n") == [1] * 9 + [2]
-    assert "which gives 'caf\ufffd'" in capsys.readouterr().err
+    content = f"y,x\n1,{first}\n".encode() + b"1,a\n" * 8 + b"2,caf\xe9\n"
+    assert numbers(content) == [1] * 9 + [2]
+    assert f"which gives '{read}'" in capsys.readouterr().err
 
 
 def test_any_column_can_be_had_as_text_or_as_numbers():
