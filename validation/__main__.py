@@ -40,6 +40,16 @@ CHECKS = {
     "learned_scales": "approximate.learned_scales",
     "online_cost": "approximate.online_cost",
 }
+# These get a section of the results page. The others get a line, with a link to their records.
+SHOWN = {
+    "flights",
+    "horizon",
+    "shop",
+    "wrong_priors",
+    "learned_scales",
+    "calibration",
+    "scale_efficiency",
+}
 
 
 def parse(arguments: list[str] | None) -> argparse.Namespace:
@@ -96,7 +106,7 @@ def main(arguments: list[str] | None = None) -> int:
         # A check that lacked all of its data does not replace a measurement.
         if any(row.status is not Status.SKIPPED for row in result.rows) or not load(records, name):
             store(records, name, result)
-    write_page(pages / "results.md", {name: load(records, name) for name in CHECKS})
+    write_page(pages / "results.md", {name: load(records, name) for name in CHECKS}, SHOWN)
     print(", ".join(f"{statuses.count(status)} {status}" for status in Status))
     print(f"Wrote {pages / 'results.md'}")
     return int(Status.FAILED in statuses)

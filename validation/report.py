@@ -1,8 +1,8 @@
 """What a check is given, and how it reports.
 
 A check is a module with ``run(setup: Setup) -> Iterable[Row]``, listed in ``__main__.py``. The
-first line of its docstring heads its table in ``docs/results.md``, and the rest is printed there as
-its method, so write it as Markdown. A check that raises is reported as failed.
+first line of its docstring is its title, and the rest is its method. Both may be printed in
+``docs/results.md``, so write Markdown. A check that raises is reported as failed.
 """
 
 from dataclasses import dataclass

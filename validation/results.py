@@ -4,6 +4,7 @@ import inspect
 import json
 import os
 import platform
+from collections.abc import Collection
 from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
@@ -46,36 +47,37 @@ def load(folder: Path, name: str) -> Result | None:
     return result._replace(rows=rows)
 
 
-def write_page(path: Path, results: dict[str, Result | None]) -> None:
-    """Rewrite the page from `MARKER` on, and keep what stands above it."""
+def write_page(path: Path, results: dict[str, Result | None], shown: Collection[str]) -> None:
+    """Rewrite the page from `MARKER` on, with a section for each check that is ``shown``."""
     head = path.read_text(encoding="utf-8").split(MARKER)[0] if path.exists() else "# Results\n\n"
     present = {name: result for name, result in results.items() if result}
-    overview = [
-        [f"`{name}`", result.title, _tally(result.rows), f"{result.seconds:.0f}"]
-        for name, result in present.items()
-    ]
+    parts, others = [head + MARKER], []
+    for name, result in present.items():
+        if name in shown:
+            cells = [[row.name, row.measured, _verdict(row)] for row in result.rows]
+            table = _table(["What", "Measured", "Target"], cells)
+            parts += [f"## {result.title}", result.method, table]
+        else:
+            link = f"[{result.title}](../validation/results/{name}.json)"
+            others.append(f"- {link}: {_tally(result.rows)}")
     machines = "; ".join(sorted({result.machine for result in present.values()}))
-    parts = [
-        head + MARKER,
-        "## Overview",
-        _table(["Check", "Subject", "Result", "CPU seconds"], overview),
-        f"Measured on: {machines}. The seconds leave out worker processes.",
-    ]
-    for result in present.values():
-        cells = [[*row[:3], _shown(row.status)] for row in result.rows]
-        table = _table(["What", "Measured", "Target", "Result"], cells)
-        parts += [f"## {result.title}", result.method, table]
+    parts += ["## Other checks", "Each record has its method and figures.", "\n".join(others)]
+    parts.append(f"Measured on: {machines}.")
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("\n\n".join(filter(None, parts)) + "\n", encoding="utf-8")
 
 
 def _shown(status: Status) -> str:
-    return {Status.FAILED: "**failed**", Status.REPORTED: ""}.get(status, status)
+    return "**failed**" if status is Status.FAILED else status
+
+
+def _verdict(row: Row) -> str:
+    return f"{row.target}: {_shown(row.status)}" if row.target else ""
 
 
 def _tally(rows: list[Row]) -> str:
     counts = {status: sum(row.status is status for row in rows) for status in Status}
-    return ", ".join(f"{n} {_shown(status) or status}" for status, n in counts.items() if n)
+    return ", ".join(f"{n} {_shown(status)}" for status, n in counts.items() if n)
 
 
 def _table(names: list[str], rows: list[list[str]]) -> str:

@@ -7,15 +7,15 @@ from pgm_bandits.evidence.regression import Regression
 from pgm_bandits.evidence.row_log import RowLog
 from pgm_bandits.modelling.structure import Family, Structure
 
-Kind = type[Moments | BinomialCounts | PoissonCounts | Regression | RowLog]
+EvidenceClass = type[Moments | BinomialCounts | PoissonCounts | Regression | RowLog]
 
-_BY_FAMILY: dict[Family, Kind] = {
+_BY_FAMILY: dict[Family, EvidenceClass] = {
     Family.NORMAL: Moments,
     Family.BINOMIAL: BinomialCounts,
     Family.POISSON: PoissonCounts,
     Family.OTHER: RowLog,
 }
-KINDS: dict[str, Kind] = {cls.kind: cls for cls in (*_BY_FAMILY.values(), Regression)}
+KINDS: dict[str, EvidenceClass] = {cls.kind: cls for cls in (*_BY_FAMILY.values(), Regression)}
 
 
 def new_evidence(structure: Structure) -> Evidence:

@@ -30,7 +30,7 @@ from pgm_bandits.compiler.graph.nodes import (
 from pgm_bandits.compiler.linear.linearity import NOISE, OPAQUE, is_affine, monomials
 
 # A product of elements, each given as (use, position within a row).
-Term: TypeAlias = tuple[tuple[int, int], ...]
+FeatureProduct: TypeAlias = tuple[tuple[int, int], ...]
 _MOST_TERMS = 4096
 # An affine map is read off at this distance from 0, where its intercept costs no digits.
 FAR = 2.0**40
@@ -42,12 +42,12 @@ class Features:
 
     predictor: Node  # with an input for each use
     uses: list[Node]
-    probes: list[Term]  # at each, its elements are 1 and all others 0
+    probes: list[FeatureProduct]  # at each, its elements are 1 and all others 0
     mixing: Floats  # (d, probes): a feature's coefficient is this sum of loadings
     feature_map: Floats | None  # (d, 1 + p), if the features are affine in the context
-    terms: list[Term]  # otherwise, the features themselves
+    terms: list[FeatureProduct]  # otherwise, the features themselves
 
-    def at(self, probe: Term) -> dict[Any, Any]:
+    def at(self, probe: FeatureProduct) -> dict[Any, Any]:
         """The value of each use."""
         values = [np.zeros(resized(use.shape, 1), use.dtype) for use in self.uses]
         for use, position in probe:
@@ -92,7 +92,7 @@ def find_features(predictor: Node, linear: set[str], p: int, *, compact: bool = 
     widths = [math.prod(resized(use.shape, 1)) for use in uses]
     if sum(math.prod(widths[use] for use in product) for product in products) > _MOST_TERMS:
         raise Obstacle(f"The Gaussian sites are multiplied by over {_MOST_TERMS} features.")
-    terms: list[Term] = [
+    terms: list[FeatureProduct] = [
         tuple(zip(product, positions, strict=True))
         for product in products or [[]]
         for positions in itertools.product(*(range(widths[use]) for use in product))
@@ -187,6 +187,6 @@ def _distinct(rows: Floats) -> tuple[Any, Floats]:
     return kept, (kept[:, None] == first[group.ravel()]) * 1.0
 
 
-def _subsets(term: Term) -> Iterator[Term]:
+def _subsets(term: FeatureProduct) -> Iterator[FeatureProduct]:
     for size in range(len(term) + 1):
         yield from itertools.combinations(term, size)

@@ -19,17 +19,17 @@ from pgm_bandits.compiler.graph.evaluate import Step, compute, evaluate
 from pgm_bandits.compiler.graph.nodes import Data, Node, Obstacle, ancestry, resized
 from pgm_bandits.compiler.linear.features import Features
 
-Matrix: TypeAlias = sparse.csr_array
-Cotangents: TypeAlias = dict[Node, Matrix]
+Jacobian: TypeAlias = sparse.csr_array
+Cotangents: TypeAlias = dict[Node, Jacobian]
 
 
 def loadings(
     features: Features,
     sites: Mapping[str, tuple[int, ...]],
-    seed: Matrix,
+    seed: Jacobian,
     given: Mapping[Any, Any],
     step: Step = compute,
-) -> list[Matrix]:
+) -> list[Jacobian]:
     """For each feature, ``seed @ W``, where ``W`` is ``(K, E)``: each action's loadings.
 
     ``sites`` are the linear ones, in the order of their columns, and ``given`` the other sites.
@@ -63,7 +63,7 @@ def loadings(
     live = [i for i, parts in enumerate(by_feature) if any(part.nnz for part in parts.values())]
     stacked = {
         node: _joined(
-            sparse.vstack, [by_feature[i].pop(node, Matrix((height, node.size))) for i in live]
+            sparse.vstack, [by_feature[i].pop(node, Jacobian((height, node.size))) for i in live]
         )
         for node in nodes
         if any(node in by_feature[i] for i in live)
@@ -72,20 +72,22 @@ def loadings(
 
     by_site = {node.value: part for node, part in reached.items()}
     total = height * len(live)
-    blocks = [by_site.get(name, Matrix((total, math.prod(shape)))) for name, shape in sites.items()]
-    whole = _joined(sparse.hstack, blocks) if blocks else Matrix((total, 0))
+    blocks = [
+        by_site.get(name, Jacobian((total, math.prod(shape)))) for name, shape in sites.items()
+    ]
+    whole = _joined(sparse.hstack, blocks) if blocks else Jacobian((total, 0))
     whole.eliminate_zeros()
-    result = [Matrix((height, whole.shape[1])) for _ in by_feature]
+    result = [Jacobian((height, whole.shape[1])) for _ in by_feature]
     for position, i in enumerate(live):
         result[i] = whole[position * height : (position + 1) * height] if len(live) > 1 else whole
     return result
 
 
-def _joined(stack: Any, blocks: list[Matrix]) -> Matrix:
+def _joined(stack: Any, blocks: list[Jacobian]) -> Jacobian:
     return blocks[0] if len(blocks) == 1 else stack(blocks, format="csr")
 
 
-def _accumulate(cotangents: Cotangents, node: Node, part: Matrix) -> None:
+def _accumulate(cotangents: Cotangents, node: Node, part: Jacobian) -> None:
     cotangents[node] = cotangents[node] + part if node in cotangents else part
 
 
@@ -96,8 +98,8 @@ def _coefficients(node: Node) -> Sequence[Node]:
 
 
 def _pulled(
-    node: Node, cotangent: Matrix, values: Mapping[Node, Any], rows: int
-) -> Iterator[tuple[Node, Matrix]]:
+    node: Node, cotangent: Jacobian, values: Mapping[Node, Any], rows: int
+) -> Iterator[tuple[Node, Jacobian]]:
     """The cotangent times the Jacobian, for each operand that may hold noise."""
     shape = resized(node.shape, rows)
     if node.op in ops.MOVEMENT:
@@ -114,7 +116,7 @@ def _pulled(
             table = np.broadcast_to(0, shape)
             targets, lands = scatter_targets(node, [table, values[node.inputs[1]], places])
             entries = (np.ones(lands.sum()), (targets[lands], places[lands]))
-            yield operand, _times(cotangent, Matrix(entries, (table.size, places.size)), node)
+            yield operand, _times(cotangent, Jacobian(entries, (table.size, places.size)), node)
         else:
             weight = _weight(node, position, values)
             yield operand, _picked(cotangent, np.broadcast_to(places, shape), places.size, weight)
@@ -134,22 +136,22 @@ def _numbered(shape: Sequence[int], start: int = 0) -> np.ndarray:
     return np.arange(start, stop, dtype=np.int32 if stop < 2**31 else np.int64).reshape(shape)
 
 
-def _picked(cotangent: Matrix, source: np.ndarray, width: int, weight: Any = None) -> Matrix:
+def _picked(cotangent: Jacobian, source: np.ndarray, width: int, weight: Any = None) -> Jacobian:
     """For a result whose elements are ``weight * operand.flat[source]``, or 0 where that is -1."""
     columns, data = source.ravel()[cotangent.indices], cotangent.data
     if weight is not None:
         data = data * np.broadcast_to(weight, source.shape).ravel()[cotangent.indices]
     data = np.where(columns < 0, 0.0, data)
     parts = (data, np.maximum(columns, 0, out=columns), cotangent.indptr.copy())
-    result = Matrix(parts, (cotangent.shape[0], max(width, 1)))
+    result = Jacobian(parts, (cotangent.shape[0], max(width, 1)))
     result.eliminate_zeros()
     result.sum_duplicates()
     return result if width else result[:, :0]
 
 
 def _moved(
-    node: Node, cotangent: Matrix, values: Mapping[Node, Any], rows: int
-) -> Iterator[tuple[Node, Matrix]]:
+    node: Node, cotangent: Jacobian, values: Mapping[Node, Any], rows: int
+) -> Iterator[tuple[Node, Jacobian]]:
     """Run the real operation on the elements' numbers, to see where each one goes."""
     copied, operands, spans, width = ops.copied_operands(node), [], [], 0
     for position, operand in enumerate(node.inputs):
@@ -174,8 +176,8 @@ def _moved(
 
 
 def _summed(
-    node: Node, position: int, cotangent: Matrix, places: np.ndarray, values: Mapping[Node, Any]
-) -> Matrix:
+    node: Node, position: int, cotangent: Jacobian, places: np.ndarray, values: Mapping[Node, Any]
+) -> Jacobian:
     """For results that are weighted sums. Only the Jacobian's rows that are needed are built."""
     used = np.flatnonzero(np.bincount(cotangent.indices, minlength=cotangent.shape[1]))
     weights: Any = 1.0
@@ -204,10 +206,10 @@ def _summed(
     counts = np.zeros(cotangent.shape[1] + 1, np.int64)
     counts[used + 1] = kept.sum(axis=1)
     parts = (weights[kept].astype(float), columns[kept], counts.cumsum())
-    return _times(cotangent, Matrix(parts, (cotangent.shape[1], places.size)), node)
+    return _times(cotangent, Jacobian(parts, (cotangent.shape[1], places.size)), node)
 
 
-def _times(cotangent: Matrix, jacobian: Matrix, node: Node) -> Matrix:
+def _times(cotangent: Jacobian, jacobian: Jacobian, node: Node) -> Jacobian:
     work = int(np.diff(jacobian.indptr)[cotangent.indices].sum())
     budget.check_loadings(
         min(work, cotangent.shape[0] * jacobian.shape[1]), cotangent.shape[0], node

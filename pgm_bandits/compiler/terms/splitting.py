@@ -16,7 +16,7 @@ from pgm_bandits.compiler.graph.nodes import Data, Node, ancestry, categories_of
 
 _MOST_TERMS = 64  # beyond this, as from a Python loop over the actions, they stay together
 
-Entry = tuple[Node, int]  # a node with rows, and the position of an operand without
+Inlet = tuple[Node, int]  # a node with rows, and the position of an operand without
 
 
 class Grid(NamedTuple):
@@ -41,7 +41,7 @@ def split(predictor: Node, linear: Collection[str]) -> list[Node]:
     return [_only(nodes, group)[predictor] for group in groups if group]
 
 
-def _only(nodes: list[Node], entries: set[Entry]) -> dict[Node, Node]:
+def _only(nodes: list[Node], entries: set[Inlet]) -> dict[Node, Node]:
     """The part of each node that comes through these entries."""
     parts: dict[Node, Node] = {}
     for node in nodes:

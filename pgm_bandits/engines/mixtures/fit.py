@@ -29,7 +29,7 @@ _DETAILED = 3e9  # draws of the sites come from as many values of the scales as 
 _CHAINS, _DRAWS = 4, 1_000  # for ArviZ
 
 Watch = Callable[[Ints, Component, Any], None]  # of what `MixtureFit._draws` yields
-Moments = tuple[Floats, Floats, Floats]  # the mean, variance and skew of η, offset included
+Cumulants = tuple[Floats, Floats, Floats]  # the mean, variance and skew of η, offset included
 
 
 class MixtureFit(Fit):
@@ -88,7 +88,7 @@ class MixtureFit(Fit):
         offset = average_below(tree, self._design.offsets(context))
         gain = average_below(tree, tree.gain)
 
-        def of_nodes(component: Component) -> Moments:
+        def of_nodes(component: Component) -> Cumulants:
             assert isinstance(component.gaussian, TreeGaussian)
             mean, variance = component.gaussian.node_moments(context)
             skew = self._skew(component, context, np.arange(len(mean)), gain)
@@ -96,7 +96,7 @@ class MixtureFit(Fit):
 
         return self.average(of_nodes)
 
-    def of_actions(self, component: Component, context: Floats) -> Moments:
+    def of_actions(self, component: Component, context: Floats) -> Cumulants:
         (mean, variance), tree = component.gaussian.moments(context), self._method.structure.tree
         skew = self._skew(component, context, tree.leaf, tree.gain) if tree else np.zeros(len(mean))
         return self._design.offsets(context) + mean, variance, skew
@@ -106,7 +106,7 @@ class MixtureFit(Fit):
             return np.zeros(len(nodes))
         return np.clip(np.sign(gain) * skew[nodes], -2.0, self._link.most_skew)
 
-    def average(self, moments: Callable[[Component], Moments]) -> tuple[Floats, Floats]:
+    def average(self, moments: Callable[[Component], Cumulants]) -> tuple[Floats, Floats]:
         """The mixture's mean and sd on the reward's scale, by the law of total variance."""
         mean: Any = 0.0
         variance, mass = 0.0, 0.0

@@ -37,7 +37,7 @@ _UNKNOWN = 1e300  # the potential energy of a point that has not been evaluated
 _STATS = ("lp", "energy", "diverging", "acceptance_rate", "n_steps", "step_size")
 
 
-class Run(NamedTuple):
+class Sampled(NamedTuple):
     """The kept transitions of all chains."""
 
     draws: Floats  # (chains, draws, D)
@@ -72,7 +72,7 @@ class Nuts:
         target_accept: float = 0.85,
         max_depth: int = _MAX_DEPTH,
         description: str = "NUTS",
-    ) -> Run:
+    ) -> Sampled:
         """Take ``draws`` draws in each chain, after warming up.
 
         ``start``, ``(S, D)``, holds candidate starting points, such as draws from the prior. If
@@ -103,7 +103,7 @@ class Nuts:
         return run
 
 
-def _collect(team: list["_Chain"], draws: int, target_accept: float, brief: bool) -> Run:
+def _collect(team: list["_Chain"], draws: int, target_accept: float, brief: bool) -> Sampled:
     """Tune each chain's step size for ``target_accept``, then keep its next ``draws`` points."""
     positions, figures = [], []
     for chain in team:
@@ -115,7 +115,7 @@ def _collect(team: list["_Chain"], draws: int, target_accept: float, brief: bool
     stats["diverging"] = stats["diverging"].astype(bool)
     stats["n_steps"] = stats["n_steps"].astype(np.int64)
     kept = np.stack(positions)
-    return Run(kept, stats, diagnose(kept, stats, brief=brief))
+    return Sampled(kept, stats, diagnose(kept, stats, brief=brief))
 
 
 class _Chain:

@@ -18,7 +18,7 @@ from numpyro.infer.autoguide import AutoGuide
 from pgm_bandits.base.arrays import Floats
 from pgm_bandits.base.errors import ModelError
 from pgm_bandits.base.float64 import float64, freeze
-from pgm_bandits.engines.sampling.latents import Trace, is_latent, log_density
+from pgm_bandits.engines.sampling.latents import Messages, is_latent, log_density
 from pgm_bandits.engines.sampling.program import Program
 from pgm_bandits.evidence.rows import Rows
 
@@ -75,12 +75,12 @@ class NumPyroGuide:
             with numpyro.validation_enabled(False):
                 self._sample = freeze(self._propose, np.int64(0), self._start, program.example)
 
-    def _trace(self, values: dict[str, Any], key: Any, row: Rows) -> Trace:
+    def _trace(self, values: dict[str, Any], key: Any, row: Rows) -> Messages:
         arguments = self._program.arguments(row)
         guide = handlers.substitute(handlers.seed(self._guide, key), data=values)
         return handlers.trace(guide).get_trace(**{name: arguments[name] for name in self._keywords})
 
-    def _check(self, trace: Trace) -> None:
+    def _check(self, trace: Messages) -> None:
         for name, shape in self._program.layout.value_shapes.items():
             if name not in trace or not is_latent(trace[name]):
                 raise ModelError(f"The guide must sample the model's latent site {name!r}.")

@@ -19,8 +19,8 @@ from numpyro.distributions.transforms import biject_to
 
 from pgm_bandits.base.errors import ModelError
 
-Site = dict[str, Any]  # NumPyro's message
-Trace = dict[str, Site]
+Message = dict[str, Any]  # NumPyro's message
+Messages = dict[str, Message]
 
 _LOCATION_SCALE = (dist.Normal, dist.Laplace, dist.Cauchy, dist.Logistic, dist.Gumbel)
 
@@ -47,17 +47,17 @@ def is_masked(fn: Any) -> bool:
     return isinstance(unwrap(fn), dist.MaskedDistribution)
 
 
-def is_latent(site: Site) -> bool:
+def is_latent(site: Message) -> bool:
     return site["type"] == "sample" and not site["is_observed"]
 
 
-def log_density(site: Site, value: Any) -> Any:
+def log_density(site: Message, value: Any) -> Any:
     """The site's total log density at ``value``, under any ``scale`` handler."""
     terms = site["fn"].log_prob(value)
     return jnp.sum(terms if site["scale"] is None else site["scale"] * terms)
 
 
-def is_possible(site: Site) -> Any:
+def is_possible(site: Message) -> Any:
     """Whether the value is in the support. With validation off, most densities do not check."""
     return is_masked(site["fn"]) or jnp.all(site["fn"].support(site["value"]))
 
@@ -67,7 +67,7 @@ class Bijected:
 
     loc, scale = 0.0, 1.0
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Message) -> None:
         if site["fn"].support.is_discrete:
             raise ModelError(
                 f"The latent site {site['name']!r} is discrete, and both NUTS and SVI need "
@@ -131,7 +131,7 @@ class Correlated(Shifted):
         return jnp.einsum("...ij,...j->...i", inverse, value - self.loc)
 
 
-def chart(site: Site) -> Bijected | Shifted:
+def chart(site: Message) -> Bijected | Shifted:
     """The site's coordinates, given its parents' values. Subclasses may have any density."""
     fn = unwrap(site["fn"])
     if site["scale"] is None:
@@ -144,11 +144,11 @@ def chart(site: Site) -> Bijected | Shifted:
     return Bijected(site)
 
 
-def _shape_of(site: Site) -> tuple[int, ...]:
+def _shape_of(site: Message) -> tuple[int, ...]:
     return chart(site).shape(site["fn"].shape(site["kwargs"].get("sample_shape", ())))
 
 
-def at_origin(site: Site) -> Any:
+def at_origin(site: Message) -> Any:
     """A ``substitute_fn`` that needs no layout: every latent site at ``z = 0``."""
     return chart(site).value(jnp.zeros(_shape_of(site))) if is_latent(site) else None
 
@@ -156,7 +156,7 @@ def at_origin(site: Site) -> Any:
 class LatentVector:
     """Where each latent site of a trace sits in the vector."""
 
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Messages) -> None:
         self.value_shapes = {n: jnp.shape(s["value"]) for n, s in trace.items() if is_latent(s)}
         self.shapes = {n: chart(trace[n]).shape(shape) for n, shape in self.value_shapes.items()}
         ends = np.cumsum([0, *map(math.prod, self.shapes.values())]).tolist()
@@ -172,7 +172,7 @@ class LatentVector:
         flat = [jnp.broadcast_to(parts[name], shape).ravel() for name, shape in self.shapes.items()]
         return jnp.concatenate([jnp.zeros(0), *flat])
 
-    def decentre(self, site: Site, u: Any, centring: Centring | None) -> tuple[Any, Any]:
+    def decentre(self, site: Message, u: Any, centring: Centring | None) -> tuple[Any, Any]:
         """The site's ``z``, and ``log |dz/du|``."""
 
         def mine(vector: Any) -> Any:
@@ -187,7 +187,7 @@ class LatentVector:
         log_slope = -degree * jnp.log(found.scale / unit)
         return (mine(u) - degree * found.loc / unit) * jnp.exp(log_slope), jnp.sum(log_slope)
 
-    def place(self, u: Any, centring: Centring | None, site: Site) -> Any:
+    def place(self, u: Any, centring: Centring | None, site: Message) -> Any:
         """With its first two arguments bound, a ``substitute_fn`` that puts the model at ``u``."""
         if not is_latent(site):
             return None

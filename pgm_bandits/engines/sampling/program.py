@@ -33,7 +33,7 @@ from pgm_bandits.modelling.structure import Family, Structure
 _QUANTILES = 512  # for the mean of a reward whose distribution does not state one
 
 
-class Terms(NamedTuple):
+class LogTerms(NamedTuple):
     """Log densities at one point and one row."""
 
     prior: Any
@@ -115,10 +115,10 @@ class Program:
         terms = jax.vmap(lambda row: self.terms(u, row, centring))(rows)
         return terms.prior[0] + rows.weight @ terms.likelihood
 
-    def terms(self, u: Any, row: Rows, centring: Centring | None = None) -> Terms:
+    def terms(self, u: Any, row: Rows, centring: Centring | None = None) -> LogTerms:
         """At one ``(D,)`` point. The prior includes ``log |dz/du|`` and the data-free factors."""
 
-        def terms(u: Any, row: Rows, centring: Centring | None) -> Terms:
+        def terms(u: Any, row: Rows, centring: Centring | None) -> LogTerms:
             trace = self._at(u, row, centring)
             prior = likelihood = formula = jnp.zeros(())
             for name in self.layout.shapes:
@@ -134,7 +134,7 @@ class Program:
                     formula += term
                     # The rows of the other families are checked already, and may be pooled.
                     likelihood += checked if self._reward.family is Family.OTHER else term
-            return Terms(prior, likelihood, formula)
+            return LogTerms(prior, likelihood, formula)
 
         return self._call("terms" if centring is None else "centred terms", terms, u, row, centring)
 

@@ -10,7 +10,7 @@ from scipy.special import ndtr, ndtri
 
 from pgm_bandits.base.arrays import Floats, Ints
 from pgm_bandits.base.progress import progress
-from pgm_bandits.engines.mixtures.fit import MixtureFit, Moments
+from pgm_bandits.engines.mixtures.fit import Cumulants, MixtureFit
 from pgm_bandits.engines.mixtures.links import LINKS
 from pgm_bandits.engines.mixtures.protocol import Component, Method
 from pgm_bandits.engines.mixtures.skew import bend_draws
@@ -48,7 +48,7 @@ class GaussianReader(Reader):
         self._size, self._family = method.backend.size, self.structure.reward.family
         self._link = LINKS[self._family]
 
-    def _of_rows(self, component: Component, action: Ints, context: Floats) -> Moments:
+    def _of_rows(self, component: Component, action: Ints, context: Floats) -> Cumulants:
         if not context.size:
             mean, variance, skew = self._fit.of_actions(component, np.empty(0))
             return mean[action], variance[action], skew[action]
@@ -72,7 +72,7 @@ class GaussianReader(Reader):
             moments = on_terms(newcomer, latent, context)
         offset = self._design.offset(*newcomer.rows(context))
 
-        def of_examples(component: Component) -> Moments:
+        def of_examples(component: Component) -> Cumulants:
             mean, variance = moments(component.gaussian, component.factors)
             return offset + mean.ravel(), variance.ravel(), np.zeros(mean.size)
 
@@ -98,7 +98,7 @@ class GaussianReader(Reader):
 
     def _etas(
         self, component: Component, n: int, context: Floats, rng: np.random.Generator,
-        moments: Moments | None = None,
+        moments: Cumulants | None = None,
     ) -> Iterator[Floats]:  # fmt: skip
         is_skewed = n > 0 and component.skew(context) is not None
         for draws in self._blocks(component, n, rng):
@@ -154,7 +154,7 @@ class GaussianReader(Reader):
         chance, loss = tally.result(mean)
         return Contest(mean, low, high, wins / wins.sum() if wins.any() else chance, loss)
 
-    def _skewed(self, moments: Moments, level: float) -> Choice:
+    def _skewed(self, moments: Cumulants, level: float) -> Choice:
         """Values that give each Gaussian its skewed law's chance of reaching the winning level."""
         mean, variance, skew = moments
         if not skew.any():
@@ -214,14 +214,14 @@ def _draws_needed(chance: Floats, draws: float) -> float:
     return ENOUGH_DRAWS * max(4 * doubt * (1 - doubt), 0.2)
 
 
-def _contenders(moments: Moments) -> Ints | None:
+def _contenders(moments: Cumulants) -> Ints | None:
     """The actions that might win, if they are few. The others share a chance of 1e-4."""
     mean, sd = moments[0], np.sqrt(moments[1])
     codes = np.flatnonzero(mean - ndtri(5e-5 / len(mean)) * sd >= (mean - 4 * sd).max())
     return codes if 20 * len(codes) < len(mean) else None
 
 
-def _at(moments: Moments, z: Floats) -> Floats:
+def _at(moments: Cumulants, z: Floats) -> Floats:
     """Each action's ``η`` at the quantiles of these standard normal values, ``(S, K)``."""
     eta = moments[0] + z * np.sqrt(moments[1])
     bend_draws(eta, *moments)
