@@ -22,7 +22,7 @@ from pgm_bandits.engines.sampling import latents
 from pgm_bandits.engines.sampling.latents import (
     Centring,
     LatentVector,
-    Trace,
+    Messages,
     chart,
     is_latent,
     unwrap,
@@ -91,13 +91,13 @@ class Program:
             "trials": trials,
         }
 
-    def _run(self, place: Callable[..., Any], row: Rows, count: int = 1, seed: Any = 0) -> Trace:
+    def _run(self, place: Callable[..., Any], row: Rows, count: int = 1, seed: Any = 0) -> Messages:
         seeded = handlers.seed(self._model, jax.random.key(seed))
         model = handlers.substitute(seeded, substitute_fn=place)
         with numpyro.validation_enabled(False):
             return handlers.trace(model).get_trace(**self.arguments(row, count))
 
-    def _at(self, u: Any, row: Rows, centring: Centring | None = None) -> Trace:
+    def _at(self, u: Any, row: Rows, centring: Centring | None = None) -> Messages:
         return self._run(partial(self.layout.place, u, centring), row)
 
     def _call(self, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -171,7 +171,7 @@ class Program:
 
         return self._call("standardise", standardise, values, self.example)
 
-    def _read(self, trace: Trace) -> tuple[Any, Any]:
+    def _read(self, trace: Messages) -> tuple[Any, Any]:
         charts = {name: chart(trace[name]) for name in self.layout.shapes}
         z = {name: found.standardise(trace[name]["value"]) for name, found in charts.items()}
         return self.layout.join(z), sum(charts[name].log_jacobian(z[name]) for name in z)
