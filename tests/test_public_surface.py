@@ -1,6 +1,6 @@
 """Every exported name with its signature, and every command with its flags.
 
-Programs depend on each line of ``public_surface.txt``: add to it, but never change or remove one.
+``public_surface.txt`` is today's. ``released_surface.txt`` is that of 0.1, and never changes.
 """
 
 import dataclasses
@@ -57,6 +57,21 @@ def surface():
 def test_the_public_surface_is_pinned():
     pinned = (Path(__file__).parent / "public_surface.txt").read_text().splitlines()
     assert sorted(surface()) == sorted(pinned)
+
+
+def extends(new, old):
+    """Whether ``new`` is ``old``, with at most some further parameters that have defaults."""
+    new, old = (line.removesuffix(")").replace("(", ", ", 1).split(", ") for line in (new, old))
+    positional = old[: old.index("*")] if "*" in old else old
+    is_kept = new[: len(positional)] == positional and set(old) <= set(new)
+    return is_kept and all("=" in part for part in set(new) - {*old, "*"})
+
+
+def test_all_that_was_released_is_still_there():
+    released = (Path(__file__).parent / "released_surface.txt").read_text().splitlines()
+    today = list(surface())
+    assert [old for old in released if not any(extends(new, old) for new in today)] == []
+    assert not extends("f(a, b)", "f(a)") and not extends("f(a=10)", "f(a=1)")
 
 
 IMPORT_EVERYTHING = """
