@@ -4,6 +4,7 @@ Truths are simulated apart from the library; tolerances are three standard error
 `lift`: 300 draws of 12 items from the clicks preset's prior. `compare`: 50 logs of 48 items, under
 their own categories, shuffled ones and none. `check`: 100 logs of each kind. Ads: five at 3%,
 with 30 daily totals of 5,000, whose rates vary lognormally (sd 0.5).
+The mended model's intervals are for a day that is still to come.
 """
 
 import warnings
