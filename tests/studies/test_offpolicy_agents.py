@@ -1,5 +1,7 @@
 """`evaluate` on what agents really do: policies, floors, slates, stock and named contexts."""
 
+import warnings
+
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -8,7 +10,7 @@ import pytest
 
 import pgm_bandits as pb
 from pgm_bandits.agent.chooser import Chooser
-from tests.examples import T, prior
+from tests.examples import T, normal_on, prior
 
 pytestmark = pytest.mark.filterwarnings("error::pgm_bandits.ApproximationWarning")
 
@@ -40,12 +42,16 @@ def test_policies_and_floors_are_the_agents_own(options, value):
 
 
 def test_horizons_and_retired_actions_count():
-    agent = believer(horizon=10)
-    chances = agent.propensities(draws=40_000)
-    assert chances[0] > 0.72  # so it is not plain Thompson sampling
-    assert pb.evaluate(agent, *LOG).ips.value == pytest.approx(chances @ WORTH, abs=0.9)
-    agent.retire(["a1", "a2"])
-    assert pb.evaluate(agent, *LOG).ips.value == pytest.approx(100)
+    tree, shown = pb.Hierarchy.balanced(200, 1), np.arange(2000) % 200
+    posterior = pb.compile(normal_on(tree), actions=tree).condition(0, 3.0)
+    log = shown, shown == 0, np.full(2000, 1 / 200)  # so IPS is the chance of action 0
+    plain, agent = pb.HierTS(posterior), pb.HierTS(posterior, horizon=20)
+    chance = agent.propensities(draws=40_000)[0]
+    assert chance > plain.propensities()[0] + 0.05
+    with warnings.catch_warnings(action="ignore"):  # of the few rows with that action
+        assert pb.evaluate(agent, *log).ips.value == pytest.approx(chance, abs=0.012)
+    agent.retire([0])
+    assert pb.evaluate(agent, *log).ips.value == 0
 
 
 def test_a_subclass_is_scored_by_its_own_choices():
