@@ -59,8 +59,8 @@ def run(setup: Setup, report: Report) -> None:
                 our_seconds(log, formula, action),
                 lme4_seconds(path, size, formula, call),
             )
-            ratio = theirs and theirs / (ours[0] + ours[1])
+            ratio = theirs and theirs / sum(ours)
             rows.append([name, len(log), *ours, theirs, ratio])
-        report.at_least(f"lme4's time over compiling and fitting `{name}`", goal, ratio)
+        report.at_least(f"lme4's time over compiling, fitting and reading `{name}`", goal, ratio)
     header = ["data", "rows", "compile", "fit", "first means and sds", "lme4", "speed-up"]
     report.table("Formulas, in CPU seconds", header, rows)

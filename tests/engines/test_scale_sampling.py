@@ -10,6 +10,8 @@ import pytest
 from scipy import special, stats
 
 import pgm_bandits as pb
+from pgm_bandits.engines.mixtures import fit
+from pgm_bandits.posterior.posterior import inference_of
 
 pytestmark = pytest.mark.filterwarnings("error::pgm_bandits.ApproximationWarning")
 
@@ -39,6 +41,12 @@ def prior(name, n_groups):
     return pb.compile(model, actions=K)
 
 
+def means_of(n_groups, scales):
+    rng = np.random.default_rng(1)
+    means = scales[0] * rng.normal(size=n_groups)[groups_of(n_groups)]
+    return means + np.hypot(scales[1], ROWS**-0.5) * rng.normal(size=K)
+
+
 def quadrature(name, n_groups, means, points=70):
     """On a grid of the priors' quantiles: the scales, their weights, and the actions' moments."""
     levels = PRIORS[name][1].ppf((np.arange(points) + 0.5) / points)
@@ -65,9 +73,7 @@ def quadrature(name, n_groups, means, points=70):
     ],
 )
 def test_the_posterior_is_that_of_quadrature(name, n_groups, truth):
-    rng = np.random.default_rng(1)
-    means = truth[0] * rng.normal(size=n_groups)[groups_of(n_groups)]
-    means += np.hypot(truth[1], ROWS**-0.5) * rng.normal(size=K)
+    means = means_of(n_groups, truth)
     posterior = prior(name, n_groups).condition(range(K), means, weight=np.full(K, ROWS))
     scales, weight, mean, sd, log_evidence = quadrature(name, n_groups, means)
     assert posterior.method == "marginal" and "NUTS" not in posterior.explain()
@@ -81,6 +87,17 @@ def test_the_posterior_is_that_of_quadrature(name, n_groups, truth):
     spread = np.sqrt(weight @ (np.log1p(scales) - centre) ** 2)
     assert np.abs((ours.mean(axis=0) - centre) / spread).max() < 0.1  # 4 standard errors
     assert np.abs(ours.std(axis=0) / spread - 1).max() < 0.12
+
+
+@pytest.mark.parametrize("truth", [(0.8, 0.5), (0.0, 0.0), (1.0, 0.0)])
+def test_five_weighted_values_of_two_scales_do_for_a_dear_model(truth, monkeypatch):
+    monkeypatch.setattr(fit, "_DEAR", 0)
+    means = means_of(6, truth)
+    posterior = prior("half_normal", 6).condition(range(K), means, weight=np.full(K, ROWS))
+    _, _, mean, sd, _ = quadrature("half_normal", 6, means)
+    assert len(list(inference_of(posterior).fit.components())) <= 5
+    assert np.abs((posterior.mean() - mean) / sd).max() < 0.1
+    assert np.abs(posterior.std() / sd - 1).max() < 0.06
 
 
 def test_a_running_agent_chooses_by_the_weighted_scales():

@@ -24,6 +24,7 @@ _EXPORTED = 2**24  # draws for ArviZ are thinned to fit in this
 _KEPT = 3e8  # as many built components are kept as cost this, which is about their bytes too
 _AVERAGED = 1.5e8  # moments are averaged over as many components as cost this, within these bounds
 _FEWEST_AVERAGED, _MOST_AVERAGED = 16, 256
+_DEAR = 7e8  # where the fewest would cost more, two for each scale must do
 _DETAILED = 3e9  # draws of the sites come from as many values of the scales as cost this
 
 _CHAINS, _DRAWS = 4, 1_000  # for ArviZ
@@ -51,15 +52,17 @@ class MixtureFit(Fit):
     def _component(self, u: Floats) -> Component:
         return self._built(u.tobytes())
 
-    def _thinned(self) -> tuple[Floats, Floats]:
+    def _thinned(self, most: int = _MOST_AVERAGED) -> tuple[Floats, Floats]:
         """The values of the scales that stand for all in moments and draws, and their weights."""
-        chosen, weight = self._mixture.thin(self._n_averaged)
-        return self._mixture.u[chosen], weight
+        mixture, n = self._mixture, min(most, self._n_averaged)
+        is_dear = n * self._builder.work > _DEAR and 1 < 2 * mixture.u.shape[1] + 1 < n
+        chosen, weight = mixture.condense() if is_dear else mixture.thin(n)
+        return mixture.u[chosen], weight
 
     def components(self, most: int = _MOST_AVERAGED) -> Iterator[tuple[float, Component]]:
         """The weighted Gaussians behind `moments`, or fewer. Each is built as it is reached."""
-        chosen, weight = self._mixture.thin(min(most, self._n_averaged))
-        return zip(weight.tolist(), map(self._component, self._mixture.u[chosen]), strict=True)
+        u, weight = self._thinned(most)
+        return zip(weight.tolist(), map(self._component, u), strict=True)
 
     def player(self, phase: float = 0.5) -> Player:
         return MixturePlayer.start(

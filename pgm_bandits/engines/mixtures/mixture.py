@@ -42,13 +42,29 @@ class Mixture:
         if 8 * self.u.shape[1] > len(chosen):
             return chosen, weight
         # Then the least change of weights that restores each scale's first two moments.
-        root = np.logaddexp(0.0, (self.u - self.weight @ self.u) / 2)
-        moments = np.hstack([root, (root - self.weight @ root) ** 2])
+        moments = self._moments()
         ours = moments[chosen] - weight @ moments[chosen]
         miss = self.weight @ moments - weight @ moments[chosen]
         slope = np.linalg.lstsq(ours.T * weight @ ours, miss, rcond=1e-12)[0]
         weight = weight * (1 + ours @ slope).clip(0.01)
         return chosen, weight / weight.sum()
+
+    def condense(self) -> tuple[Ints, Floats]:
+        """At most ``2H + 1`` components, weighted so as to keep each scale's first two moments."""
+        from scipy.optimize import nnls
+
+        moments = self._moments(power=3)  # few points must get the variances themselves right
+        moments = (moments - self.weight @ moments) / (moments.std(axis=0) + 1e-300)
+        # The solver favours long columns, and outlying draws stand badly for the rest.
+        rows = np.vstack([moments.T, np.ones(len(moments))])
+        length = np.linalg.norm(rows, axis=0) ** 2
+        weight = nnls(rows / length, np.eye(len(rows))[-1])[0] / length
+        return np.flatnonzero(weight), weight[weight > 0] / weight.sum()
+
+    def _moments(self, power: int = 1) -> Floats:
+        """``(S, 2H)``: a power of about each scale's root, and its squared distance from the mean."""
+        root = np.logaddexp(0.0, (self.u - self.weight @ self.u) / 2) ** power
+        return np.hstack([root, (root - self.weight @ root) ** 2])
 
     def learned(self, scales: Scales | None) -> Learned:
         found = {}
