@@ -10,6 +10,7 @@ import numpyro.distributions as dist
 import pytest
 
 import pgm_bandits as pb
+from pgm_bandits.agent.storage import archive
 from tests.examples import CASES, T, clicks, context_for, normal, normal_on, play, prior
 
 SAVED = Path(__file__).parents[1] / "saved"
@@ -19,11 +20,13 @@ SAVED = Path(__file__).parents[1] / "saved"
 def path(tmp_path):
     agent = pb.HierTS(prior().condition("a1", 4.0), seed=0)
     agent.metadata["shop"] = "Zürich"
-    agent.save(tmp_path / "agent.pgmb")
-    return tmp_path / "agent.pgmb"
+    agent.save(tmp_path / "agent.npz")
+    return tmp_path / "agent.npz"
 
 
-@pytest.mark.parametrize("file", sorted(SAVED.glob("v*/*.pgmb")), ids=lambda f: f.stem)
+@pytest.mark.parametrize(
+    "file", sorted(SAVED.glob("v*/*")), ids=lambda f: f"{f.parent.name}-{f.stem}"
+)
 def test_committed_files_of_every_version_still_open(file):
     """Never regenerate these files: they stand for those that users have saved."""
     case = file.stem if file.stem in CASES else "ep"
@@ -40,7 +43,13 @@ def test_committed_files_of_every_version_still_open(file):
 
 
 def test_there_is_a_committed_file_for_every_engine():
-    assert {"exact", "marginal", "ep", "nuts", "svi"} <= {f.stem for f in SAVED.glob("v1/*.pgmb")}
+    assert set(CASES) <= {file.stem for file in SAVED.glob(f"v{archive.VERSION}/*")}
+
+
+def test_a_committed_file_keeps_its_policy():
+    agent = pb.HierTS.load(SAVED / "v2" / "preset.npz")
+    assert (agent.horizon, agent.floor, agent.retired) == (500, 0.1, ["a2"])
+    assert agent.policy == pb.policies.Thompson(0.7)
 
 
 def test_without_its_model_an_agent_has_no_sites(path):

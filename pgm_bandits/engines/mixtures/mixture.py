@@ -62,7 +62,7 @@ class Mixture:
         return np.flatnonzero(weight), weight[weight > 0] / weight.sum()
 
     def _moments(self, power: int = 1) -> Floats:
-        """``(S, 2H)``: a power of about each scale's root, and its squared distance from the mean."""
+        """``(S, 2H)``: a power of about each scale's root, and its squared deviation."""
         root = np.logaddexp(0.0, (self.u - self.weight @ self.u) / 2) ** power
         return np.hstack([root, (root - self.weight @ root) ** 2])
 
