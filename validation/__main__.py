@@ -44,7 +44,9 @@ CHECKS = {
 SHOWN = {
     "flights",
     "horizon",
+    "decide",
     "shop",
+    "questions",
     "wrong_priors",
     "learned_scales",
     "calibration",
@@ -57,7 +59,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     add = parser.add_argument
     add("--quick", action="store_true", help="run at reduced size, into build/validation")
     add("--only", nargs="+", choices=CHECKS, metavar="NAME", help=f"of: {', '.join(CHECKS)}")
-    add("--data", type=Path, metavar="DIR", help="the outside data sets; see docs/results.md")
+    add("--data", type=Path, metavar="DIR", help="the outside data sets; see validation/DATA.md")
     add("--reference", type=Path, metavar="CSV", help="default: DIR/../reference/regret.csv")
     add("--features", type=Path, metavar="NPZ", help="your own CIFAR-100 features, for figure4")
     add("--out", type=Path, metavar="DIR", help="write the results here, in place of docs/")

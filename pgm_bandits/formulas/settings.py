@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pgm_bandits.formulas.syntax import Formula, Variable, parse
-from pgm_bandits.formulas.tables import Table, units
+from pgm_bandits.formulas.tables import UserFrame, units
 from pgm_bandits.modelling.hierarchy import Hierarchy
 from pgm_bandits.modelling.labels import Labels
 from pgm_bandits.modelling.recipes import FORMULA, Recipe
@@ -28,8 +28,8 @@ def read(text: str, data: Any, action: str, items: Any, family: str | None) -> R
     if not isinstance(action, str):
         raise ValueError(f"action takes the name of a column, not {action!r}")
     wanted = [action, *formula.columns]
-    log = Table("data", data, [*wanted, formula.reward, formula.trials, formula.failures])
-    catalogue = log if items is None else Table("items", items, wanted)
+    log = UserFrame("data", data, [*wanted, formula.reward, formula.trials, formula.failures])
+    catalogue = log if items is None else UserFrame("items", items, wanted)
     catalogue.require(action)
     if items is None:
         own = [c for c in formula.columns if c == action or _encloses(formula, log, c, action)]
@@ -52,7 +52,7 @@ def with_items(recipe: Recipe, items: Any) -> Recipe:
     """The same formula, context and reward, for another catalogue."""
     settings = recipe.settings
     own = list(settings["items"])
-    catalogue = Table("items", items, [settings["action"], *own])
+    catalogue = UserFrame("items", items, [settings["action"], *own])
     for column in (settings["action"], *own):
         catalogue.require(column)
     formula = parse(settings["formula"])
@@ -63,7 +63,7 @@ def with_items(recipe: Recipe, items: Any) -> Recipe:
     return _with_catalogue(formula, settings | copies, catalogue, own)
 
 
-def _encloses(formula: Formula, log: Table, column: str, action: str) -> bool:
+def _encloses(formula: Formula, log: UserFrame, column: str, action: str) -> bool:
     """Whether the formula says ``column / action``, and the log has each action in one level."""
     if (column, action) not in formula.nestings or column not in log:
         return False
@@ -71,7 +71,7 @@ def _encloses(formula: Formula, log: Table, column: str, action: str) -> bool:
     return len(np.unique(inner * len(levels) + outer)) == len(actions)
 
 
-def _read_reward(formula: Formula, log: Table, family: str | None) -> Settings:
+def _read_reward(formula: Formula, log: UserFrame, family: str | None) -> Settings:
     """The family, and the ``centre`` and ``size`` of the reward on the scale of its link."""
     if family not in (None, *FAMILIES):
         raise ValueError(f"family must be one of {', '.join(map(repr, FAMILIES))}, not {family!r}")
@@ -104,7 +104,7 @@ def _read_reward(formula: Formula, log: Table, family: str | None) -> Settings:
     return {"family": family, "centre": centre, "size": size} | columns
 
 
-def _read_column(formula: Formula, table: Table, column: str, settings: Settings) -> Any:
+def _read_column(formula: Formula, table: UserFrame, column: str, settings: Settings) -> Any:
     """Enter its levels or its units. Returns its rows, as codes or numbers."""
     variables = [variable for variable in formula.variables if variable.column == column]
     is_named = column in formula.categories or column == settings["action"]
@@ -118,7 +118,9 @@ def _read_column(formula: Formula, table: Table, column: str, settings: Settings
     return codes
 
 
-def _with_catalogue(formula: Formula, settings: Settings, table: Table, own: list[str]) -> Recipe:
+def _with_catalogue(
+    formula: Formula, settings: Settings, table: UserFrame, own: list[str]
+) -> Recipe:
     action = settings["action"]
     codes, names = table.categories(action)
     if not names or None in names:

@@ -16,7 +16,7 @@ from pgm_bandits.modelling.contexts import Level, factorise, is_missing
 _ROUNDING = 1e-12
 
 
-class Table:
+class UserFrame:
     """Some columns of a pandas, Polars, PyArrow or Dask frame, which messages call ``name``."""
 
     def __init__(self, name: str, frame: Any, wanted: Iterable[str | None]) -> None:
@@ -34,7 +34,7 @@ class Table:
     def __contains__(self, column: str | None) -> bool:
         return column in self.columns
 
-    def require(self, column: str, *others: "Table") -> None:
+    def require(self, column: str, *others: "UserFrame") -> None:
         if column not in self:
             known = [str(each) for table in (self, *others) for each in table.columns]
             near = difflib.get_close_matches(column, known, n=1)

@@ -9,10 +9,8 @@ import numpy as np
 from pgm_bandits.base.arrays import Ints, Label
 from pgm_bandits.evidence.numbers import is_scalar
 from pgm_bandits.modelling.categories import find_node
-from pgm_bandits.modelling.hierarchy import Hierarchy
+from pgm_bandits.modelling.hierarchy import Hierarchy, Path
 from pgm_bandits.posterior.compiled import Compiled
-
-Path = tuple[Label, ...]
 
 
 def hierarchy_of(compiled: Compiled, asker: str) -> Hierarchy:

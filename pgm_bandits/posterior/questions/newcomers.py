@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _MOST_EXAMPLES = 200
 Mask = np.ndarray
 # A Gaussian and its factors -> the mean and variance of η less its offset, (contexts, examples).
-Moments = Callable[[Gaussian, Floats], tuple[Floats, Floats]]
+ReadMoments = Callable[[Gaussian, Floats], tuple[Floats, Floats]]
 
 
 class Newcomer:
@@ -71,7 +71,7 @@ class Newcomer:
         return is_own & is_reached
 
 
-def on_tree(newcomer: Newcomer, tree: GaussianTree, context: Floats) -> Moments:
+def on_tree(newcomer: Newcomer, tree: GaussianTree, context: Floats) -> ReadMoments:
     """Those of the node that it hangs from, plus the prior variance of an example's way down."""
     node = newcomer.node
     if not tree.follows_hierarchy:
@@ -96,7 +96,7 @@ def on_tree(newcomer: Newcomer, tree: GaussianTree, context: Floats) -> Moments:
     return moments
 
 
-def on_terms(newcomer: Newcomer, terms: GaussianTerms, context: Floats) -> Moments:
+def on_terms(newcomer: Newcomer, terms: GaussianTerms, context: Floats) -> ReadMoments:
     """The examples' moments, with the fresh columns at their prior."""
     fresh = newcomer.fresh(partial(_columns_of, terms), (shape for _, shape in terms.column_sites))
     rows, shape = newcomer.rows(context), (len(context), -1)

@@ -68,7 +68,7 @@ def given_policy(chances: Any, n_actions: int, log: DecisionLog) -> Target:
     return Target(situation, chance, exact, chance[situation, log.action])
 
 
-class Requests(NamedTuple):
+class Situations(NamedTuple):
     """The distinct things that the target is asked: some contexts, and what is available."""
 
     of_row: Ints  # (n,)
@@ -76,7 +76,7 @@ class Requests(NamedTuple):
     menu: Ints  # (R,)
 
 
-def requests_of(log: DecisionLog, context: Floats) -> Requests:
+def requests_of(log: DecisionLog, context: Floats) -> Situations:
     """A slate's first row gives its context, but for the fields that follow the position."""
     first = np.unique(log.slate, return_index=True)[1]
     places, example = np.unique(log.place, return_index=True)
@@ -96,11 +96,11 @@ def requests_of(log: DecisionLog, context: Floats) -> Requests:
         contexts = np.where(is_slot, by_place, contexts)
         contexts[log.slate, log.place] = context
     number, firsts = distinct_rows(log.menu[first], contexts.reshape(len(first), -1))
-    return Requests(number[log.slate], contexts[firsts], log.menu[first[firsts]])
+    return Situations(number[log.slate], contexts[firsts], log.menu[first[firsts]])
 
 
 def sampled_policy(
-    agent: StandIn, requests: Requests, log: DecisionLog, per_row: int, rng: np.random.Generator
+    agent: StandIn, requests: Situations, log: DecisionLog, per_row: int, rng: np.random.Generator
 ) -> Target:
     """Count the agent's choices, once for each distinct request, and add its floor exactly.
 

@@ -15,7 +15,7 @@ from pgm_bandits.modelling.labels import Labels
 from pgm_bandits.posterior.posterior import Posterior, inference_of
 from pgm_bandits.studies.offpolicy import reward_models
 from pgm_bandits.studies.offpolicy.chances import (
-    Requests,
+    Situations,
     given_policy,
     requests_of,
     sampled_policy,
@@ -165,7 +165,11 @@ def _own_model(
 
 
 def _replay(
-    agent: StandIn, requests: Requests, log: DecisionLog, context: Floats, rng: np.random.Generator
+    agent: StandIn,
+    requests: Situations,
+    log: DecisionLog,
+    context: Floats,
+    rng: np.random.Generator,
 ) -> np.ndarray:
     """Thin the log until it looks uniform, then keep and learn from each row that matches."""
     kept, k = rng.random(log.size) * log.propensity < log.propensity.min(), log.k
