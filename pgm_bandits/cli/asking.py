@@ -47,13 +47,13 @@ def open_log(
     """A log under the state's ``usual`` names, or a journal's export under its own."""
     from pgm_bandits.cli.files.opening import TableFile
     from pgm_bandits.cli.files.tables import MissingColumn, holds
-    from pgm_bandits.cli.files.text import Source
+    from pgm_bandits.cli.files.text import InputFile
 
     served = Columns(context=usual.context, categories=usual.categories)
     options = [each.overridden(**given) for each in (usual, served)]
     layouts = [[*options[0].names(), *more], [*JOURNAL, *options[1].names(), *more]]
     try:
-        file = TableFile(Source(path, encoding), layouts)
+        file = TableFile(InputFile(path, encoding), layouts)
     except MissingColumn:  # name only what the usual log lacks
-        file = TableFile(Source(path, encoding), layouts[:1])
+        file = TableFile(InputFile(path, encoding), layouts[:1])
     return file, options[not holds(file.names, layouts[0])]

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from pgm_bandits.base.arrays import Label
@@ -10,6 +11,7 @@ from pgm_bandits.cli.checking import rows_of
 from pgm_bandits.cli.files.catalogue import build_tree, read_rows
 from pgm_bandits.cli.files.log_files import LogFile, LogReader
 from pgm_bandits.cli.files.opening import open_table
+from pgm_bandits.cli.files.output import say
 from pgm_bandits.cli.formula import Items, usual_formula, with_context, with_reward
 from pgm_bandits.cli.options import CatalogueColumns, Columns, Decimal
 from pgm_bandits.cli.priors import Start, formula_prior_for, prior_for
@@ -45,19 +47,22 @@ class Candidates:
     ) -> dict[str, tuple[Compiled, Rows]]:
         """Each tree, each formula and the flat model, with its own reading of the logs."""
         tables = {name: read_rows(self.catalogue, x, self.encoding) for name, x in layouts.items()}
-        starts = {
-            name: self._usual(Items(*table), build_tree(*table)[0], seed)
-            for name, table in tables.items()
-        }
         items = Items(
             *next(iter(tables.values()), None) or read_rows(self.catalogue, by_id, self.encoding)
         )
-        starts |= {formula: self._of_formula(formula, items, seed) for formula in self.formulas}
         flat = copy.copy(items)
         flat.levels = []
         tree = Hierarchy.from_paths((label,) for label in dict.fromkeys(items.labels))
+        makers = {
+            name: partial(self._usual, Items(*table), build_tree(*table)[0])
+            for name, table in tables.items()
+        }
+        makers |= {formula: partial(self._of_formula, formula, items) for formula in self.formulas}
+        makers["flat"] = partial(self._usual, flat, tree)
         found = {}
-        for name, start in (starts | {"flat": self._usual(flat, tree, seed)}).items():
+        for number, (name, make) in enumerate(makers.items(), 1):
+            say(f"Candidate {number} of {len(makers)}: {name}")
+            start = make(seed)
             compiled = inference_of(start.prior).compiled
             found[name] = compiled, rows_of(compiled, start.logs, [None] * len(start.logs))
         return found

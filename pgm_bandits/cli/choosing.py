@@ -17,7 +17,7 @@ LIKE_TRIALS = re.compile(
     r"(?i)impr|\bimps?\b|trials|views|shown|exposure|visit|sessions|sends|\bsent\b|delivered"
 )
 
-Pieces = Callable[[], Iterable[UncheckedRows]]  # none of them empty
+RowPieces = Callable[[], Iterable[UncheckedRows]]  # none of them empty
 
 
 def unused_trials(log: LogFile) -> str | None:
@@ -36,7 +36,7 @@ def unused_trials(log: LogFile) -> str | None:
     return None
 
 
-def choose_preset(pieces: Pieces) -> tuple[str, str]:
+def choose_preset(pieces: RowPieces) -> tuple[str, str]:
     """The preset's name, and the reason for it."""
 
     def always(test: Callable[[Any], Any]) -> bool:
@@ -60,7 +60,7 @@ def _is_whole(values: Any) -> np.ndarray:
     return values == np.floor(values)
 
 
-def _dispersion(pieces: Pieces) -> float:
+def _dispersion(pieces: RowPieces) -> float:
     k = max(rows.action.max() for rows in pieces()) + 1
     size, total = np.zeros((2, k))
     for rows in pieces():
@@ -72,7 +72,7 @@ def _dispersion(pieces: Pieces) -> float:
     return scatter / expected if expected else 1.0
 
 
-def choose_settings(preset: str, pieces: Pieces) -> dict[str, Any]:
+def choose_settings(preset: str, pieces: RowPieces) -> dict[str, Any]:
     """Where the data lie, so that the prior suits their units."""
     origin, total, events, trials = None, 0.0, 0.0, 0.0
     sums: Any = 0.0  # of the reward and each context column about the origin, and of their squares

@@ -12,7 +12,7 @@ from pgm_bandits.cli.files.catalogue import build_tree, labelled
 from pgm_bandits.cli.files.numbers import read_numbers
 from pgm_bandits.cli.files.opening import TableFile
 from pgm_bandits.cli.files.paths import cells, ids
-from pgm_bandits.cli.files.tables import TEXT, MissingColumn, Table, holds
+from pgm_bandits.cli.files.tables import TEXT, MissingColumn, RawTable, holds
 from pgm_bandits.cli.options import CatalogueColumns, Columns
 from pgm_bandits.formulas.syntax import parse
 
@@ -22,7 +22,7 @@ LEVEL = "level_{}"  # the column for a depth of the tree, from 1
 class Items:
     """A catalogue's rows, with a column `LEVEL` for each depth of categories if it has a layout."""
 
-    def __init__(self, table: Table, layout: CatalogueColumns, integers: bool = False) -> None:
+    def __init__(self, table: RawTable, layout: CatalogueColumns, integers: bool = False) -> None:
         self.levels: list[str] = []
         self._id = (layout.get("id") or layout.get("levels") or [""])[-1]
         if layout.keys() == {"id"}:

@@ -12,6 +12,7 @@ from typing import Any
 
 import typer
 
+from pgm_bandits.cli.compiling import announce_compiling
 from pgm_bandits.cli.options import PRESETS
 from pgm_bandits.modelling.contexts import ContextSpec
 from pgm_bandits.modelling.hierarchy import Hierarchy
@@ -32,6 +33,7 @@ def compile_prior(
     draws: int | None = None,
 ) -> Posterior:
     """Compile a preset, or a function in a file."""
+    announce_compiling()
     if name in PRESETS:
         model = _preset(name, actions, settings)
     elif settings:

@@ -8,7 +8,7 @@ from pgm_bandits.base.errors import NeedsModel
 from pgm_bandits.cli import state
 from pgm_bandits.cli.files.catalogue import build_tree, describe
 from pgm_bandits.cli.files.output import count, say
-from pgm_bandits.cli.files.tables import Table
+from pgm_bandits.cli.files.tables import RawTable
 from pgm_bandits.cli.models import compile_prior
 from pgm_bandits.cli.options import CatalogueColumns, Decimal
 from pgm_bandits.modelling.hierarchy import Hierarchy
@@ -31,7 +31,7 @@ class Move:
     def __init__(
         self,
         agent: HierTS,
-        catalogue: tuple[Table, CatalogueColumns] | None,
+        catalogue: tuple[RawTable, CatalogueColumns] | None,
         given: dict[str, Any],
         decimal: Decimal | None,
     ) -> None:
@@ -44,7 +44,7 @@ class Move:
             self._read(*catalogue, decimal)
         self.is_needed = self._recipe != old.recipe or self.tree != old.hierarchy
 
-    def _read(self, table: Table, layout: CatalogueColumns, decimal: Decimal | None) -> None:
+    def _read(self, table: RawTable, layout: CatalogueColumns, decimal: Decimal | None) -> None:
         agent, recipe = self._agent, self._recipe
         integers = all(isinstance(x, int) for x in agent.actions)
         if recipe and recipe.is_formula:

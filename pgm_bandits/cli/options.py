@@ -69,8 +69,8 @@ class Seen(StrEnum):
     APPLY = "apply"
 
 
-Method = StrEnum("Method", {name.upper(): name for name in METHODS})  # type: ignore[misc]
-AUTO = Method("auto")
+EngineName = StrEnum("EngineName", {name.upper(): name for name in METHODS})  # type: ignore[misc]
+AUTO = EngineName("auto")
 
 
 def _text(help: str, metavar: str = "COLUMN", *names: str) -> typer.models.OptionInfo:
@@ -84,7 +84,7 @@ Logs = Annotated[
     list[Path] | None,
     Argument(metavar="LOG", help="Logs, with a row per reward.", show_default=False),
 ]
-Source = Annotated[
+SourcePath = Annotated[
     Path | None,
     Argument(
         metavar="SOURCE",
@@ -93,18 +93,20 @@ Source = Annotated[
     ),
 ]
 
-Levels = Annotated[str | None, _text("The catalogue's columns, from the top down.", "A,B,...")]
+LevelColumns = Annotated[
+    str | None, _text("The catalogue's columns, from the top down.", "A,B,...")
+]
 PathColumn = Annotated[str | None, _text("The catalogue's column of 'A > B > C' paths.")]
 ParentColumn = Annotated[str | None, _text("The catalogue's column of parents' ids.")]
 IdColumn = Annotated[str | None, _text("The catalogue's column of ids.", "COLUMN", "--id")]
 Join = Annotated[str | None, _text("Label items by their whole path, joined by this.", "TEXT")]
 
-Action = Annotated[str | None, _text("The log's column of items.")]
-Reward = Annotated[str | None, _text("The log's column of rewards.")]
+ActionColumn = Annotated[str | None, _text("The log's column of items.")]
+RewardColumn = Annotated[str | None, _text("The log's column of rewards.")]
 ContextColumns = Annotated[str | None, _text("The log's columns of context.", "A,B,...")]
-Trials = Annotated[str | None, _text("The log's column of impressions or exposure.")]
-Weight = Annotated[str | None, _text("The log's column of row weights.")]
-Event = Annotated[
+TrialsColumn = Annotated[str | None, _text("The log's column of impressions or exposure.")]
+WeightColumn = Annotated[str | None, _text("The log's column of row weights.")]
+EventColumns = Annotated[
     str | None, _text("The log's column of ids: a repeat is ignored, or revises the reward.")
 ]
 SkipUnknown = Annotated[
@@ -117,7 +119,7 @@ DecimalMark = Annotated[
     Decimal | None, Option(help="The decimal mark, where the numbers leave it open.")
 ]
 
-Model = Annotated[str | None, _text("gaussian, clicks, counts, or FILE.py:FUNCTION.", "MODEL")]
+ModelName = Annotated[str | None, _text("gaussian, clicks, counts, or FILE.py:FUNCTION.", "MODEL")]
 FormulaText = Annotated[
     str | None,
     _text("A model in lme4's syntax, on the columns of both files.", "'Y ~ ...'", "--formula"),
@@ -125,7 +127,7 @@ FormulaText = Annotated[
 SavedModel = Annotated[
     str | None, _text("The state's own model, where it needs one.", "FILE.py:FUNCTION")
 ]
-Settings = Annotated[
+PresetSettings = Annotated[
     list[str] | None,
     _text(
         "A preset's setting, such as noise=2, or scales=2,0.5,0.2 from the root down. Repeatable.",
@@ -133,13 +135,13 @@ Settings = Annotated[
         "--set",
     ),
 ]
-Engine = Annotated[Method, Option(help="The inference engine.")]
-Actions = Annotated[
+EngineOption = Annotated[EngineName, Option(help="The inference engine.")]
+ActionCount = Annotated[
     int | None, Option(min=1, metavar="N", help="The number of actions, in place of a catalogue.")
 ]
 ContextDim = Annotated[int | None, Option(min=1, metavar="N", help="The length of a context.")]
 
-Horizon = Annotated[
+HorizonLength = Annotated[
     int | None,
     Option(min=0, metavar="N", help="About how many more decisions to explore for. 0 is no end."),
 ]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pgm_bandits.base.arrays import Label
-from pgm_bandits.cli.choosing import Pieces, choose_preset, choose_settings, unused_trials
+from pgm_bandits.cli.choosing import RowPieces, choose_preset, choose_settings, unused_trials
 from pgm_bandits.cli.files.log_files import LogFile, UncheckedRows
 from pgm_bandits.cli.files.numbers import holds_numbers
 from pgm_bandits.cli.files.output import say
@@ -98,7 +98,7 @@ def formula_prior_for(
     return Start(prior_of(recipe, method=method, seed=seed), formula, logs, columns)
 
 
-def _family_of(logs: Sequence[LogFile], pieces: Pieces) -> tuple[str, str]:
+def _family_of(logs: Sequence[LogFile], pieces: RowPieces) -> tuple[str, str]:
     if not any(log.used.any() for log in logs):
         raise ValueError("the log has no rows to choose a model from. Name one with --model.")
     family, why = choose_preset(pieces)

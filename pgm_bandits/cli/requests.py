@@ -21,7 +21,7 @@ def values(agent: HierTS, reference: str, skip_unknown: bool) -> dict[Label, flo
     """``FILE:COLUMN`` by item. The file names its items as the logs or the catalogue do."""
     from pgm_bandits.cli.files.numbers import read_numbers
     from pgm_bandits.cli.files.opening import TableFile
-    from pgm_bandits.cli.files.text import Source
+    from pgm_bandits.cli.files.text import InputFile
 
     file, _, name = reference.rpartition(":")
     if not file:
@@ -33,7 +33,7 @@ def values(agent: HierTS, reference: str, skip_unknown: bool) -> dict[Label, flo
         action or (recipe and recipe.settings.get("action")) or "action",
         *(layout.get("id") or layout.get("levels", [])[-1:]),
     ]
-    table = TableFile(Source(Path(file)), [[key, name] for key in dict.fromkeys(keys)]).whole()
+    table = TableFile(InputFile(Path(file)), [[key, name] for key in dict.fromkeys(keys)]).whole()
     cells, labels = (
         table.text(next(filter(table.has, keys))).to_pylist(),
         LabelReader(agent.actions),

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _HEADER = b"id,time,action,position,propensity,reward"
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
-Database = Annotated[
+DatabaseUrl = Annotated[
     str | None,
     Option(
         metavar="URL",

@@ -46,6 +46,9 @@ def is_state(path: Path) -> bool:
 
 def load(path: Path, model: str | None = None, seed: int | None = None) -> "pb.HierTS":
     """The model's name inside the file is only ever shown. Code runs if the user names it."""
+    from pgm_bandits.cli.compiling import announce_compiling
+
+    announce_compiling()
     if model is not None:
         from pgm_bandits.cli.models import load_model
 

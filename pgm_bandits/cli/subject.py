@@ -15,7 +15,7 @@ def load_subject(
     layout: o.CatalogueColumns | None,
     actions: int | None,
     context_dim: int | None,
-    method: o.Method,
+    method: o.EngineName,
     encoding: str | None,
 ) -> "pb.HierTS | pb.Posterior":
     """A saved agent, or else a newly compiled prior."""

@@ -11,7 +11,7 @@ from pgm_bandits.agent.hierts import HierTS, learner_of
 from pgm_bandits.base.arrays import Floats
 from pgm_bandits.base.errors import RowError, StateFileError
 from pgm_bandits.service.database import Unavailable
-from pgm_bandits.service.journal import Change, Journal
+from pgm_bandits.service.journal import Journal, RowChange
 from pgm_bandits.service.snapshots import Place
 from pgm_bandits.service.vocabulary import Vocabulary
 
@@ -75,7 +75,7 @@ class Follower:
             self.is_lost = not isinstance(error, Unavailable)
             raise
 
-    def _learn(self, changes: list[Change]) -> None:
+    def _learn(self, changes: list[RowChange]) -> None:
         new, revised, aside = [], [], self.place.aside
         had_none = not aside
         for change in changes:
@@ -92,7 +92,7 @@ class Follower:
         if aside and had_none:
             log.warning("Setting aside rewards that this model cannot take, such as %r", aside[0])
 
-    def _apply(self, changes: list[Change]) -> None:
+    def _apply(self, changes: list[RowChange]) -> None:
         """All are new, or all are revisions. A refusal changes nothing, so halve and try again."""
         if not changes:
             return

@@ -24,16 +24,16 @@ COLUMNS = ("id", "time", "action", "position", "propensity", "reward")  # of the
 _PAGE = 500  # decisions in one transaction, and so in one lesson
 _LESSONS_AT_ONCE = 16
 
-Context = dict[str, Any]
-Record = dict[str, Any]  # a row of `decisions`, or part of one
+ContextFields = dict[str, Any]
+DecisionRow = dict[str, Any]  # a row of `decisions`, or part of one
 
 
-class Change(NamedTuple):
+class RowChange(NamedTuple):
     """One row for the evidence, or with an ``old`` reward the revision of one."""
 
     time: float  # of the decision
     action: Label
-    context: Context
+    context: ContextFields
     old: float | None
     new: float
 
@@ -52,7 +52,7 @@ class Status(NamedTuple):
         return self.now - min([self.now, *waiting])
 
 
-def at_place(contexts: Sequence[Context], place: int) -> Context:
+def at_place(contexts: Sequence[ContextFields], place: int) -> ContextFields:
     return contexts[place if len(contexts) > 1 else 0]
 
 
@@ -89,7 +89,7 @@ class Journal:
         one = decisions.update().where(decisions.c.id == sa.bindparam("key"))
         self._reward = one.values(due=sa.func.coalesce(due, now))
 
-    def record(self, new: Sequence[Record], asked: Sequence[str]) -> dict[str, Record]:
+    def record(self, new: Sequence[DecisionRow], asked: Sequence[str]) -> dict[str, DecisionRow]:
         """Add the decisions whose ids are free, and return those that hold the ``asked`` ids."""
         with self._database.writing() as connection:
             if new:
@@ -99,7 +99,7 @@ class Journal:
             found = connection.execute(self._find, {"ids": asked}).mappings()
             return {row["id"]: dict(row) for row in found}
 
-    def reward(self, ids: Sequence[str], edit: Callable[[dict[str, Record]], None]) -> None:
+    def reward(self, ids: Sequence[str], edit: Callable[[dict[str, DecisionRow]], None]) -> None:
         """Lock these decisions, let ``edit`` change their rewards, and store those that differ."""
         with self._database.writing() as connection:
             rows = connection.execute(self._lock, {"ids": ids}).mappings().all()
@@ -147,7 +147,7 @@ class Journal:
         with self._database.reading() as connection:
             return Status(*connection.execute(query).one())
 
-    def lessons(self, after: int, head: int) -> Iterator[list[Change]]:
+    def lessons(self, after: int, head: int) -> Iterator[list[RowChange]]:
         """Each lesson from ``after + 1`` to ``head``."""
         if after > head:
             raise StateFileError(
@@ -165,7 +165,7 @@ class Journal:
                     "the journal was pruned of events that this state has not learned; copy the "
                     "state file of a replica that is up to date, or use a new database"
                 )
-            yield from ([*map(Change._make, changes)] for changes in found)
+            yield from ([*map(RowChange._make, changes)] for changes in found)
             after = last
 
     def declare(self, fields: Sequence[str], half_life: float | None) -> None:
@@ -245,8 +245,8 @@ class Journal:
 
 
 def _changes(
-    time: float, contexts: list[Context], actions: list[Label], taught: Any, rewards: Any
-) -> Iterator[Change]:
+    time: float, contexts: list[ContextFields], actions: list[Label], taught: Any, rewards: Any
+) -> Iterator[RowChange]:
     for place, new in enumerate(rewards):
         if new != (old := taught[place] if taught else None):
-            yield Change(time, actions[place], at_place(contexts, place), old, new)
+            yield RowChange(time, actions[place], at_place(contexts, place), old, new)

@@ -7,7 +7,7 @@ from typing import Any
 
 from pgm_bandits.evidence.numbers import count
 from pgm_bandits.service.follower import Follower
-from pgm_bandits.service.journal import Journal, Record, at_place
+from pgm_bandits.service.journal import DecisionRow, Journal, at_place
 from pgm_bandits.service.vocabulary import Vocabulary
 
 LONGEST_ID = 128
@@ -25,7 +25,7 @@ def decide(
     journal: Journal, follower: Follower, requests: Sequence[Request], window: float, default: Any
 ) -> list[Outcome]:
     """The window and the default are stored with a decision, so all replicas agree on them."""
-    new: dict[str, Record] = {}
+    new: dict[str, DecisionRow] = {}
     outcomes: list[Outcome] = []
     for request in requests:
         try:
@@ -45,7 +45,7 @@ def decide(
 
 def _decision(
     follower: Follower, context: Any = None, k: int = 1, id: Any = None, **choice: Any
-) -> Record:
+) -> DecisionRow:
     if id is None:  # in order of time, which keeps the busy part of the index small
         id = f"{time.time_ns():016x}-{secrets.token_hex(8)}"
     elif not _id_of({"id": id}):
@@ -72,7 +72,7 @@ def _id_of(request: Request) -> str:
 def reward(journal: Journal, words: Vocabulary, requests: Sequence[Request]) -> list[Outcome]:
     outcomes: list[Outcome] = []
 
-    def edit(records: dict[str, Record]) -> None:
+    def edit(records: dict[str, DecisionRow]) -> None:
         for request in requests:
             try:
                 outcomes.append(_reward(records.get(_id_of(request)), words, **request))
@@ -84,7 +84,7 @@ def reward(journal: Journal, words: Vocabulary, requests: Sequence[Request]) -> 
 
 
 def _reward(
-    record: Record | None, words: Vocabulary, id: Any, reward: Any, action: Any = None
+    record: DecisionRow | None, words: Vocabulary, id: Any, reward: Any, action: Any = None
 ) -> Answer:
     if record is None:
         raise UnknownDecision("id: no decision has this id, or it has been pruned")

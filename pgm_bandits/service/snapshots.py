@@ -19,7 +19,7 @@ from filelock import FileLock, Timeout
 from pgm_bandits.agent.hierts import HierTS, state_of
 from pgm_bandits.agent.storage import archive, contents
 from pgm_bandits.base.arrays import unnest
-from pgm_bandits.service.journal import Change
+from pgm_bandits.service.journal import RowChange
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Place:
 
     lesson: int = 0  # the last that it has learned
     age: float = 0.0  # the half-lives by which it has decayed since the journal began
-    aside: list[Change] = field(default_factory=list)  # what the model could not take
+    aside: list[RowChange] = field(default_factory=list)  # what the model could not take
     # A user may decay the file too. That touches the rows up to the latest that it had learned.
     latest: float = 0.0
     log_decay: float = 0.0  # the learner's, when this place was saved
@@ -39,7 +39,7 @@ class Place:
         if (saved := attachments.get(_key(journal))) is None:
             return cls()
         fields = json.loads(saved.tobytes())
-        return cls(**fields | {"aside": [*map(Change._make, fields["aside"])]})
+        return cls(**fields | {"aside": [*map(RowChange._make, fields["aside"])]})
 
 
 def _key(journal: str) -> str:

@@ -11,7 +11,7 @@ from pgm_bandits.base.errors import RowError
 from pgm_bandits.evidence.numbers import is_scalar, numbers
 from pgm_bandits.evidence.rows import Row
 from pgm_bandits.modelling.labels import whole_number
-from pgm_bandits.service.journal import Context
+from pgm_bandits.service.journal import ContextFields
 
 
 class Vocabulary:
@@ -63,7 +63,7 @@ class Vocabulary:
                 raise ValueError(f"{name}: unknown action {each!r}; ignore_unknown passes over it")
         return known
 
-    def contexts(self, given: Any, k: int) -> list[Context]:
+    def contexts(self, given: Any, k: int) -> list[ContextFields]:
         """A request's context as the journal keeps it: one for all ``k`` places, or one each."""
         if not self.fields:
             if given is not None and len(given):
@@ -82,7 +82,7 @@ class Vocabulary:
             raise ValueError(f"context: give one, or {k} of single values since k is {k}")
         return [*map(_plain, rows)]
 
-    def _by_name(self, given: Any) -> Context:
+    def _by_name(self, given: Any) -> ContextFields:
         if isinstance(given, Mapping):
             if all(name in given for name in self.fields):
                 return {name: given[name] for name in self.fields}
@@ -90,13 +90,13 @@ class Vocabulary:
             return dict(zip(self.fields, given, strict=True))
         raise ValueError(f"context: this model needs the fields {list(self.fields)}")
 
-    def one(self, context: Context) -> Any:
+    def one(self, context: ContextFields) -> Any:
         """The agent's argument for one context. A field that is newer than it is missing."""
         if self._spec.names:
             return {name: context.get(name) for name in self.fields}
         return [context.get(name) for name in self.fields] or None
 
-    def many(self, contexts: Sequence[Context]) -> Any:
+    def many(self, contexts: Sequence[ContextFields]) -> Any:
         if self._spec.names:
             return {name: [each.get(name) for each in contexts] for name in self.fields}
         return [*map(self.one, contexts)] if self.fields else None
@@ -105,7 +105,7 @@ class Vocabulary:
         """A context of the right form."""
         return self._spec.decode(np.ones(self._spec.width) * np.equal(self._spec.sizes, 0))
 
-    def reward(self, name: str, value: Any, action: Label | None, context: Context) -> float:
+    def reward(self, name: str, value: Any, action: Label | None, context: ContextFields) -> float:
         """Check a reward, though its decision may come from a model with other actions."""
         if self._checks.quick_row(action, value, self.one(context)):
             return float(value)
@@ -122,7 +122,7 @@ class Vocabulary:
         return value
 
 
-def _plain(context: Context) -> Context:
+def _plain(context: ContextFields) -> ContextFields:
     plain = {name: x.item() if hasattr(x, "item") else x for name, x in context.items()}
     for name, value in plain.items():
         if not isinstance(value, str | int | float | None):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numba
 import numpy as np
 import pandas as pd
 import pytest
@@ -73,6 +74,31 @@ def test_a_wrong_column_name_is_reported_before_anything_is_loaded(t, command):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "has no column 'clik'" in done.stderr and "pyarrow" in imported
     assert not imported & {"jax", "numba", "pgm_bandits.agent.hierts"}
+
+
+@pytest.mark.parametrize(("given", "used"), [({}, "1"), ({"OPENBLAS_NUM_THREADS": "2"}, "2")])
+def test_lapack_is_given_one_thread_unless_the_user_says_otherwise(given, used):
+    Path("mine.py").write_text("import os; print(os.environ['OPENBLAS_NUM_THREADS']); os._exit(0)")
+    others = {name: x for name, x in os.environ.items() if name != "OPENBLAS_NUM_THREADS"}
+    command = [sys.executable, "-um", "pgm_bandits", "explain", "--model", "mine.py:model"]
+    done = subprocess.run(command, env=others | given, capture_output=True, text=True)
+    assert done.stdout.strip() == used, done.stderr
+
+
+def test_a_log_with_other_names_is_told_the_options(run):
+    write("items.csv", [["path"], ["A > a1"]])
+    write("log.csv", [["sku", "click"], ["a1", 1]])
+    assert "with --action and --reward." in run("fit items.csv log.csv -o s.npz", code=1).err
+    assert "with --reward." in run("fit items.csv log.csv -o s.npz --action sku", code=1).err
+
+
+def test_a_terminal_is_told_once_why_the_first_use_is_slow(run, t, capsys, monkeypatch):
+    run("select t.npz")
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert run("select t.npz").err == ""
+    for step in (1, 2):
+        numba.njit(lambda x: x + 1)(step)
+    assert capsys.readouterr().err.count("Compiling for this machine") == 1
 
 
 def test_labels_are_written_whatever_the_encoding_of_stdout(run):

@@ -20,8 +20,8 @@ def check(
             metavar="A,B,...", help="Columns to group by. By default: times, positions and text."
         ),
     ] = None,
-    action: o.Action = None,
-    reward: o.Reward = None,
+    action: o.ActionColumn = None,
+    reward: o.RewardColumn = None,
     model: o.SavedModel = None,
     encoding: o.Encoding = None,
     decimal: o.DecimalMark = None,

@@ -26,11 +26,11 @@ def compare(
     parent: o.ParentColumn = None,
     id_column: o.IdColumn = None,
     join: o.Join = None,
-    action: o.Action = None,
-    reward: o.Reward = None,
+    action: o.ActionColumn = None,
+    reward: o.RewardColumn = None,
     context: o.ContextColumns = None,
-    trials: o.Trials = None,
-    weight: o.Weight = None,
+    trials: o.TrialsColumn = None,
+    weight: o.WeightColumn = None,
     model: Annotated[
         str | None, Option(metavar="KIND", help="gaussian, clicks or counts, for all of them.")
     ] = None,

@@ -24,12 +24,14 @@ def demo(
     """Find New York's most punctual flight from noisy feedback, with and without a hierarchy."""
     from matplotlib.figure import Figure
 
+    from pgm_bandits.cli.compiling import announce_compiling
     from pgm_bandits.studies.flights import Flights
 
     if plot.suffix.lower() not in (".png", ".pdf", ".svg") or not plot.parent.is_dir():
         raise typer.BadParameter(
             f"{plot} must end in .png, .pdf or .svg, in a folder that exists", param_hint="--plot"
         )
+    announce_compiling()
     flights = Flights.load()
     print(
         f"Which of {len(flights.tree.actions)} New York flight options is most often on time?\n"

@@ -5,18 +5,18 @@ from pgm_bandits.cli.subject import load_subject
 
 
 def explain(
-    source: o.Source = None,
+    source: o.SourcePath = None,
     *,
-    model: o.Model = None,
-    settings: o.Settings = None,
-    levels: o.Levels = None,
+    model: o.ModelName = None,
+    settings: o.PresetSettings = None,
+    levels: o.LevelColumns = None,
     path: o.PathColumn = None,
     parent: o.ParentColumn = None,
     id_column: o.IdColumn = None,
     join: o.Join = None,
-    actions: o.Actions = None,
+    actions: o.ActionCount = None,
     context_dim: o.ContextDim = None,
-    method: o.Engine = o.AUTO,
+    method: o.EngineOption = o.AUTO,
     encoding: o.Encoding = None,
 ) -> None:
     """Say what the compiler found, and which engine runs and why.

@@ -5,7 +5,7 @@ from pgm_bandits.cli import serving
 from pgm_bandits.cli.files.output import Format, write_rows
 
 
-def export(state_file: o.State, *, database: serving.Database = None) -> None:
+def export(state_file: o.State, *, database: serving.DatabaseUrl = None) -> None:
     """Write a server's journal as a CSV log, for evaluate, compare and fit.
 
     It has a row for each reward that was learned: id, time, action, position, propensity, reward

@@ -12,7 +12,7 @@ from pgm_bandits.cli.files.output import Format
 
 if TYPE_CHECKING:
     from pgm_bandits.agent.hierts import HierTS
-    from pgm_bandits.cli.files.tables import Table
+    from pgm_bandits.cli.files.tables import RawTable
 
 
 def predict(
@@ -26,7 +26,7 @@ def predict(
         str | None, Option(metavar="PATH", help="Predict a new item in this category: 'A > B'.")
     ] = None,
     context: o.ContextValues = None,
-    action: o.Action = None,
+    action: o.ActionColumn = None,
     model: o.SavedModel = None,
     encoding: o.Encoding = None,
     decimal: o.DecimalMark = None,
@@ -72,7 +72,7 @@ def predict(
     asking.write_frame(given.join(found), form)
 
 
-def _fields(table: "Table", columns: o.Columns, decimal: str | None) -> Any:
+def _fields(table: "RawTable", columns: o.Columns, decimal: str | None) -> Any:
     import pandas as pd
 
     from pgm_bandits.cli.files.numbers import read_numbers
@@ -86,7 +86,7 @@ def _fields(table: "Table", columns: o.Columns, decimal: str | None) -> Any:
     return pd.DataFrame(fields, index=range(len(table)))
 
 
-def _items(agent: "HierTS", table: "Table", name: str) -> list[Any]:
+def _items(agent: "HierTS", table: "RawTable", name: str) -> list[Any]:
     from pgm_bandits.cli.files.items import LabelReader
     from pgm_bandits.modelling.labels import look_up
 

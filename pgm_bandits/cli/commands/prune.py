@@ -11,7 +11,7 @@ def prune(
     state_file: o.State,
     *,
     keep: Annotated[float, serving.duration("Keep the decisions of this long, such as 30d.")],
-    database: serving.Database = None,
+    database: serving.DatabaseUrl = None,
 ) -> None:
     """Delete old events from a server's journal. What was learned from them stays.
 

@@ -25,7 +25,7 @@ def serve(
         str, Option(metavar="ADDRESS", help="Any but loopback needs PGM_BANDITS_TOKEN to be set.")
     ] = "127.0.0.1",
     workers: Annotated[int, Option(min=1, metavar="N", help="Processes, each a replica.")] = 1,
-    database: serving.Database = None,
+    database: serving.DatabaseUrl = None,
     window: Annotated[float, serving.duration("How long a decision waits for its reward.")] = 600,
     default_reward: Annotated[
         float | None,

@@ -12,7 +12,7 @@ from pgm_bandits.cli.subject import load_subject
 
 
 def simulate(
-    source: o.Source = None,
+    source: o.SourcePath = None,
     *,
     rounds: Annotated[int, Option(min=1, metavar="N", help="Decisions in each run.")] = 1000,
     runs: Annotated[int, Option(min=2, metavar="N", help="Runs to average over.")] = 20,
@@ -21,16 +21,16 @@ def simulate(
     horizon: Annotated[
         int | None, Option(min=1, metavar="N", help="Also play an agent that is told this horizon.")
     ] = None,
-    model: o.Model = None,
-    settings: o.Settings = None,
-    levels: o.Levels = None,
+    model: o.ModelName = None,
+    settings: o.PresetSettings = None,
+    levels: o.LevelColumns = None,
     path: o.PathColumn = None,
     parent: o.ParentColumn = None,
     id_column: o.IdColumn = None,
     join: o.Join = None,
-    actions: o.Actions = None,
+    actions: o.ActionCount = None,
     context_dim: o.ContextDim = None,
-    method: o.Engine = o.AUTO,
+    method: o.EngineOption = o.AUTO,
     encoding: o.Encoding = None,
     seed: o.Seed = 0,
     form: o.Output = Format.TABLE,

@@ -12,8 +12,8 @@ from pgm_bandits.cli.files.delimited import DELIMITERS
 from pgm_bandits.cli.files.opening import TableFile
 from pgm_bandits.cli.files.output import count, say
 from pgm_bandits.cli.files.paths import SEPARATOR, cells, ids, item_paths, split_ids
-from pgm_bandits.cli.files.tables import TEXT, MissingColumn, Table, holds
-from pgm_bandits.cli.files.text import Source
+from pgm_bandits.cli.files.tables import TEXT, MissingColumn, RawTable, holds
+from pgm_bandits.cli.files.text import InputFile
 from pgm_bandits.cli.options import CatalogueColumns
 from pgm_bandits.modelling.hierarchy import Hierarchy
 
@@ -38,13 +38,13 @@ def read_catalogue(
 
 def read_rows(
     path: Path, layout: CatalogueColumns | None, encoding: str | None = None
-) -> tuple[Table, CatalogueColumns]:
+) -> tuple[RawTable, CatalogueColumns]:
     """The catalogue's table, with all its columns, and its layout."""
     given = dict(layout or {})
     join = {"join": given.pop("join")} if "join" in given else {}
     layouts = [given] if given else GUESSES
     wanted = [[name for names in each.values() for name in names] for each in layouts]
-    source = Source(path, encoding)
+    source = InputFile(path, encoding)
     try:
         table = TableFile(source, wanted if given else [wanted[0], wanted[2]]).whole()
     except MissingColumn as error:
@@ -62,7 +62,7 @@ def read_rows(
 
 
 def build_tree(
-    table: Table, layout: CatalogueColumns, *, integers: bool = False
+    table: RawTable, layout: CatalogueColumns, *, integers: bool = False
 ) -> tuple[Hierarchy, list[int]]:
     """The tree, and each action's row: ``table.take(rows)`` has the items' other columns."""
     label = partial(labelled, integers=integers)
@@ -83,7 +83,7 @@ def labelled(text: str, integers: bool) -> Label:
     return int(text) if integers and re.fullmatch("0|-?[1-9][0-9]*", text) else text
 
 
-def _list_of_paths(source: Source) -> Table | None:
+def _list_of_paths(source: InputFile) -> RawTable | None:
     """A taxonomy as Google and Shopify publish theirs: comments, then a path on each line."""
     text = enumerate("".join(block for block, _ in source.blocks()).split("\n"), 1)
     lines = {n: x.strip() for n, x in text if x.strip() and not x.lstrip().startswith("#")}
@@ -95,10 +95,12 @@ def _list_of_paths(source: Source) -> Table | None:
         return None
     columns = {"path": paths} | ({"id": found} if found else {})
     arrays = [pa.array(column, TEXT) for column in columns.values()]
-    return Table(source.path, list(columns), arrays, np.array(list(lines)))
+    return RawTable(source.path, list(columns), arrays, np.array(list(lines)))
 
 
-def _parents(table: Table, id_name: str, parent_name: str) -> tuple[dict[str, int], dict[str, str]]:
+def _parents(
+    table: RawTable, id_name: str, parent_name: str
+) -> tuple[dict[str, int], dict[str, str]]:
     """Each id's row, and its parent or an empty string."""
     nodes, above = ids(table, id_name), cells(table, parent_name)
     known = set(nodes)

@@ -17,13 +17,13 @@ from pgm_bandits.cli.files.tables import (
     TEXT,
     Layouts,
     MissingColumn,
-    Table,
+    RawTable,
     arrays,
     as_text,
     column_key,
     holds,
 )
-from pgm_bandits.cli.files.text import Blocks, Source
+from pgm_bandits.cli.files.text import Blocks, InputFile
 
 DELIMITERS = ",;\t|"
 NO_DELIMITER = "\x1f"  # for a file of one column, whose cells may hold any of the above
@@ -68,19 +68,19 @@ def find_header(path: Path, text: str, layouts: Layouts) -> Header:
 class Delimited:
     """The rows below a header."""
 
-    source: Source
+    source: InputFile
     header: Header
     blocks: Callable[[], Blocks]
     unit: str = "line"
 
-    def __call__(self) -> Iterator[Table]:
+    def __call__(self) -> Iterator[RawTable]:
         header, line = self.header, 1
         if header.first > 1:
             self.source.say(
                 f"{self.source.path}: taking {self.unit} {header.first} as the header, "
                 "and what is above it as a title."
             )
-        yield Table.empty(self.source.path, header.names, self.unit)
+        yield RawTable.empty(self.source.path, header.names, self.unit)
         for block, below in self.blocks():
             *above, block = block.split("\n", max(header.last + 1 - line, 0))
             line += len(above)
@@ -162,9 +162,9 @@ class Delimited:
             self.source.say(f"warning: {place}: a quote {problem}. {fix}")
         return False
 
-    def _table(self, columns: list[pa.Array], lines: Ints) -> Table:
+    def _table(self, columns: list[pa.Array], lines: Ints) -> RawTable:
         header, path, named = self.header, self.source.path, len(self.header.names)
-        table = Table(
+        table = RawTable(
             path, header.names, columns[:named], lines, self.unit, header.delimiter == ","
         )
         for width, column in reversed(list(enumerate(columns, 1))[named:]):
@@ -186,7 +186,7 @@ class Delimited:
         return table.take(np.delete(np.arange(len(table)), idle)) if len(idle) else table
 
 
-def _rows_like(table: Table, cells: list[str]) -> Ints:
+def _rows_like(table: RawTable, cells: list[str]) -> Ints:
     first = table.columns[0]
     if cells[0]:
         rows = np.flatnonzero(pc.match_substring(first, cells[0]))

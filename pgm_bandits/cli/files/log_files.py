@@ -15,13 +15,14 @@ from pandas.util import hash_array
 
 from pgm_bandits.base.arrays import Floats, Ints, Label
 from pgm_bandits.base.errors import RowError
+from pgm_bandits.cli.compiling import announce_compiling
 from pgm_bandits.cli.files.hashing import hash_cells, hash_labels, hash_rows, hash_text
 from pgm_bandits.cli.files.items import LabelReader
 from pgm_bandits.cli.files.numbers import NumberReader
 from pgm_bandits.cli.files.opening import TableFile
 from pgm_bandits.cli.files.output import count, say
 from pgm_bandits.cli.files.spool import Spool, Spooled
-from pgm_bandits.cli.files.tables import SHOWN, Table, column_key, remark
+from pgm_bandits.cli.files.tables import SHOWN, RawTable, column_key, remark
 from pgm_bandits.cli.options import Columns, Decimal, names
 from pgm_bandits.modelling.labels import look_up
 
@@ -156,6 +157,7 @@ class LogReader:
         decimal: Decimal | None = None,
         skip_unknown: bool = False,
     ) -> None:
+        announce_compiling()
         self._labels, self._items, self._columns = labels, LabelReader(labels), columns
         self._decimal, self._skip_unknown = decimal and decimal.mark, skip_unknown
         self._spool = Spool()
@@ -170,7 +172,7 @@ class LogReader:
         stored: dict[str, list[Spooled]] = defaultdict(list)
         widths, stranger = set(), None
 
-        def is_item(row: Table) -> bool:
+        def is_item(row: RawTable) -> bool:
             cell = row.text(action)
             return self._codes(cell, hash_text(cell)).item() >= 0
 
@@ -190,7 +192,7 @@ class LogReader:
         return log
 
     def _piece(
-        self, table: Table, parser: NumberReader, extra: Sequence[str], texts: Sequence[str]
+        self, table: RawTable, parser: NumberReader, extra: Sequence[str], texts: Sequence[str]
     ) -> dict[str, Any]:
         columns = self._columns
         numbers = parser.read(table, [*columns.numeric(), *extra])
@@ -238,14 +240,14 @@ class LogReader:
         say(f"warning: skipped {count(len(rows), 'row')}. {message}")
 
 
-def _event_ids(table: Table, name: str) -> np.ndarray:
+def _event_ids(table: RawTable, name: str) -> np.ndarray:
     ids = _ids(table, name)
     if len(empty := np.setdiff1d(np.flatnonzero(pc.equal(ids, "")), table.totals)):
         raise table.error(empty[0], f"{name} is empty. Correct the row or remove it.", empty[1:])
     return hash_text(ids)
 
 
-def _ids(table: Table, name: str) -> pa.Array:
+def _ids(table: RawTable, name: str) -> pa.Array:
     """Text, with 7 for the 7.0 that pandas writes in a column with blanks."""
     cells = table.text(name)
     if pc.any(pc.ends_with(cells, ".0")).as_py():

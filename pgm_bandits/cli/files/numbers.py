@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgm_bandits.base.arrays import Floats
-from pgm_bandits.cli.files.tables import Table, as_text
+from pgm_bandits.cli.files.tables import RawTable, as_text
 
 MARKS = ".,"
 CURRENCY = "[$€£¥₹]"
@@ -21,7 +21,7 @@ RESPELLINGS = {
 SAMPLE = 200  # cells, which nearly always show the decimal mark
 
 
-def read_numbers(table: Table, names: Sequence[str], decimal: str | None = None) -> Floats:
+def read_numbers(table: RawTable, names: Sequence[str], decimal: str | None = None) -> Floats:
     """The named columns of a whole table, ``(n, len(names))``."""
     columns = NumberReader(decimal).read(table, names)
     return np.column_stack([columns[name] for name in names])
@@ -70,13 +70,13 @@ class NumberReader:
     def _mark(self) -> str | None:
         return self._given or next(iter(self._proof), None)
 
-    def read(self, table: Table, names: Sequence[str]) -> dict[str, Floats]:
+    def read(self, table: RawTable, names: Sequence[str]) -> dict[str, Floats]:
         readings = {name: self._readings(table, name) for name in dict.fromkeys(names)}
         if self._mark is None:
             self._presume_a_point(table, readings)
         return {name: values[-(self._mark == ",")] for name, values in readings.items()}
 
-    def _readings(self, table: Table, name: str) -> Floats:
+    def _readings(self, table: RawTable, name: str) -> Floats:
         """A row of values for each mark, or only one row if the mark does not matter."""
         cells = table.column(name)
         is_typed = pa.types.is_integer(cells.type) or pa.types.is_boolean(cells.type)
@@ -94,7 +94,7 @@ class NumberReader:
         is_plain = (self._mark == "." or not is_open) and np.isfinite(values).all()
         return values[None] if is_plain else self._spelled(table, name, cells)
 
-    def _spelled(self, table: Table, name: str, cells: pa.Array) -> Floats:
+    def _spelled(self, table: RawTable, name: str, cells: pa.Array) -> Floats:
         self._check_currency(table, name, cells)
         values = loose_numbers(cells)
         is_bad = np.isnan(values)
@@ -119,7 +119,7 @@ class NumberReader:
             )
         return values
 
-    def _check_currency(self, table: Table, name: str, cells: pa.Array) -> None:
+    def _check_currency(self, table: RawTable, name: str, cells: pa.Array) -> None:
         distinct = cells.unique()
         if not len(priced := distinct.filter(pc.match_substring_regex(distinct, CURRENCY))):
             return
@@ -130,7 +130,7 @@ class NumberReader:
             problem = f"{name} mixes {usual} and {symbols[odd[0]]}. Convert one."
             raise table.error(rows[0], problem, rows[1:])
 
-    def _presume_a_point(self, table: Table, readings: dict[str, Floats]) -> None:
+    def _presume_a_point(self, table: RawTable, readings: dict[str, Floats]) -> None:
         """Where ``1.234`` is all there is to go by, and the format allows."""
         for name, values in readings.items():
             if len(values) > 1 and len(rows := np.flatnonzero(values[0] != values[1])):

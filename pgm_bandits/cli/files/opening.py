@@ -17,21 +17,26 @@ from pgm_bandits.base.progress import progress
 from pgm_bandits.cli.files.delimited import Delimited, find_header
 from pgm_bandits.cli.files.numbers import holds_numbers
 from pgm_bandits.cli.files.records import json_array, json_lines
-from pgm_bandits.cli.files.tables import Layouts, MissingColumn, Table, as_text, holds
-from pgm_bandits.cli.files.text import PARQUET, Source
+from pgm_bandits.cli.files.tables import (
+    Layouts,
+    MissingColumn,
+    RawTable,
+    TablePieces,
+    as_text,
+    holds,
+)
+from pgm_bandits.cli.files.text import PARQUET, InputFile
 from pgm_bandits.cli.files.totals import find_totals
 
 HEAD = 1 << 18  # characters, in which the header lies
 PARQUET_ROWS = 1 << 18  # in a piece
 PARQUET_CELLS = 1 << 21
 
-Reader = Callable[[], Iterator[Table]]  # a file's pieces, of which the first is quick to get
-
 
 class TableFile:
     """A file that has all the columns of at least one of ``layouts``. Only its top is read yet."""
 
-    def __init__(self, source: Source, layouts: Layouts) -> None:
+    def __init__(self, source: InputFile, layouts: Layouts) -> None:
         self.path, self.source, self._layouts = source.path, source, layouts
         self._read = _reader(source, layouts)
         self._top = next(self._read())
@@ -40,8 +45,8 @@ class TableFile:
             raise MissingColumn(self.path, self.names, layouts)
 
     def pieces(
-        self, labels: Sequence[str] = (), is_data: Callable[[Table], bool] = lambda _: False
-    ) -> Iterator[Table]:
+        self, labels: Sequence[str] = (), is_data: Callable[[RawTable], bool] = lambda _: False
+    ) -> Iterator[RawTable]:
         """The rows in bounded pieces, at least one, with any totals marked.
 
         The columns ``labels`` are never summed, and a row that ``is_data`` is no total.
@@ -60,12 +65,12 @@ class TableFile:
         top = next(filter(len, self._read()), None) if names else None
         return [name for name in names if top and not holds_numbers(top.column(name))]
 
-    def whole(self) -> Table:
+    def whole(self) -> RawTable:
         """All the rows, less any totals. The wanted columns are taken to hold labels."""
         labels = [name for layout in self._layouts for name in layout]
         pieces = [x.take(np.delete(np.arange(len(x)), x.totals)) for x in self.pieces(labels)]
 
-        def cells(piece: Table, j: int) -> pa.Array:  # in JSON, a key may first come late
+        def cells(piece: RawTable, j: int) -> pa.Array:  # in JSON, a key may first come late
             column = piece.columns[j] if j < len(piece.columns) else pa.nulls(len(piece))
             return column if pa.types.is_floating(column.type) else as_text(column)
 
@@ -75,10 +80,10 @@ class TableFile:
 
 
 def open_table(path: Path, names: Sequence[str], encoding: str | None = None) -> TableFile:
-    return TableFile(Source(path, encoding), [names])
+    return TableFile(InputFile(path, encoding), [names])
 
 
-def _reader(source: Source, layouts: Layouts) -> Reader:
+def _reader(source: InputFile, layouts: Layouts) -> TablePieces:
     if not source.is_text:
         return partial(_parquet, source) if source.start == PARQUET else _workbook(source, layouts)
     head, _ = next(source.blocks(HEAD), ("", None))
@@ -91,7 +96,7 @@ def _reader(source: Source, layouts: Layouts) -> Reader:
     return Delimited(source, find_header(source.path, head, layouts), source.blocks)
 
 
-def _parquet(source: Source) -> Iterator[Table]:
+def _parquet(source: InputFile) -> Iterator[RawTable]:
     from pyarrow.parquet import ParquetFile
 
     path, start = source.path, 1
@@ -99,17 +104,17 @@ def _parquet(source: Source) -> Iterator[Table]:
         try:
             content = stream if stream.seekable() else pa.BufferReader(stream.read())
             file = ParquetFile(content, pre_buffer=False, buffer_size=1 << 20)
-            yield Table.empty(path, names := file.schema_arrow.names, "row")
+            yield RawTable.empty(path, names := file.schema_arrow.names, "row")
             with progress(f"Reading {path.name}", file.metadata.num_rows, unit="row") as bar:
                 for batch in file.iter_batches(min(PARQUET_ROWS, PARQUET_CELLS // len(names))):
-                    yield Table(path, names, batch.columns, start + np.arange(len(batch)), "row")
+                    yield RawTable(path, names, batch.columns, start + np.arange(len(batch)), "row")
                     start += len(batch)
                     bar.update(len(batch))
         except (pa.ArrowException, OSError) as error:
             raise ValueError(f"{path} is a damaged Parquet file: {error}") from None
 
 
-def _workbook(source: Source, layouts: Layouts) -> Reader:
+def _workbook(source: InputFile, layouts: Layouts) -> TablePieces:
     """The first sheet that has the columns, read as if it had been saved as CSV."""
     from python_calamine import CalamineError, CalamineWorkbook
 

@@ -4,21 +4,21 @@ import re
 import unicodedata
 
 from pgm_bandits.cli.files.output import say
-from pgm_bandits.cli.files.tables import Table
+from pgm_bandits.cli.files.tables import RawTable
 from pgm_bandits.cli.options import CatalogueColumns
 
 SEPARATOR = ">"
 ID_AND_PATH = re.compile(r"(\S*[\d/]\S*?)(?:\s+[-–—]\s|\s*:\s|\s*\t)\s*(\S.*)")
 
-Path = tuple[str, ...]
-Rows = dict[Path, int]  # each path's first row
+TextPath = tuple[str, ...]
+FirstRows = dict[TextPath, int]  # each path's first row
 
 
-def cells(table: Table, name: str) -> list[str]:
+def cells(table: RawTable, name: str) -> list[str]:
     return table.text(name).to_pylist()
 
 
-def ids(table: Table, name: str) -> list[str]:
+def ids(table: RawTable, name: str) -> list[str]:
     found = cells(table, name)
     if empty := [row for row, cell in enumerate(found) if not cell]:
         raise table.error(empty[0], f"{name} is empty. Correct the row or remove it.", empty[1:])
@@ -38,7 +38,7 @@ def split_ids(texts: list[str]) -> tuple[list[str], list[str]]:
     return (found, paths) if len(set(found)) == len(texts) > len(tops) else ([], texts)
 
 
-def item_paths(table: Table, layout: CatalogueColumns) -> Rows:
+def item_paths(table: RawTable, layout: CatalogueColumns) -> FirstRows:
     """Each item's path and row, in the file's order. Rows with children are categories."""
     rows = _parts(table, layout)
     paths = [row if all(row) else tuple(filter(None, row)) for row in rows]
@@ -52,7 +52,7 @@ def item_paths(table: Table, layout: CatalogueColumns) -> Rows:
     variants = {row for row in bare if paths[row][0] in placed}
     if "levels" in layout:
         _check_top_level(table, layout["levels"][0], rows, variants)
-    first: Rows = {}
+    first: FirstRows = {}
     for row, path in enumerate(paths):
         if row not in variants:
             first.setdefault(path, row)
@@ -67,7 +67,7 @@ def item_paths(table: Table, layout: CatalogueColumns) -> Rows:
     return items
 
 
-def _parts(table: Table, layout: CatalogueColumns) -> list[Path]:
+def _parts(table: RawTable, layout: CatalogueColumns) -> list[TextPath]:
     if "levels" in layout:
         return list(zip(*(cells(table, name) for name in layout["levels"]), strict=True))
     found, texts = split_ids(cells(table, *layout["path"]))
@@ -76,7 +76,7 @@ def _parts(table: Table, layout: CatalogueColumns) -> list[Path]:
     return [tuple(map(str.strip, text.split(SEPARATOR))) for text in texts]
 
 
-def _with_ids(table: Table, paths: list[Path], names: list[str]) -> list[Path]:
+def _with_ids(table: RawTable, paths: list[TextPath], names: list[str]) -> list[TextPath]:
     """An id is an item in its row's category, unless every node has a row of its own."""
     distinct = dict.fromkeys(paths, 0)
     is_taxonomy = False
@@ -95,16 +95,16 @@ def _with_ids(table: Table, paths: list[Path], names: list[str]) -> list[Path]:
     return [x if whole else (*x, name) for (x, name), whole in zip(rows, is_whole, strict=True)]
 
 
-def _categories(rows: Rows) -> Rows:
+def _categories(rows: FirstRows) -> FirstRows:
     """Every path that another extends, with the first row under it."""
-    categories: Rows = {}
+    categories: FirstRows = {}
     for path, row in rows.items():
         while (path := path[:-1]) and path not in categories:
             categories[path] = row
     return categories
 
 
-def _check_top_level(table: Table, name: str, rows: list[Path], variants: set[int]) -> None:
+def _check_top_level(table: RawTable, name: str, rows: list[TextPath], variants: set[int]) -> None:
     """A blank here could mean "as above", as merged cells leave it, or "no category"."""
     if blank := [i for i, row in enumerate(rows) if not row[0] and any(row) and i not in variants]:
         problem = (
@@ -114,7 +114,7 @@ def _check_top_level(table: Table, name: str, rows: list[Path], variants: set[in
         raise table.error(blank[0], problem, blank[1:])
 
 
-def _check_labels(table: Table, items: Rows, *, has_ids: bool) -> None:
+def _check_labels(table: RawTable, items: FirstRows, *, has_ids: bool) -> None:
     first: dict[str, int] = {}
     again = [
         (row, path[-1]) for path, row in items.items() if first.setdefault(path[-1], row) != row
@@ -129,9 +129,9 @@ def _check_labels(table: Table, items: Rows, *, has_ids: bool) -> None:
         raise table.error(row, problem, [other for other, _ in again[1:]])
 
 
-def _warn_of_strays(table: Table, items: Rows, short: set[int]) -> None:
+def _warn_of_strays(table: RawTable, items: FirstRows, short: set[int]) -> None:
     """A total, a footnote or an empty category reads as an item, and would be served."""
-    loose: dict[int, Path] = {row: path for path, row in items.items() if len(path) == 1}
+    loose: dict[int, TextPath] = {row: path for path, row in items.items() if len(path) == 1}
     lacking = {row: path for path, row in items.items() if row in short and len(path) > 1}
     is_ragged = len(items) // 2 < len(lacking) < len(items)
     for strays, is_usual, why in [
@@ -144,7 +144,7 @@ def _warn_of_strays(table: Table, items: Rows, short: set[int]) -> None:
             say(f"warning: {table.remark(row, problem, more)}")
 
 
-def _warn_of_several_categories(table: Table, categories: Rows) -> None:
+def _warn_of_several_categories(table: RawTable, categories: FirstRows) -> None:
     """WooCommerce files an item twice as ``A > B, C > D``."""
     tops = {path[0] for path in categories}
     if lists := [x for x in categories if tops.intersection(x[-1].split(", ")[1:])]:
@@ -155,9 +155,9 @@ def _warn_of_several_categories(table: Table, categories: Rows) -> None:
         say(f"warning: {table.remark(rows[0], problem, rows[1:])}")
 
 
-def _warn_of_lookalikes(table: Table, categories: Rows) -> None:
+def _warn_of_lookalikes(table: RawTable, categories: FirstRows) -> None:
     """Sibling categories that differ only in case, spacing or punctuation are probably one."""
-    first: dict[Path, Path] = {}
+    first: dict[TextPath, TextPath] = {}
     twins = []
     for path, row in categories.items():
         name = re.sub(r"[\s.,_-]", "", unicodedata.normalize("NFKC", path[-1])).casefold()

@@ -9,15 +9,15 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import json as arrow_json
 
-from pgm_bandits.cli.files.tables import TEXT, Layouts, Table, arrays, cell_text, holds
-from pgm_bandits.cli.files.text import Source
+from pgm_bandits.cli.files.tables import TEXT, Layouts, RawTable, arrays, cell_text, holds
+from pgm_bandits.cli.files.text import InputFile
 
-Record = dict[str, Any]
+JsonObject = dict[str, Any]
 
 _decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str).decode
 
 
-def json_lines(source: Source, layouts: Layouts, names: list[str]) -> Iterator[Table]:
+def json_lines(source: InputFile, layouts: Layouts, names: list[str]) -> Iterator[RawTable]:
     """``names`` grows as keys are met, so that a second pass has them all from the start."""
     path, line = source.path, 1
     for block, _ in source.blocks():
@@ -26,7 +26,7 @@ def json_lines(source: Source, layouts: Layouts, names: list[str]) -> Iterator[T
                 names += [name for name in record if name not in names]
                 if any(holds(names, layout) for layout in layouts):
                     break
-            yield Table.empty(path, names[:])
+            yield RawTable.empty(path, names[:])
         content = np.frombuffer(block.encode(), np.uint8)
         ends = np.flatnonzero(content == ord("\n"))
         lines = line + np.flatnonzero(np.diff(ends, prepend=-1) > 1)
@@ -34,7 +34,7 @@ def json_lines(source: Source, layouts: Layouts, names: list[str]) -> Iterator[T
             records = dict(_records(path, block, line))
             table, lines = _as_table(records.values(), names), np.array(list(records), int)
         names[:], line = table.column_names, line + len(ends)
-        yield Table(path, names[:], arrays(table), lines)
+        yield RawTable(path, names[:], arrays(table), lines)
 
 
 def _flat(content: np.ndarray, names: list[str]) -> pa.Table | None:
@@ -51,7 +51,7 @@ def _flat(content: np.ndarray, names: list[str]) -> pa.Table | None:
     return table if set(table.schema.types) <= {TEXT, pa.string(), pa.null()} else None
 
 
-def _records(path: Path, block: str, first: int) -> Iterator[tuple[int, Record]]:
+def _records(path: Path, block: str, first: int) -> Iterator[tuple[int, JsonObject]]:
     for line, text in enumerate(block.split("\n"), first):
         if text.strip():
             try:
@@ -64,7 +64,7 @@ def _records(path: Path, block: str, first: int) -> Iterator[tuple[int, Record]]
             yield line, record
 
 
-def json_array(source: Source) -> Table:
+def json_array(source: InputFile) -> RawTable:
     path = source.path
     try:
         records = _decode("".join(block for block, _ in source.blocks()))
@@ -74,10 +74,12 @@ def json_array(source: Source) -> Table:
         if not isinstance(record, dict):
             raise ValueError(f"{path}, record {row}: each must be an object, with a key a column.")
     table = _as_table(records, [])
-    return Table(path, table.column_names, arrays(table), np.arange(1, len(records) + 1), "record")
+    return RawTable(
+        path, table.column_names, arrays(table), np.arange(1, len(records) + 1), "record"
+    )
 
 
-def _as_table(records: Collection[Record], known: list[str]) -> pa.Table:
+def _as_table(records: Collection[JsonObject], known: list[str]) -> pa.Table:
     names = dict.fromkeys(known) | {name: None for record in records for name in record}
     return pa.table(
         {name: pa.array([cell_text(x.get(name)) for x in records], TEXT) for name in names}

@@ -4,7 +4,7 @@ import difflib
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -17,6 +17,9 @@ from pgm_bandits.cli.files.items import plain
 
 SHOWN = 5  # bad rows quoted in one message
 TEXT = pa.large_string()
+_NAMED_BY_OPTIONS = ("action", "reward", "propensity")  # each is its own option's default
+
+TablePieces = Callable[[], Iterator["RawTable"]]  # of a file. The first is quick to get.
 
 Layouts = Sequence[Sequence[str]]  # a file must have all the columns of at least one
 
@@ -31,13 +34,15 @@ class MissingColumn(ValueError):
             message = f"{path} does not read as text. If it is text, name its --encoding."
         elif near := difflib.get_close_matches(missing[0][0], names, n=1):
             message += f" Did you mean {near[0]!r}?"
+        elif roles := [f"--{name}" for name in missing[0] if name in _NAMED_BY_OPTIONS]:
+            message += f" Say which to use with {' and '.join(roles)}."
         elif missing == list(map(list, layouts)):
             message += " If these are values, add a header above them."
         super().__init__(message)
 
 
 @dataclass(frozen=True)
-class Table:
+class RawTable:
     """All of a file's rows, or a piece of them. Only Parquet's columns are other than text."""
 
     path: Path
@@ -50,7 +55,7 @@ class Table:
     is_last: bool = True
 
     @classmethod
-    def empty(cls, path: Path, names: list[str], unit: str = "line") -> "Table":
+    def empty(cls, path: Path, names: list[str], unit: str = "line") -> "RawTable":
         return cls(path, names, [pa.array([], TEXT)] * len(names), np.empty(0, np.int64), unit)
 
     def __len__(self) -> int:
@@ -84,7 +89,7 @@ class Table:
         coded = cells.dictionary_encode()
         return pa.array(map(plain, coded.dictionary.to_pylist()), TEXT).take(coded.indices)
 
-    def take(self, rows: Ints) -> "Table":
+    def take(self, rows: Ints) -> "RawTable":
         columns = [column.take(rows) for column in self.columns]
         return replace(self, columns=columns, lines=self.lines[rows], totals=self.totals[:0])
 

@@ -25,7 +25,7 @@ SAMPLE = 1 << 23  # bytes, from which the encoding is told
 Blocks = Iterator[tuple[str, Iterator[str]]]  # each with the lines below it, for a row that goes on
 
 
-class Source:
+class InputFile:
     """A file that can be read as often as needed, even if it is a pipe."""
 
     def __init__(self, path: Path, encoding: str | None = None) -> None:

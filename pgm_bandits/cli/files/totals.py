@@ -9,21 +9,19 @@ import pyarrow as pa
 
 from pgm_bandits.base.arrays import Floats, Ints
 from pgm_bandits.cli.files.numbers import loose_numbers
-from pgm_bandits.cli.files.tables import Table, as_text, holds
+from pgm_bandits.cli.files.tables import RawTable, TablePieces, as_text, holds
 
 NEAR = 200  # rows at an end, which show cheaply whether it could hold a total
 FEWEST_ROWS = 3
 CAPTION = re.compile(r"(?:grand |sub)?(totals?)\b|([^\W\d]+) ?: ", re.IGNORECASE)
 
-Pieces = Callable[[], Iterable[Table]]
-
 
 def find_totals(
-    piece: Table,
+    piece: RawTable,
     ends: tuple[bool, bool],
-    file: Pieces | None,
+    file: TablePieces | None,
     labels: Sequence[str],
-    is_data: Callable[[Table], bool],
+    is_data: Callable[[RawTable], bool],
     say: Callable[[str], None],
 ) -> Ints:
     """A piece's rows of totals, if it has the file's top or bottom ``ends``.
@@ -40,7 +38,7 @@ def find_totals(
         # Reports often close with several: "Total: Campaigns", "Total: Account".
         run = next((i for i, each in enumerate(captions) if each != captions[0]), 1)
         for n in dict.fromkeys([run if captions[0] else 1, 1]):
-            if summed and _holds_a_sum(end, n, summed, file or (lambda: [piece])):
+            if summed and _holds_a_sum(end, n, summed, file or (lambda: iter([piece]))):
                 totals = np.sort(rows[:n])
                 problem = "left out, since it is a total of the other rows."
                 say(piece.remark(totals[0], problem, totals[1:]))
@@ -53,7 +51,7 @@ def find_totals(
     return everything[:0]
 
 
-def _captions(table: Table) -> list[str | None]:
+def _captions(table: RawTable) -> list[str | None]:
     """For each row, the word that announces a total in its first cell that is not blank."""
     flat = (as_text(c).to_pylist() for c in table.columns if not pa.types.is_floating(c.type))
     firsts = [next((x for x in row if x.strip("- ")), "") for row in zip(*flat, strict=True)]
@@ -61,7 +59,7 @@ def _captions(table: Table) -> list[str | None]:
     return [match and ("total" if match[1] else match[2]) for match in matches]
 
 
-def _holds_a_sum(end: Table, n: int, summed: list[int], file: Pieces) -> bool:
+def _holds_a_sum(end: RawTable, n: int, summed: list[int], file: TablePieces) -> bool:
     """Whether one of the first ``n`` rows of ``end`` sums the file's others, in two columns."""
     values = _values(end, summed)
     own, near = values[:, :, :n], values[:, :, n:]
@@ -82,7 +80,7 @@ def _holds_a_sum(end: Table, n: int, summed: list[int], file: Pieces) -> bool:
     return rows >= FEWEST_ROWS and bool((support >= 4).any())
 
 
-def _values(table: Table, columns: Iterable[int]) -> Floats:
+def _values(table: RawTable, columns: Iterable[int]) -> Floats:
     """``(2, columns, rows)``, under each decimal mark, with 0 for what is not a number."""
     cells = [table.columns[j] if j < len(table.columns) else pa.nulls(len(table)) for j in columns]
     values = loose_numbers(pa.concat_arrays([as_text(column) for column in cells]))

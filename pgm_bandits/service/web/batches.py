@@ -8,7 +8,7 @@ from pgm_bandits.service.requests import Answer, Outcome, Request
 _MOST = 128  # requests in a batch
 
 
-class Batches:
+class Batcher:
     """``handle`` runs in a thread, one batch at a time. A lone request waits for no other."""
 
     def __init__(self, handle: Callable[[Sequence[Request]], list[Outcome]]) -> None:

@@ -15,14 +15,16 @@ LARGEST = 1e15
 Id = Annotated[str, Field(min_length=1, max_length=LONGEST_ID)]
 Text = Annotated[str, Field(max_length=1000)]
 Number = Annotated[float, Field(ge=-LARGEST, le=LARGEST)]
-Label = Text | int
-Labels = Annotated[list[Label], Field(max_length=MOST_LABELS)]
+LabelValue = Text | int
+LabelList = Annotated[list[LabelValue], Field(max_length=MOST_LABELS)]
 Value = Text | Annotated[int, Field(ge=-(2**63), lt=2**63)] | Number | bool | None
-Numbers = Annotated[list[Number], Field(max_length=MOST_FIELDS)]
+NumberList = Annotated[list[Number], Field(max_length=MOST_FIELDS)]
 ByPlace = Annotated[list[Value], Field(max_length=MOST_PLACES)]
 Fields = Annotated[dict[str, Value | ByPlace], Field(max_length=MOST_FIELDS)]
-Context = Fields | Numbers | Annotated[list[Fields | Numbers], Field(max_length=MOST_PLACES)]
-Values = (
+RequestContext = (
+    Fields | NumberList | Annotated[list[Fields | NumberList], Field(max_length=MOST_PLACES)]
+)
+ActionValues = (
     Annotated[dict[str, Number], Field(max_length=MOST_LABELS)]
     | Annotated[list[Number], Field(max_length=MOST_LABELS)]
 )
@@ -35,34 +37,34 @@ class _Strict(BaseModel):
 class DecisionRequest(_Strict):
     id: Id | None = None
     """Your own id for the decision. A retry with it gets the same answer."""
-    context: Context | None = None
+    context: RequestContext | None = None
     """The model's fields by name. A list as a field's value gives each place its own."""
     k: Annotated[int, Field(ge=1, le=MOST_PLACES)] = 1
     """The places in the slate."""
-    available: Labels | None = None
-    exclude: Labels | None = None
-    under: Label | Annotated[list[Label], Field(max_length=MOST_PLACES)] | None = None
+    available: LabelList | None = None
+    exclude: LabelList | None = None
+    under: LabelValue | Annotated[list[LabelValue], Field(max_length=MOST_PLACES)] | None = None
     """A category's path."""
-    values: Values | None = None
+    values: ActionValues | None = None
     """Choose by value times expected reward."""
     ignore_unknown: bool = False
     """Pass over unknown labels in `available` and `values`, as `exclude` always does."""
 
 
-class Decision(BaseModel):
+class DecisionAnswer(BaseModel):
     id: str
     actions: list[str | int]
     propensities: list[float]
 
 
-class Reward(_Strict):
+class RewardRequest(_Strict):
     id: Id
     reward: Number
-    action: Label | None = None
+    action: LabelValue | None = None
     """Which action of a slate earned it."""
 
 
-class Belief(BaseModel):
+class BeliefRow(BaseModel):
     path: list[str | int]
     depth: int
     is_action: bool
@@ -80,5 +82,5 @@ class Health(BaseModel):
     set_aside: int
 
 
-class Problem(BaseModel):
+class ErrorAnswer(BaseModel):
     detail: str

@@ -16,7 +16,7 @@ from pgm_bandits.service.database import Unavailable
 from pgm_bandits.service.replica import Replica
 from pgm_bandits.service.requests import UnknownDecision
 from pgm_bandits.service.web import bodies
-from pgm_bandits.service.web.batches import Batches
+from pgm_bandits.service.web.batches import Batcher
 from pgm_bandits.service.web.guard import Guard, answer
 from pgm_bandits.service.web.metrics import Metrics
 
@@ -28,8 +28,8 @@ _STATUSES = {
     FitError: 503,
     StateFileError: 503,
 }
-_PROBLEMS: dict[int | str, Any] = {each: {"model": bodies.Problem} for each in ("4XX", 503)}
-_CONTEXT: TypeAdapter[Any] = TypeAdapter(bodies.Context)
+_PROBLEMS: dict[int | str, Any] = {each: {"model": bodies.ErrorAnswer} for each in ("4XX", 503)}
+_CONTEXT: TypeAdapter[Any] = TypeAdapter(bodies.RequestContext)
 _LONGEST_DETAIL = 500
 
 
@@ -44,24 +44,24 @@ def make_app(replica: Replica, token: str | None = None) -> FastAPI:
     app = FastAPI(
         title="pgm-bandits", version="1", lifespan=lifespan, responses=_PROBLEMS, redoc_url=None
     )
-    decisions, rewards = Batches(replica.decide_many), Batches(replica.reward_many)
+    decisions, rewards = Batcher(replica.decide_many), Batcher(replica.reward_many)
     metrics, fitting = Metrics(), asyncio.Lock()
     app.add_middleware(Guard, token=token)
     app.add_middleware(metrics.timing)
     for kind in _STATUSES:
         app.add_exception_handler(kind, _refuse)
 
-    @app.post("/decisions", response_model=bodies.Decision)
+    @app.post("/decisions", response_model=bodies.DecisionAnswer)
     async def decide(body: bodies.DecisionRequest | None = None) -> Response:
         """Choose a slate. It is in the journal before the answer leaves."""
         return answer(await decisions.submit(vars(body) if body else {}))
 
-    @app.post("/rewards", response_model=bodies.Reward)
-    async def reward(body: bodies.Reward) -> Response:
+    @app.post("/rewards", response_model=bodies.RewardRequest)
+    async def reward(body: bodies.RewardRequest) -> Response:
         """Record a reward. A repeat changes nothing, and another value revises it."""
         return answer(await rewards.submit(vars(body)))
 
-    @app.get("/beliefs", response_model=list[bodies.Belief])
+    @app.get("/beliefs", response_model=list[bodies.BeliefRow])
     async def beliefs(
         context: Annotated[str | None, Query(description="As in a decision, in JSON.")] = None,
         depth: Annotated[int | None, Query(ge=0, description="Leave out what lies deeper.")] = None,
