@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -72,9 +73,8 @@ def _options(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command line. It exits with 1 on bad input, and with 2 on bad usage."""
-    if arguments is None:  # the process is ours, and collecting amid imports is a waste
-        gc.set_threshold(200_000)
-        atexit.register(gc.freeze)
+    if arguments is None:
+        _tune_the_process()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a redirected one may lack a label's letters
         sys.stdout.reconfigure(encoding="utf-8")
     with warnings.catch_warnings():
@@ -85,6 +85,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
         except (ValueError, FitError, OSError, MemoryError) as error:
             say(" ".join([f"error: {_describe(error)}", *getattr(error, "__notes__", [])]))
             sys.exit(1)
+
+
+def _tune_the_process() -> None:
+    gc.set_threshold(200_000)  # collecting amid imports is a waste
+    atexit.register(gc.freeze)
+    # A fit factors thousands of small matrices. Where the cores are shared, as among a server's
+    # workers, LAPACK's threads spend far longer waiting for each other than working.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
