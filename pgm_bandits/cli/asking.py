@@ -7,14 +7,12 @@ from typer import Option
 
 import pgm_bandits as pb
 from pgm_bandits.cli.files.output import Format, say, write_rows
-from pgm_bandits.cli.options import Columns
+from pgm_bandits.cli.options import JOURNAL, Columns
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from pgm_bandits.cli.files.opening import TableFile
-
-JOURNAL = ["id", "time", "action", "position", "propensity", "reward"]  # as `export` writes them
 
 Plot = Annotated[
     Path | None, Option(metavar="FILE", help="Also draw it, as a PNG, SVG or PDF file.")

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from pgm_bandits.policies import Policy
 
 PRESETS = ("gaussian", "clicks", "counts")
+JOURNAL = ("id", "time", "action", "position", "propensity", "reward")  # as `export` writes them
 
 # Column names under "levels", "path" or "parent", and perhaps "id"; and perhaps a "join".
 CatalogueColumns: TypeAlias = dict[str, list[str]]

@@ -10,12 +10,13 @@ import typer
 from typer import Option
 
 from pgm_bandits.cli.files.output import say
+from pgm_bandits.cli.options import JOURNAL
 
 if TYPE_CHECKING:
     from pgm_bandits.agent.hierts import HierTS
     from pgm_bandits.service.journal import Journal
 
-_HEADER = b"id,time,action,position,propensity,reward"
+_HEADER = ",".join(JOURNAL).encode()
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 DatabaseUrl = Annotated[

@@ -17,6 +17,7 @@ import pgm_bandits as pb
 from pgm_bandits.agent.hierts import learner_of
 from pgm_bandits.cli.choosing import choose_preset, choose_settings
 from pgm_bandits.cli.files.log_files import UncheckedRows
+from pgm_bandits.cli.options import JOURNAL
 from tests.cli.files import CATALOGUE, ITEMS, LOG, PATHS, counts, save, write
 from tests.examples import prior
 
@@ -90,6 +91,16 @@ def test_a_log_with_other_names_is_told_the_options(run):
     write("log.csv", [["sku", "click"], ["a1", 1]])
     assert "with --action and --reward." in run("fit items.csv log.csv -o s.npz", code=1).err
     assert "with --reward." in run("fit items.csv log.csv -o s.npz --action sku", code=1).err
+
+
+def test_an_export_asked_for_the_logs_old_names_says_what_works(run):
+    write("items.csv", [["dept", "sku"], ["A", "a1"], ["A", "a2"]])
+    write("served.csv", [list(JOURNAL), [1, 0, "a1", 1, 0.5, 1], [2, 0, "a2", 1, 0.5, 0]])
+    command = "fit items.csv served.csv -o s.npz"
+    done = run(f"{command} --action sku --formula", "click ~ (1 | sku)", code=1)
+    assert "begins 'reward ~', with --id" in done.err
+    run(f"{command} --id sku --formula", "reward ~ (1 | sku)")
+    assert counts() == [1, 1]
 
 
 def test_a_terminal_is_told_once_why_the_first_use_is_slow(run, t, capsys, monkeypatch):

@@ -76,7 +76,7 @@ def evaluate(
     given |= dict.fromkeys(["trials", "failures", "weight", "event"], "")
     more = [name for name in (propensity, position, slate, available) if name]
     table_file, columns = asking.open_log(log, usual, given, more, encoding)
-    if slate is None and holds(table_file.names, asking.JOURNAL):
+    if slate is None and holds(table_file.names, o.JOURNAL):
         slate = "id"
     amounts = [x for x in (usual.trials, usual.weight) if x and holds(table_file.names, [x])]
 

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from pgm_bandits.base.arrays import Ints
 from pgm_bandits.cli.files.items import plain
+from pgm_bandits.cli.options import JOURNAL
 
 SHOWN = 5  # bad rows quoted in one message
 TEXT = pa.large_string()
@@ -34,6 +35,11 @@ class MissingColumn(ValueError):
             message = f"{path} does not read as text. If it is text, name its --encoding."
         elif near := difflib.get_close_matches(missing[0][0], names, n=1):
             message += f" Did you mean {near[0]!r}?"
+        elif holds(names, JOURNAL):
+            message += (
+                " A server's export needs no --action or --reward. A formula on it begins "
+                "'reward ~', with --id for the catalogue's column of items."
+            )
         elif roles := [f"--{name}" for name in missing[0] if name in _NAMED_BY_OPTIONS]:
             message += f" Say which to use with {' and '.join(roles)}."
         elif missing == list(map(list, layouts)):
