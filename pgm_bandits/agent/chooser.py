@@ -51,7 +51,8 @@ class Chooser:
         if self.is_plain:
             return ""
         policy = self.policy
-        parts = [repr(policy) if is_dataclass(policy) else type(policy).__name__]
+        has_settings = is_dataclass(policy) and policy != Thompson()
+        parts = [repr(policy) if has_settings else type(policy).__name__]
         parts += [self.horizon.describe(learner)] if self.horizon else []
         return "; ".join(parts + [f"a floor of {self.floor:g}"] * bool(self.floor))
 

@@ -77,7 +77,11 @@ def test_a_temperature_and_values_act_as_on_the_posteriors_draws(case, policy):
     assert_same_law(found, wanted, 4000, slack=0.0 if name.startswith("exact") else 0.04)
 
 
-@pytest.mark.parametrize("policy", [Thompson(0.5), BayesUCB(), Greedy(), TopTwo(), None], ids=str)
+@pytest.mark.parametrize(
+    "policy",
+    [Thompson(0.5), BayesUCB(), Greedy(), TopTwo(), None],
+    ids=lambda policy: type(policy).__name__,
+)
 def test_every_method_takes_a_policy_and_a_file_keeps_it(case, policy, tmp_path):
     name, posterior, context = case
     agent = pb.HierTS(posterior, seed=0, policy=policy, horizon=20, floor=0.1)
@@ -176,7 +180,7 @@ def test_errors_name_their_cause(policy, request_, message):
         pb.HierTS(prior(), policy=policy).select(**request_)
 
 
-@pytest.mark.parametrize("policy", [None, Greedy()], ids=str)
+@pytest.mark.parametrize("policy", [None, Greedy()], ids=lambda policy: type(policy).__name__)
 @pytest.mark.parametrize("slots", [False, True])
 def test_decide_has_the_law_of_rank_and_logs_true_chances(policy, slots):
     """A true chance makes ``[served in that place] / chance`` average 1, for every action."""

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from pgm_bandits.engines.backends.protocol import Potentials
 from pgm_bandits.engines.backends.sparse import SparseGaussian
@@ -13,6 +14,7 @@ from pgm_bandits.gaussian.choice import ANY, Choice
 from pgm_bandits.gaussian.random import new_stream
 from pgm_bandits.gaussian.sparse.lines import Lines
 from pgm_bandits.gaussian.sparse.solver import SparseSolver
+from pgm_bandits.gaussian.sparse.threads import threads_for
 from pgm_bandits.modelling.structure import GaussianTerms, PlainDesign
 
 SIZES = (3, 0)  # a category, and a number
@@ -153,3 +155,15 @@ def test_sharp_rows_keep_their_digits():
     np.testing.assert_allclose(
         variance, (asked @ (np.eye(n) - inverse @ matrix) * asked).sum(1), atol=1e-5
     )
+
+
+def test_lapack_gets_its_threads_back():
+    def counts():
+        return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+    with threadpool_limits(2, "blas"):
+        before = counts()
+        with threads_for(10), threads_for(10):
+            assert counts() == {1}
+        with threads_for(10_000):
+            assert counts() == before

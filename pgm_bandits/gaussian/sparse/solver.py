@@ -10,6 +10,7 @@ from pgm_bandits.base.arrays import Floats, Ints
 from pgm_bandits.base.jit import kernel, unsigned
 from pgm_bandits.gaussian.sparse.lines import Lines
 from pgm_bandits.gaussian.sparse.pattern import analyse
+from pgm_bandits.gaussian.sparse.threads import threads_for
 
 _LOST_DIGITS = 1e9  # a pivot this much smaller than its entry of Q is not to be trusted
 
@@ -48,7 +49,8 @@ class SparseSolver:
         gross = _eliminate(first, index, *by_column, weight, shift, value, diagonal, solved, tail)
         if m > lead:
             # LAPACK sees the transpose, and so a lower triangle.
-            _, failed = lapack.dpotrf(tail.T, lower=True, overwrite_a=True)
+            with threads_for(len(tail)):
+                _, failed = lapack.dpotrf(tail.T, lower=True, overwrite_a=True)
             if failed:
                 tail[:] = np.nan
             diagonal[lead:] = tail.diagonal()
@@ -66,7 +68,7 @@ class SparseSolver:
         mean = _substitute(
             pattern.first, pattern.column, factor.value, factor.diagonal, len(target), eps
         )
-        return mean, float(precision @ (target - mean) ** 2 + eps @ eps)
+        return mean, float(np.sum(precision * (target - mean) ** 2) + np.sum(eps * eps))
 
     def log_evidences(
         self, factors: Floats, precision: Floats, target: Floats, noise_kind: Ints
@@ -84,7 +86,8 @@ class SparseSolver:
         factor = self.factor(factors, precision, target)
         mean, misfit = self.means(factor, precision, target)
         if len(factor.tail):
-            lapack.dpotri(factor.tail.T, lower=True, overwrite_c=True)
+            with threads_for(len(factor.tail)):
+                lapack.dpotri(factor.tail.T, lower=True, overwrite_c=True)
         _, _, first, index, *by_column, _ = self.pattern
         variance = _variances(first, index, *by_column, factor.value, factor.diagonal, factor.tail)
         return mean, variance, factor.log_evidence(misfit)
