@@ -13,8 +13,10 @@ test: $(VENV)/has-test
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup $(OPTIONS)
 
 # The tests that lean hardest on other libraries, with those at their floors or at their newest.
-SLICE := tests/base tests/compiler tests/posterior tests/cli tests/agent/test_storage.py \
-	tests/engines/test_chains.py tests/modelling/test_hierarchy.py tests/studies/test_plots.py
+SLICE := tests/base tests/compiler tests/modelling/test_hierarchy.py tests/engines/test_chains.py \
+	tests/posterior/test_arviz_data.py tests/posterior/test_frames.py tests/formulas/test_syntax.py \
+	tests/studies/test_plots.py tests/service/test_routes.py tests/cli/test_reading.py \
+	tests/cli/test_formula.py
 # JAX before 0.9 rejects a pandas index with an error from which we cannot name the fix.
 test-lowest: SLICE += --deselect 'tests/compiler/test_contract.py::test_breaches[series-gaussian]'
 test-lowest: RESOLUTION := lowest-direct
