@@ -1,7 +1,7 @@
 """Every headline with every picture. The two groupings cut across each other.
 
 Verdict: Gaussian, but not a tree
-Engine: nuts
+Engine: exact
 """
 
 import numpyro
@@ -20,7 +20,7 @@ def model(action, context=None, reward=None):
 
 
 def prior():
-    return pb.compile(model, actions=N_HEADLINES * N_PICTURES, method="nuts")
+    return pb.compile(model, actions=N_HEADLINES * N_PICTURES)
 
 
 if __name__ == "__main__":

@@ -31,13 +31,12 @@ class PlainNuts:
             keys = jax.random.split(jax.random.PRNGKey(0), chains)
             return jax.lax.map(lambda key: chain(key, data), keys)
 
-        self._sample, self.compile_seconds = jax.jit(all_chains), 0.0
+        self._sample = jax.jit(all_chains)
 
     def run(self, **data) -> Reference:
         with jax.enable_x64(True):
-            data, start = jax.tree.map(np.array, data), time.process_time()
+            data = jax.tree.map(np.array, data)
             compiled = self._sample.lower(data).compile()
-            self.compile_seconds += time.process_time() - start
             start = time.process_time()
             sites, diverging = jax.tree.map(np.array, compiled(data))
         return Reference(sites, int(diverging.sum()), time.process_time() - start)

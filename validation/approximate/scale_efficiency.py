@@ -39,12 +39,11 @@ def scales(sites) -> np.ndarray:
     return np.dstack([sites["scale"], sites["noise"]])
 
 
-def speed_row(name, draws, seconds, compile_seconds, divergences):
+def speed_row(name, draws, seconds, divergences):
     ess = worst_ess(draws)
     return reported(
         name,
-        f"{ess / seconds:,.1f} a second ({ess:,.0f} in {seconds:.3g} s, "
-        f"{divergences} divergences); {compile_seconds:.0f} s to compile",
+        f"{ess / seconds:,.1f} a second ({ess:,.0f} in {seconds:.3g} s, {divergences} divergences)",
     )
 
 
@@ -57,15 +56,14 @@ def run(setup: Setup):
     action, reward = pd.factorize(table.school)[0], table.score.to_numpy(float)
     model = chem97_model(pd.factorize(table.groupby(action).lea.first())[0])
 
-    start = time.process_time()
     prior = pb.compile(model, actions=int(action.max()) + 1, method="marginal", draws=4000)
     prior.condition(action, reward)
-    middle = time.process_time()
+    start = time.process_time()
     posterior = prior.condition(action, reward)
-    seconds = time.process_time() - middle
+    seconds = time.process_time() - start
     fit = posterior.to_arviz()
     ours, divergences = scales(fit.posterior), int(fit.sample_stats["diverging"].sum())
-    yield speed_row('`"marginal"`', ours, seconds, middle - start - seconds, divergences)
+    yield speed_row('`"marginal"`', ours, seconds, divergences)
 
     config = {"authority": LocScaleReparam(0), "school": LocScaleReparam(0)}
     forms = {"centred": model, "non-centred": numpyro.handlers.reparam(model, config)}
@@ -74,9 +72,7 @@ def run(setup: Setup):
         nuts = PlainNuts(form, ["scale", "noise"], chains=1, warm_up=500, draws=1000)
         found = nuts.run(action=action, reward=reward)
         draws = scales(found.sites)
-        yield speed_row(
-            f"NumPyro, {name}", draws, found.seconds, nuts.compile_seconds, found.divergences
-        )
+        yield speed_row(f"NumPyro, {name}", draws, found.seconds, found.divergences)
         speeds.append(worst_ess(draws) / found.seconds)
         error = ours.std(axis=(0, 1)) * np.sqrt(1 / worst_ess(draws) + 1 / worst_ess(ours))
         gaps.append(abs((draws.mean(axis=(0, 1)) - ours.mean(axis=(0, 1))) / error).max())
