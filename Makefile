@@ -10,13 +10,13 @@ demo: $(VENV)/has-core
 	$(BIN)/pgm-bandits demo $(OPTIONS)
 
 test: $(VENV)/has-test
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup $(OPTIONS)
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(OPTIONS)
 
 # The tests that lean hardest on other libraries, with those at their floors or at their newest.
-SLICE := tests/base tests/compiler tests/modelling/test_hierarchy.py tests/engines/test_chains.py \
-	tests/posterior/test_arviz_data.py tests/posterior/test_frames.py tests/formulas/test_syntax.py \
-	tests/studies/test_plots.py tests/service/test_routes.py tests/cli/test_reading.py \
-	tests/cli/test_formula.py
+SLICE := tests/base/test_float64.py tests/compiler/test_rules.py tests/compiler/test_contract.py \
+	tests/compiler/test_refusals.py tests/compiler/test_terms.py tests/engines/test_chains.py \
+	tests/posterior/test_arviz_data.py tests/formulas/test_syntax.py
+test-lowest: SLICE += tests/cli/test_reading.py tests/service/test_routes.py
 # JAX before 0.9 rejects a pandas index with an error from which we cannot name the fix.
 test-lowest: SLICE += --deselect 'tests/compiler/test_contract.py::test_breaches[series-gaussian]'
 test-lowest: RESOLUTION := lowest-direct

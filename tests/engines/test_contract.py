@@ -12,9 +12,7 @@ from pgm_bandits.agent.hierts import learner_of
 from tests.examples import BRAND, CASES, T_COVARIANCE, T, context_for, log_for, play, prior
 
 pytestmark = [
-    pytest.mark.parametrize(
-        "case", [pytest.param(case, marks=pytest.mark.xdist_group(case)) for case in CASES]
-    ),
+    pytest.mark.parametrize("case", CASES),
     pytest.mark.filterwarnings("error::pgm_bandits.ApproximationWarning"),
 ]
 

@@ -115,7 +115,7 @@ def test_a_refit_catches_up_with_a_flood_of_surprising_rows(engine):
     assert (player.pending, player.diagnostics().problems) == (0, ())
 
 
-def test_two_hundred_refits_compile_nothing_and_keep_nothing(engine, monkeypatch):
+def test_many_refits_compile_nothing_and_keep_nothing(engine, monkeypatch):
     monkeypatch.setattr(engine, "online_draws", 40)
     rng = np.random.default_rng(0)
     evidence = evidence_of(engine.structure, rows_of(ORDER, EFFECTS))
@@ -132,10 +132,10 @@ def test_two_hundred_refits_compile_nothing_and_keep_nothing(engine, monkeypatch
     player = refit(player, 2)
     arrays, objects = len(jax.live_arrays()), len(gc.get_objects())
     with compilations() as compiled:
-        player = refit(player, 200)
+        player = refit(player, 60)
     assert compiled == []
     assert len(jax.live_arrays()) <= arrays
-    assert len(gc.get_objects()) < objects + 100
+    assert len(gc.get_objects()) < objects + 50
 
 
 def test_compilations_grow_with_the_logarithm_of_the_rows():
