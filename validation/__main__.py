@@ -47,6 +47,7 @@ SHOWN = {
     "decide",
     "shop",
     "questions",
+    "crossed",
     "wrong_priors",
     "learned_scales",
     "calibration",
