@@ -7,7 +7,6 @@ import pytest
 import schemathesis
 from fastapi.testclient import TestClient
 from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 from schemathesis import GenerationMode
 from schemathesis.core import NotSet
@@ -143,8 +142,6 @@ def test_fuzzing_by_the_schema_gives_no_server_error(client, kind, database, con
     operations = [schema["/beliefs"]["GET"], *(schema[path]["POST"] for path in plausible)]
     cases = [x.as_strategy(generation_mode=mode) for x in operations for mode in GenerationMode]
 
-    @settings(max_examples=60, suppress_health_check=list(HealthCheck))
-    @given(st.one_of(cases))
     def fuzz(case):
         variants = [None if isinstance(case.body, NotSet) else case.body]
         if isinstance(case.body, dict):
@@ -157,7 +154,8 @@ def test_fuzzing_by_the_schema_gives_no_server_error(client, kind, database, con
             assert response.status_code < 500 and response.json() is not None
             statuses.add((case.path, response.status_code))
 
-    fuzz()
+    for strategy in cases:  # one at a time, so that each route meets both good and bad input
+        settings(max_examples=15, suppress_health_check=list(HealthCheck))(given(strategy)(fuzz))()
     assert statuses >= {(path, status) for path in plausible for status in (200, 422)}
     assert web.get(
         "/beliefs", params={"context": json.dumps(context)} if context else {}
