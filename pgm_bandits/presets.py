@@ -9,7 +9,7 @@ sixth sharing the last, and one for all slopes. They are recorded as the sites `
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -19,11 +19,16 @@ import numpyro.distributions as dist
 
 from pgm_bandits.modelling.hierarchy import Hierarchy
 from pgm_bandits.modelling.primitives import tree_normal
-from pgm_bandits.modelling.recipes import GAUSSIAN_ROOT_SCALE, LEAST_NOISE, RATE_ROOT_SCALE, Recipe
+from pgm_bandits.modelling.recipes import (
+    GAUSSIAN_ROOT_SCALE,
+    LEAST_NOISE,
+    RATE_ROOT_SCALE,
+    Model,
+    Recipe,
+)
 
 __all__ = ["clicks", "counts", "gaussian"]
 
-Model = Callable[..., None]
 Numbers = float | Sequence[float]
 
 _MOST_LEARNED_DEPTHS = 6

@@ -8,6 +8,8 @@ from typing import Protocol
 
 
 class Forkable(Protocol):
+    """What holds a lock or a thread, and so must be told of a fork."""
+
     def before_fork(self) -> None: ...
 
     def after_fork(self, is_child: bool) -> None: ...

@@ -25,6 +25,8 @@ class LastLine(TypedDict):
 
 
 class Fingerprint(TypedDict):
+    """What a state remembers of a log, to know it if it comes again."""
+
     name: str
     rows: int
     digest: str  # the sum of the rows' hashes, so their order does not matter
@@ -39,6 +41,8 @@ Match = tuple[Fingerprint, bool]  # and whether its last line is still as it was
 
 @dataclass
 class Changes:
+    """What some logs would add to a state, or revise in it."""
+
     logs: list[LogFile] = field(default_factory=list)  # with only what is new in use
     revisions: list[Applied] = field(default_factory=list)
     has_new_log: bool = False  # else the job is being run again

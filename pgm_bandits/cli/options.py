@@ -65,6 +65,8 @@ class Decimal(StrEnum):
 
 
 class Seen(StrEnum):
+    """What to do with a log that has been applied before."""
+
     REFUSE = "refuse"
     SKIP = "skip"
     APPLY = "apply"

@@ -27,6 +27,8 @@ ReadLogs = Callable[[Sequence[Label], Columns], list[LogFile]]
 
 
 class Start(NamedTuple):
+    """A prior, with the logs that it was set up from."""
+
     prior: Posterior
     model: str  # as named, or as chosen
     logs: list[LogFile]  # not applied yet

@@ -30,6 +30,8 @@ _NOTHING = Fitted(np.empty(0, np.int64), np.empty((0, 3)))
 
 
 class EpEngine(MixtureEngine):
+    """For binomial and Poisson rewards. EP's evidence stands in for the scales' likelihood."""
+
     name = "ep"
     round_factor = 2.0
 

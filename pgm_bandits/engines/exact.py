@@ -105,6 +105,8 @@ class ExactByRow(Component):
 
 
 class ExactEngine(MixtureEngine):
+    """For Gaussian rewards and known scales: a mixture of one Gaussian, which needs no refit."""
+
     name = "exact"
     is_exact = True
 

@@ -51,6 +51,7 @@ class Cells:
 
 @inline
 def _hash(keys: Floats, i: int) -> int:
+    """40 bits that mix every bit of row ``i`` of the ``(n, width)`` keys."""
     state = np.uint64(0)
     for j in range(keys.shape[1]):
         state ^= np.float64(keys[i, j]).view(np.uint64)
@@ -83,6 +84,7 @@ def _look_up(known: Floats, slots: Ints, count: int, keys: Floats, add: bool, ou
 
 @kernel
 def _look_up_one(known: Floats, slots: Ints, first: float, rest: Floats) -> int:
+    """The cell of the key ``[first, *rest]``, without adding it."""
     key, out = np.empty((1, 1 + len(rest))), np.empty(1, np.int64)
     key[0, 0] = first
     for j in range(len(rest)):

@@ -61,6 +61,8 @@ class Counts(Evidence):
 
 
 class BinomialCounts(Counts):
+    """Clicks out of trials."""
+
     kind = "binomial"
     is_poisson = False
 
@@ -76,6 +78,8 @@ class BinomialCounts(Counts):
 
 
 class PoissonCounts(Counts):
+    """Events in an exposure."""
+
     kind = "poisson"
     is_poisson = True
 
@@ -107,6 +111,7 @@ def _constant(is_poisson: bool, events: float, trials: float) -> float:
 def _add_rows(
     table: Floats, is_poisson: bool, cells: Ints, events: Floats, trials: Floats, weight: Floats
 ) -> None:
+    """Add ``n`` rows' weighted trials, events and log constants to their cells of ``table``."""
     for i, cell in enumerate(cells):
         table[cell, TRIALS] += weight[i] * trials[i]
         table[cell, EVENTS] += weight[i] * events[i]
@@ -118,6 +123,10 @@ def _revise_rows(
     table: Floats, is_poisson: bool, cells: Ints, old: Floats, new: Floats, trials: Floats,
     weight: Floats,
 ) -> int:  # fmt: skip
+    """Give each row's cell ``weight (new - old)`` more events.
+
+    Returns the first row that its cell cannot have held, or -1.
+    """
     for i, cell in enumerate(cells):
         # What the cell's other rows add up to must be possible.
         other_trials = table[cell, TRIALS] - weight[i] * trials[i]

@@ -86,6 +86,7 @@ def _add(table: Floats, a: int, centre: float, weight: float, total: float, squa
 
 @kernel
 def _add_rows(table: Floats, action: Ints, reward: Floats, weight: Floats) -> None:
+    """Pool ``n`` rows, each as a block that is centred on its own reward."""
     start, last = np.int64(table.ctypes.data), len(action) - 1
     for i in range(len(action)):
         # A large table misses the cache on nearly every row, so ask for its lines early.
@@ -95,12 +96,14 @@ def _add_rows(table: Floats, action: Ints, reward: Floats, weight: Floats) -> No
 
 @kernel
 def _add_blocks(table: Floats, action: Ints, blocks: Floats) -> None:
+    """Pool ``(n, 4)`` blocks: a centre ``c``, ``Σ w``, ``Σ w (y - c)`` and ``Σ w (y - c)²``."""
     for i in range(len(action)):
         _add(table, action[i], blocks[i, 0], blocks[i, 1], blocks[i, 2], blocks[i, 3])
 
 
 @kernel
 def _revise_rows(table: Floats, cells: Ints, old: Floats, new: Floats, weight: Floats) -> int:
+    """Replace ``n`` rewards. Returns the first row that its cell cannot have held, or -1."""
     for i, cell in enumerate(cells):
         # Take the row out. The others' weight W and sums must satisfy 0 ≤ sum² ≤ W squares.
         gap, w = old[i] - table[cell, CENTRE], weight[i]

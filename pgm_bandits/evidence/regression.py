@@ -89,6 +89,7 @@ def _rotate_in(block: Floats, v: Floats) -> None:
 
 @kernel
 def _add_row(block: Floats, context: Floats, reward: float, weight: float) -> None:
+    """``RᵀR += w v vᵀ``, in one ``(p + 3, p + 2)`` block. Its first row sets its centre."""
     v = np.empty(len(context) + 2)
     v[0], v[-1] = 1.0, reward
     for j in range(len(context)):
@@ -103,12 +104,14 @@ def _add_row(block: Floats, context: Floats, reward: float, weight: float) -> No
 
 @kernel
 def _add_rows(table: Floats, action: Ints, context: Floats, reward: Floats, weight: Floats) -> None:
+    """`_add_row` for ``n`` rows with ``(n, p)`` contexts, each in its action's block."""
     for i in range(len(action)):
         _add_row(table[action[i]], context[i], reward[i], weight[i])
 
 
 @kernel
 def _add_blocks(table: Floats, action: Ints, blocks: Floats) -> None:
+    """Rotate in each row of ``n`` other blocks' ``R``, moved from their centres to ours."""
     width = table.shape[2]
     v = np.empty(width)
     for i in range(len(action)):

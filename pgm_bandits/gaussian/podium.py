@@ -25,11 +25,13 @@ def reset(podium: Records) -> float:
 
 @inline
 def _is_below(entry: Records, value: float, lot: float) -> bool:
+    """Whether ``entry`` ranks lower. The random lots break a tie."""
     return entry.value < value or (entry.value == value and entry.lot < lot)
 
 
 @inner
 def _replace_worst(podium: Records, size: int, value: float, lot: float, action: int) -> None:
+    """Put an action at the root of the heap's first ``size`` entries, and let it sink."""
     here = 0
     while 2 * here + 1 < size:
         child = 2 * here + 1

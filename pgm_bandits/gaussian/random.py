@@ -66,6 +66,7 @@ def word(key: np.uint64, index: int) -> np.uint64:
 
 @inline
 def _fraction(source: np.uint64) -> float:
+    """The top 53 bits, on [0, 1)."""
     return np.int64(source >> np.uint64(11)) * _UNIT
 
 

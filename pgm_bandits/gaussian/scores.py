@@ -38,6 +38,7 @@ _FAR_TAIL = np.array([
 
 @inline
 def _rational(coefficients: Floats, r: float) -> float:
+    """The ratio of two polynomials in ``r``, from ``(2, 8)`` coefficients, highest first."""
     above = below = 0.0
     for i in range(8):
         above = above * r + coefficients[0, i]

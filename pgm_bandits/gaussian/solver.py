@@ -15,6 +15,8 @@ from pgm_bandits.modelling.structure import GaussianTree
 
 
 class Solver(Protocol):
+    """Conditions on one set of rows again and again, at other scales and potentials."""
+
     work: float  # of one log evidence
 
     def log_evidences(
@@ -44,6 +46,7 @@ def paths(tree: GaussianTree, actions: Ints) -> Paths:
 
 @kernel
 def _paths(parent: Ints, leaves: Ints, column_node: Ints) -> tuple[Ints, Ints, Ints, Ints]:
+    """The fields of `Paths`: the nodes on or above ``leaves``, numbered anew in the same order."""
     number = np.zeros(len(parent) + 1, np.int32)  # from 1; the last entry is that of node -1
     for node in leaves:
         while node >= 0 and not number[node]:

@@ -1,8 +1,11 @@
 """A preset's or a formula's settings as plain data: enough to rebuild it."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from pgm_bandits.modelling.hierarchy import Hierarchy
+
+Model = Callable[..., Any]  # for NumPyro
 
 # Prior sds of the root when the scales are learned: in sizes, and in logits or log rates.
 GAUSSIAN_ROOT_SCALE, RATE_ROOT_SCALE = 2.0, 2.5

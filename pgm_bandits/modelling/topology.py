@@ -26,6 +26,7 @@ def average_below(tree: GaussianTree, values: Floats) -> Floats:
 
 @kernel
 def _add_upwards(parent: Ints, totals: Floats) -> None:
+    """Make each of the ``(M,)`` totals the sum over its node's subtree. Parents come first."""
     for node in range(len(parent) - 1, 0, -1):
         totals[parent[node]] += totals[node]
 

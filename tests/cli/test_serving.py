@@ -62,6 +62,7 @@ def test_propensities_are_the_chances_that_were_served(run):
 def test_retired_items_are_never_chosen(run):
     assert "2 of 3" in run("update t.npz --retire a1,b1").err
     assert set(run("select t.npz -n 50").out.split()) == {"a2"}
+    assert "the 2 retired too" in run("best t.npz").err
     run("update t.npz --reinstate a1")
     assert pb.HierTS.load("t.npz").retired == ["b1"]
 

@@ -23,6 +23,8 @@ FilePath = str | os.PathLike[str]
 
 
 class Contents(NamedTuple):
+    """What a file holds: a header that is JSON, and arrays by name."""
+
     header: dict[str, Any]
     arrays: Arrays
 

@@ -21,6 +21,7 @@ from pgm_bandits.base.arrays import nest, unnest
 from pgm_bandits.base.errors import StateFileError, warn
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.gaussian.random import new_stream
+from pgm_bandits.modelling.recipes import Model
 from pgm_bandits.posterior.compiled import Compiled
 
 _OUR_POLICIES = {
@@ -29,6 +30,7 @@ _OUR_POLICIES = {
 
 
 def save(state: AgentState, path: FilePath) -> None:
+    """Write the agent, and warn if that overwrites the work of another process."""
     with state.save_lock:  # so that an older state cannot land on top of a newer one
         with state.learner.lock:
             contents = pack(state)
@@ -45,7 +47,7 @@ def save(state: AgentState, path: FilePath) -> None:
 
 
 def load(
-    path: FilePath, code: model.Model | None, guide: model.Model | None, *, has_policy: bool
+    path: FilePath, code: Model | None, guide: Model | None, *, has_policy: bool
 ) -> AgentState:
     """If the caller ``has_policy`` to put in place of the saved one, that may be the user's own."""
     origin, contents = _identity(path), archive.read(path)

@@ -1,6 +1,5 @@
 """A saved agent's model: its identity, and its structure where that is only arrays."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,16 +13,15 @@ from pgm_bandits.base.errors import NeedsModel, StateFileError
 from pgm_bandits.modelling import hierarchy
 from pgm_bandits.modelling.contexts import ContextSpec
 from pgm_bandits.modelling.labels import Labels
-from pgm_bandits.modelling.recipes import Recipe
+from pgm_bandits.modelling.recipes import Model, Recipe
 from pgm_bandits.posterior import dispatch
 from pgm_bandits.posterior.compiled import Compiled, Options
-
-Model = Callable[..., Any]
 
 _SAME_MODEL = 1e-6  # relative; loose enough for float32 constants computed on another machine
 
 
 def pack(compiled: Compiled) -> Contents:
+    """All that a file keeps of a compiled model. None of it is code."""
     options, labels, recipe = compiled.options, compiled.labels.values, compiled.recipe
     header: dict[str, Any] = {
         "method": compiled.engine.name,
@@ -56,6 +54,7 @@ def pack(compiled: Compiled) -> Contents:
 def unpack(
     path: FilePath, contents: Contents, model: Model | None, guide: Model | None
 ) -> Compiled:
+    """The inverse of `pack`. ``model`` and ``guide`` are the user's, where the file needs them."""
     header, arrays = contents
     with damage_named(path):
         method, context = header["method"], ContextSpec.from_json(header["context"])

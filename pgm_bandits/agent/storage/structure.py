@@ -39,6 +39,7 @@ def is_plain(compiled: Compiled) -> bool:
 
 
 def pack(structure: Structure) -> tuple[dict[str, Any], Arrays]:
+    """What the compiler proved, as header fields and arrays, so that loading needs no JAX."""
     latent, reward, scales = structure.latent, structure.reward, structure.scales
     assert latent is not None and latent.design.matrices is not None
     form = "tree" if structure.tree else "terms"

@@ -43,4 +43,6 @@ def best(
     asking.write_frame(shown, form)
     if (hidden := len(table) - len(shown)) and top is None:
         say(f"The other {hidden:,} share a chance of {1 - shown['p_best'].sum():z.3f}; see --top.")
+    if retired := agent.retired:
+        say(f"This counts the {len(retired):,} retired too, although they are never chosen.")
     asking.draw("plot_best", table, plot)

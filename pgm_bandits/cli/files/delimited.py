@@ -33,6 +33,8 @@ LONGEST_CELL = 1 << 25  # characters; a quote that is still open after these wil
 
 @dataclass(frozen=True)
 class Header:
+    """A text table's column names, and the lines that they take up."""
+
     names: list[str]
     delimiter: str
     width: int  # counts empty cells after the last name

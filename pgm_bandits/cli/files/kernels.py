@@ -68,6 +68,7 @@ def siphash(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
 
 @inline
 def _word(data: np.ndarray, at: int, length: int) -> Any:
+    """Up to eight bytes, as a little-endian number."""
     word = unsigned(0)
     for k in range(length):
         word |= unsigned(data[unsigned(at + k)]) << unsigned(8 * k)
@@ -76,6 +77,7 @@ def _word(data: np.ndarray, at: int, length: int) -> Any:
 
 @inline
 def _rounds(v0: Any, v1: Any, v2: Any, v3: Any, n: int) -> tuple[Any, Any, Any, Any]:
+    """``n`` of SipHash's rounds, on its four words of state."""
     for _ in range(n):
         v0, v2 = v0 + v1, v2 + v3
         v1, v3 = _rotated(v1, 13) ^ v0, _rotated(v3, 16) ^ v2
@@ -87,4 +89,5 @@ def _rounds(v0: Any, v1: Any, v2: Any, v3: Any, n: int) -> tuple[Any, Any, Any, 
 
 @inline
 def _rotated(word: Any, bits: int) -> Any:
+    """A 64-bit word, rotated left."""
     return (word << unsigned(bits)) | (word >> unsigned(64 - bits))

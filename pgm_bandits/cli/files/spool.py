@@ -14,6 +14,8 @@ Spooled = Callable[[], np.ndarray]
 
 
 class Spool:
+    """Keeps columns in memory while there is room, and then in a temporary file."""
+
     def __init__(self) -> None:
         self._room, self._file = IN_MEMORY, tempfile.SpooledTemporaryFile(1)  # noqa: SIM115
         weakref.finalize(self, self._file.close)

@@ -23,6 +23,8 @@ from pgm_bandits.compiler.contract import distributions
 
 
 class Kind(Enum):
+    """What a site of the model is to the compiler."""
+
     GAUSSIAN = auto()
     FREE = auto()  # any other latent site
     OBSERVED = auto()  # factors too

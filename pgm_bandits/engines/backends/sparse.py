@@ -136,6 +136,8 @@ class SparseGaussian(Gaussian):
 
 
 class SparseBackend(Backend):
+    """For a `GaussianTerms`: crossed effects, item features, and whatever else is no tree."""
+
     description = "a sparse Cholesky factor"
 
     def __init__(self, structure: Structure) -> None:

@@ -66,6 +66,8 @@ class TreeGaussian(Gaussian):
 
 
 class ScalarGaussian(TreeGaussian):
+    """One number at each node. A new potential replaces its action's old one."""
+
     kernel: ScalarTree
 
     def __init__(self, tree: GaussianTree, factors: Floats, layout: Layout | None) -> None:
@@ -106,6 +108,8 @@ class ScalarGaussian(TreeGaussian):
 
 
 class VectorGaussian(TreeGaussian):
+    """``d`` coefficients at each node. A new potential is one more row for its action."""
+
     kernel: VectorTree
 
     def __init__(self, tree: GaussianTree, factors: Floats, layout: Layout | None) -> None:
@@ -152,6 +156,8 @@ class VectorGaussian(TreeGaussian):
 
 
 class TreeBackend(Backend):
+    """For a `GaussianTree`. ``size`` counts the numbers in one draw of its nodes."""
+
     def __init__(self, structure: Structure) -> None:
         super().__init__(structure)
         assert structure.tree is not None
@@ -168,6 +174,8 @@ class TreeBackend(Backend):
 
 
 class ScalarBackend(TreeBackend):
+    """For a tree without context."""
+
     description = "the recursion of HierTS"
     replaces = True
     row_work = 60.0
@@ -186,6 +194,8 @@ class ScalarBackend(TreeBackend):
 
 
 class VectorBackend(TreeBackend):
+    """For a tree whose rewards are linear in features of the context."""
+
     description = "the recursion of HierTS on vectors, in square-root form"
 
     def __init__(self, structure: Structure) -> None:

@@ -34,6 +34,8 @@ Cumulants = tuple[Floats, Floats, Floats]  # the mean, variance and skew of η, 
 
 
 class MixtureFit(Fit):
+    """``p(θ | data) = Σ_s weight_s p(θ | data, u_s)``. Each Gaussian is built when it is needed."""
+
     def __init__(self, method: Method, evidence: Evidence, mixture: Mixture) -> None:
         self._method, self._evidence, self._mixture = method, evidence, mixture
         self._latent, self._design = method.latent, method.latent.design

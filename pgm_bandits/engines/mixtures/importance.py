@@ -25,6 +25,8 @@ _ENOUGH = 48  # stratified and mirrored draws of such a density
 
 
 class Weighted(NamedTuple):
+    """``S`` weighted draws of the ``H`` scales."""
+
     u: Floats  # (S, H)
     weight: Floats  # (S,), positive and summing to 1
     log_density: Floats  # (S,)

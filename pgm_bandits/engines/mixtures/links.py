@@ -35,6 +35,8 @@ class Link(ABC):
 
 
 class IdentityLink(Link):
+    """Gaussian rewards, whose mean is ``η``."""
+
     code = IDENTITY
 
     def expected(self, eta: Floats) -> Floats:
@@ -51,6 +53,8 @@ class IdentityLink(Link):
 
 
 class LogitLink(Link):
+    """Clicks, whose rate is ``1 / (1 + exp(-η))``."""
+
     code = LOGIT
 
     def expected(self, eta: Floats) -> Floats:
@@ -67,6 +71,8 @@ class LogitLink(Link):
 
 
 class LogLink(Link):
+    """Counts, whose rate is ``exp(η)``."""
+
     code = LOG
     most_skew = 0.0  # bent to the right, exp(η) would have no mean
 
@@ -97,6 +103,7 @@ LINKS: dict[Family, Link] = {
 
 @kernel
 def _rate(is_log: bool, eta: float) -> float:
+    """``exp(η)``, or else ``1 / (1 + exp(-η))``."""
     return math.exp(eta) if is_log else 1.0 / (1.0 + math.exp(-eta))
 
 

@@ -19,6 +19,8 @@ _NEAR = 20.0  # nats below the mode, where the cross terms of the curvature begi
 
 
 class Peak(NamedTuple):
+    """The Laplace approximation ``N(u, precision⁻¹)``."""
+
     u: Floats  # (H,)
     precision: Floats  # (H, H), positive definite
     spacing: Floats  # (H,): about one conditional sd, so that differences outweigh any noise

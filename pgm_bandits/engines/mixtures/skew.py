@@ -49,6 +49,7 @@ def shape(skew: float) -> tuple[float, float]:
 
 @kernel
 def bend(z: float, c: float, t: float) -> float:
+    """``(exp(c z - c² / 2) - 1) / t``, which tends to ``z`` as the skew vanishes."""
     return z if c == 0.0 else math.expm1(c * z - c * c / 2.0) / t
 
 

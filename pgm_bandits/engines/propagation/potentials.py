@@ -59,6 +59,7 @@ def _mode(is_poisson: bool, events: float, trials: float, mean: float, variance:
 
 @inline
 def _power(base: float, exponent: int) -> float:
+    """By repeated squaring."""
     result = 1.0
     while exponent:
         result *= base if exponent & 1 else 1.0

@@ -20,6 +20,8 @@ _NEAR = 0.5  # sds of a move, below which the log evidence converges geometrical
 
 
 class Solution(NamedTuple):
+    """EP's potentials for ``n`` cells, at one value of the scales."""
+
     values: Floats  # (n, 3): precision, target centred on the offset, and the skew of η there
     log_evidence: float
     sweeps: int

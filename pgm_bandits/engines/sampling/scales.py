@@ -21,6 +21,8 @@ _DESCRIPTION = "NUTS on the scales (a dozen or fewer, with the usual priors, wou
 
 
 class ScaleChains:
+    """NUTS on the scales alone, with the tree integrated out."""
+
     def __init__(self, tree: GaussianTree, *, is_scalar: bool) -> None:
         assert tree.scales is not None
         self._tree, self._scales, self._is_scalar = tree, tree.scales, is_scalar

@@ -98,6 +98,7 @@ def _bounds(
 def _write(
     task: Records, node: int, start: int, stop: int, theta: float, likely: float, bound: float
 ) -> None:
+    """Fill in a task. A kernel cannot assign a tuple to a record."""
     task.node, task.start, task.stop = node, start, stop
     task.theta, task.likely, task.bound = theta, likely, bound
 

@@ -39,6 +39,7 @@ def conditional(belief: Records) -> tuple[float, float, float]:
 
 @inline
 def _settle(node: Records, belief: Records, offset: float, gain: float) -> None:
+    """Set the message ``J w``, and the law of ``offset + gain θ`` given the node's parent."""
     slope, shift, variance = conditional(belief)
     belief.sent = belief.precision * slope
     node.slope, node.shift = gain * slope, offset + gain * shift

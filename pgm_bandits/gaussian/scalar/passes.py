@@ -16,6 +16,7 @@ from pgm_bandits.gaussian.random import next_key, normal
 
 @inline
 def _draw(node: Records, above: float, key: np.uint64, i: int, temperature: float) -> float:
+    """``slope · above + shift + temperature · sd · z``, with node ``i``'s own ``z``."""
     return node.slope * above + node.shift + temperature * node.sd * normal(key, i)
 
 

@@ -76,6 +76,7 @@ def _rank(
     eta: Floats, offset: Floats, codes: Ints, keep: bool, worth: Any, key: np.uint64,
     podium: Records,
 ) -> None:  # fmt: skip
+    """Offer each allowed action to the podium, at the worth of its ``eta + offset``."""
     bar, step = reset(podium), unsigned(len(offset) > 1)
     for i in range(unsigned(len(codes) if keep else len(eta))):
         a = unsigned(codes[i]) if keep else i

@@ -85,6 +85,7 @@ def entries(table: tuple, t: int, action: int, context: Floats) -> tuple[int, in
 def _matrix(
     table: tuple, kinds: Ints, loading: Floats, action: Ints, context: Floats, features: Floats
 ) -> tuple[Ints, Ints, Ints, Floats]:
+    """The fields of `Matrix` for ``n`` rows. An entry is ``gain · loading · feature``, if not 0."""
     n_terms, columns, feature = len(table[1]), table[7], table[8]
     size = 0
     for i in range(len(action)):

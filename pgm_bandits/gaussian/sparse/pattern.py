@@ -98,6 +98,7 @@ def _fill(rows: Ints, row_index: Ints, m: int, most: int) -> tuple[Ints, Ints, i
 
 @kernel
 def _transpose(first: Ints, index: Ints, m: int) -> tuple[Ints, Ints, Ints]:
+    """By column: where its entries start, ``(m + 1,)``, and each entry's place and source."""
     by_column = np.zeros(m + 2, np.int64)
     for column in index:
         by_column[column + 2] += 1

@@ -32,6 +32,7 @@ HEAD = np.dtype(
 
 @inner
 def _measure_run(head: Records, index: Ints, n_columns: int) -> None:
+    """Count the row's last entries that are also the factor's last columns."""
     run = 0
     while run < head.size and index[head.start + head.size - 1 - run] == n_columns - 1 - run:
         run += 1

@@ -95,6 +95,7 @@ class SparseSolver:
 
 @kernel
 def _load(slot: Ints, kind: Ints, constant: Floats, factors: Floats, value: Floats) -> None:
+    """Add each entry of ``A``, times its scale's factor, to its slot of ``value``."""
     for z in range(len(slot)):
         value[unsigned(slot[z])] += constant[z] * factors[unsigned(kind[z])]
 

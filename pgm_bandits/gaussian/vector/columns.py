@@ -30,12 +30,14 @@ def node_variances(column_node: Ints, loading: Floats, n_nodes: int) -> Floats:
 
 @kernel
 def _add_squares(column_node: Ints, loading: Floats, variance: Floats) -> None:
+    """``variance[node] += Σ loading²``, over each node's columns."""
     for column in range(len(loading)):
         variance[column_node[column]] += loading[column] ** 2
 
 
 @kernel
 def _accumulate(column_node: Ints, loading: Floats, factors: Floats) -> None:
+    """Fill ``(M, d, d)`` lower triangles, with ``L Lᵀ = Σ l lᵀ`` over each node's columns."""
     d = loading.shape[1]
     row = np.empty(d)
     for column in range(len(loading)):

@@ -116,6 +116,7 @@ def _covariances(first: Ints, kind: Ints, loading: Floats, factors: Floats) -> F
 def _add_rows(
     leaf: Ints, features: Floats, precision: Floats, target: Floats, sums: Floats
 ) -> None:
+    """Add ``w xxᵀ``, ``w x y`` and ``w y²`` to the ``(d + 1, d + 1)`` block of each row's leaf."""
     d = unsigned(features.shape[1])
     for row in range(len(leaf)):
         block = sums[leaf[row]]
@@ -131,6 +132,7 @@ def _add_rows(
 def _row_moments(
     leaf: Ints, features: Floats, centres: Floats, covariances: Floats
 ) -> tuple[Floats, Floats]:
+    """``xᵀm`` and ``xᵀΣx`` for ``(n, d)`` features, under the moments of each row's leaf."""
     mean, variance, d = np.zeros(len(leaf)), np.zeros(len(leaf)), unsigned(features.shape[1])
     for row in range(len(leaf)):
         block, total = covariances[leaf[row]], 0.0

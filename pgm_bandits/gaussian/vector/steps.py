@@ -48,6 +48,7 @@ def _solve(block: Floats, solved: Floats) -> None:
 
 @inner
 def _multiply(factor: Floats, solved: Floats, mean: Floats, noise: Floats) -> None:
+    """``[A, c, S] = [I, 0, 0] + L solved``, with ``[A, c]`` in ``mean`` and ``S`` in ``noise``."""
     d = len(factor)
     for i in range(d):
         for j in range(d):

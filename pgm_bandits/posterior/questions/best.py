@@ -34,6 +34,7 @@ _RECOMBINED = 40_000
 
 
 def best(inference: Inference, context: Floats, depth: int | None) -> pd.DataFrame:
+    """The frame of `Posterior.best`."""
     compiled = inference.compiled
     labels, rng = compiled.labels.values, np.random.default_rng(compiled.options.seed)
     if depth is not None:
@@ -54,6 +55,7 @@ def best(inference: Inference, context: Floats, depth: int | None) -> pd.DataFra
 
 
 def lift(inference: Inference, of: Any, over: Any, context: Floats) -> pd.DataFrame:
+    """The frame of `Posterior.lift`, from joint draws of the two averages."""
     compiled = inference.compiled
     members = [_actions(compiled, name) for name in (of, over)]
     group, rng = (

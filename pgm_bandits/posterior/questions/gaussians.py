@@ -41,6 +41,8 @@ _BISECTIONS, _UNBENDINGS = 12, 5
 
 
 class GaussianReader(Reader):
+    """Uses each Gaussian's exact moments where it can, and draws only for the rest."""
+
     def __init__(self, inference: Inference) -> None:
         super().__init__(inference)
         self._fit, method = cast(MixtureFit, inference.fit), cast(Method, inference.compiled.engine)

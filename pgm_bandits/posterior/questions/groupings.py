@@ -21,6 +21,8 @@ MOST_COLUMNS = 8
 
 
 class Grouping(NamedTuple):
+    """One way to group a log's rows."""
+
     name: str  # as a formula would write it
     group: Ints  # (n,)
     note: str = ""  # on a column that is still to be made

@@ -72,6 +72,8 @@ def _compiled(program: Program) -> _Compiled:
 
 
 class SampleReader(Reader):
+    """Runs the model itself on the draws of a fit."""
+
     def __init__(self, inference: Inference) -> None:
         super().__init__(inference)
         self._engine = cast(DrawsEngine, inference.compiled.engine)

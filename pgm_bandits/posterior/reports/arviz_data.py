@@ -20,6 +20,7 @@ _RESERVED = ("chain", "draw")
 
 
 def export(inference: Inference, rows: Rows | None) -> Any:
+    """The result of `Posterior.to_arviz`. Given ``rows``, it has their replicas and densities."""
     compiled, fit = inference.compiled, inference.fit
     rng = np.random.default_rng(compiled.options.seed)
     if rows is not None and not 0 < rows.size <= _MOST_ROWS:

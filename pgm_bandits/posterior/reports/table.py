@@ -28,6 +28,7 @@ class _Outline(NamedTuple):
 
 
 def summarise(inference: Inference, context: Floats) -> pd.DataFrame:
+    """The frame of `Posterior.summary`."""
     compiled, fit = inference.compiled, inference.fit
     tree, hierarchy, labels = compiled.structure.tree, compiled.hierarchy, compiled.labels.values
     latent = fit.node_moments(context)

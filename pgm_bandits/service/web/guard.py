@@ -33,6 +33,8 @@ def answer(content: Any, status: int = 200, headers: Any = None) -> Response:
 
 
 class Guard:
+    """Middleware that refuses a request before any route sees it."""
+
     def __init__(self, app: ASGIApp, token: str | None) -> None:
         self._app, self._token = app, token and token.encode()
 

@@ -23,6 +23,8 @@ _GAUGES = {
 
 
 class Metrics:
+    """Prometheus's figures, for one worker or for all that share a folder."""
+
     def __init__(self) -> None:
         self._registry = CollectorRegistry()
         is_shared = SHARED_FOLDER in os.environ

@@ -53,6 +53,7 @@ def checked_log(
     labels: Labels, action: Any, reward: Any, propensity: Any,
     position: Any, slate: Any, available: Any,
 ) -> DecisionLog:  # fmt: skip
+    """The arguments of `evaluate` as a `DecisionLog`, or an error that names the bad one."""
     if isinstance(action, str) or not hasattr(action, "__len__") or len(action) < 2:
         raise ValueError("an offline estimate needs a sequence of at least 2 logged actions")
     codes = labels.codes(action)

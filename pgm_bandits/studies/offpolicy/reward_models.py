@@ -40,6 +40,7 @@ class Predictions(NamedTuple):
 def cross_fit(
     model: RewardModel, policy: Target, log: DecisionLog, rng: np.random.Generator
 ) -> Predictions:
+    """Predict each slate's rewards from a fit to other slates, so that none predicts itself."""
     fold = (rng.permutation(log.slate.max() + 1) % FOLDS)[log.slate]
     if not fold.any():
         raise ValueError("an offline estimate needs at least 2 slates, but all rows have one id")
