@@ -14,7 +14,6 @@ from pgm_bandits.engines.mixtures.engine import Likelihood, MixtureEngine
 from pgm_bandits.engines.mixtures.mixture import Fitted, Mixture
 from pgm_bandits.engines.mixtures.protocol import Builder, Component
 from pgm_bandits.engines.propagation.online import EpByAction, EpByRow
-from pgm_bandits.engines.propagation.starts import Starts
 from pgm_bandits.engines.propagation.sweeps import Sweeps
 from pgm_bandits.engines.protocol import Diagnostics
 from pgm_bandits.evidence.counts import Counts
@@ -23,7 +22,7 @@ from pgm_bandits.evidence.protocol import Evidence
 # How far, in sds, a last sweep may still move the posterior. A mixture's Monte Carlo error is far
 # above its tolerance, and the evidence that weights it errs only by the tolerance squared.
 _TOLERANCE, _MIXTURE_TOLERANCE = 1e-6, 3e-2
-_SLACK = 0.25  # nats of a last sweep, which leaves an error of about a fifth of that in a weight
+_SLACK = 0.25  # nats of a last sweep, which leaves an error of about 0.01 in a log weight
 _COLD_SWEEPS, _WARM_SWEEPS = 20, 2  # that a solution usually takes
 _REMEDY = 'check that the scales suit the data, or compile with method="nuts"'
 _NOTHING = Fitted(np.empty(0, np.int64), np.empty((0, 3)))
@@ -106,7 +105,6 @@ class _Search:
 
     def __init__(self, sweeps: Sweeps, start: Floats | None) -> None:
         self._sweeps, self.best, self._best_value = sweeps, start, -math.inf
-        self._starts = Starts(len(sweeps.cell))
         self.calls = self.failures = self.most_sweeps = 0
 
     def log_evidences(self, factors: Floats) -> Floats:
@@ -114,13 +112,10 @@ class _Search:
 
     def _log_evidence(self, factors: Floats) -> float:
         self.calls += 1
-        guess = self._starts.near(factors)
-        start = self.best if guess is None else guess
-        solution = self._sweeps.solve(factors, _MIXTURE_TOLERANCE, start, slack=_SLACK)
+        solution = self._sweeps.solve(factors, _MIXTURE_TOLERANCE, self.best, slack=_SLACK)
         if not (solution.is_settled and math.isfinite(solution.log_evidence)):
             self.failures += 1
             return -math.inf
-        self._starts.add(factors, solution.values)
         self.most_sweeps = max(self.most_sweeps, solution.sweeps)
         if solution.log_evidence > self._best_value:
             self._best_value, self.best = solution.log_evidence, solution.values

@@ -9,7 +9,7 @@ from scipy import integrate, special, stats
 import pgm_bandits as pb
 from pgm_bandits.engines.mixtures.links import LogitLink
 from pgm_bandits.engines.propagation import sweeps
-from pgm_bandits.engines.propagation.potentials import tilt
+from pgm_bandits.engines.propagation.tilting import _tilt_from_mode, tilt
 from tests.examples import T, prior
 
 
@@ -39,6 +39,18 @@ def test_a_site_reproduces_the_tilted_moments(is_poisson, trials, share, mean, s
     assert skew == pytest.approx(weight @ (eta - tilted_mean) ** 3 / tilted_sd**3, abs=1e-3)
     wanted = special.logsumexp(log_density) + np.log(eta[1] - eta[0])
     assert log_mass == pytest.approx(wanted, abs=1e-4, rel=1e-10)
+
+
+@settings(max_examples=300)
+@given(st.sampled_from([1, 2, 3, 20, 63]), st.floats(-3, 3), st.floats(-9, 9), st.floats(0.01, 6))
+def test_the_grid_over_the_cavity_agrees_with_the_walk_from_the_mode(trials, z, mean, sd):
+    cell = False, float(round(trials * special.expit(mean + z * sd))), float(trials), mean, sd**2
+
+    def moments(log_mass, precision, target, skew):
+        total = 1 + precision * sd**2
+        return log_mass, precision * (target - mean) * sd / total, total**-0.5, skew / 10
+
+    np.testing.assert_allclose(moments(*tilt(*cell)), moments(*_tilt_from_mode(*cell)), atol=1e-4)
 
 
 @pytest.mark.parametrize(("mean", "sd"), [(10.0, 2.3), (8.0, 2.5), (16.0, 1.5)])
@@ -138,7 +150,7 @@ def test_a_fit_that_does_not_converge_warns_with_a_remedy(monkeypatch):
 
 
 @pytest.mark.parametrize("preset", ["clicks", "counts"])
-def test_guessed_starts_save_sweeps_and_leave_the_evidence(preset, monkeypatch):
+def test_about_one_sweep_gives_the_evidence_at_new_scales(preset, monkeypatch):
     tree, rng = pb.Hierarchy.balanced(35, 2), np.random.default_rng(0)
     rate = 0.03 * np.exp(0.5 * rng.normal(size=35).repeat(35) + 0.4 * rng.normal(size=1225))
     trials = rng.integers(1, 60, 1225)
@@ -151,13 +163,7 @@ def test_guessed_starts_save_sweeps_and_leave_the_evidence(preset, monkeypatch):
 
     monkeypatch.setattr(sweeps.Sweeps, "solve", recorded)
     start.condition(np.arange(1225), rng.binomial(trials, rate), trials=trials)
-    best = max((found for *_, found in calls), key=lambda found: found.log_evidence)
-    ours = theirs = 0
     for solver, factors, found in calls[-30:]:
         exact = solve(solver, factors, 1e-7)
         assert found.log_evidence == pytest.approx(exact.log_evidence, abs=0.05)
-        ours, theirs = (
-            ours + found.sweeps,
-            theirs + solve(solver, factors, 3e-2, best.values).sweeps,
-        )
-    assert ours < 0.8 * theirs
+    assert np.mean([found.sweeps for *_, found in calls[-30:]]) < 1.5

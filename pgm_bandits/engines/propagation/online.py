@@ -11,7 +11,8 @@ from pgm_bandits.engines.backends.trees import ScalarGaussian
 from pgm_bandits.engines.mixtures.mixture import Fitted
 from pgm_bandits.engines.mixtures.protocol import Component
 from pgm_bandits.engines.mixtures.skew import spread_skew
-from pgm_bandits.engines.propagation.potentials import refresh, tilt
+from pgm_bandits.engines.propagation.potentials import refresh
+from pgm_bandits.engines.propagation.tilting import tilt
 from pgm_bandits.evidence.counts import Counts
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.evidence.rows import Row, Rows
@@ -43,7 +44,7 @@ class EpByAction(Component):
         old_precision, old_target, _ = self._values[action].tolist()
         events, trials = counts.totals_one(action)
         mean, variance = self._kernel.leaf_moments(action)
-        precision, target, _, _ = refresh(
+        precision, target = refresh(
             counts.is_poisson, events, trials, self._offset.item(action),
             mean, variance, old_precision, old_target,
         )  # fmt: skip

@@ -79,15 +79,16 @@ class Sweeps:
         mean, variance, gaussian_part = self.solver.marginals(factors, values[:, 0], values[:, 1])
         change, sweeps, total = math.inf, 0, math.nan
         while change > tolerance and sweeps < most:
-            correction = sweep(self._is_poisson, self._counts, mean, variance, values, damping)
-            total, old_total = gaussian_part + correction, total
-            if change < _NEAR and abs(total - old_total) < slack * damping:
-                return Solution(values, total + self._constant, sweeps + 1, change, True)
-            before, old_change = (mean, variance), change
+            old, new = sweep(self._is_poisson, self._counts, mean, variance, values, damping)
+            before, old_change, old_total = (mean, variance), change, gaussian_part + old
             mean, variance, gaussian_part = self.solver.marginals(
                 factors, values[:, 0], values[:, 1]
             )
             change, sweeps = largest_move(mean, variance, *before) / damping, sweeps + 1
+            # A matched potential's correction hardly depends on its cavity, so the old ones serve.
+            total = gaussian_part + new
+            if change < _NEAR and abs(total - old_total) < slack * damping:
+                return Solution(values, total + self._constant, sweeps, change, True)
             if change > old_change:  # the sweeps overshoot
                 damping = max(0.7 * damping, 0.1)
             advance(1)
