@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from pgm_bandits.engines.backends.protocol import Potentials
 from pgm_bandits.engines.backends.sparse import SparseGaussian
-from pgm_bandits.gaussian.choice import ANY, Choice
+from pgm_bandits.gaussian.choice import ANY, IDENTITY, Choice, Values
 from pgm_bandits.gaussian.random import new_stream
 from pgm_bandits.gaussian.sparse.lines import Lines
 from pgm_bandits.gaussian.sparse.solver import SparseSolver
@@ -140,6 +140,29 @@ def test_choices_follow_the_joint_posterior(seed, choice, n=40_000):
     chosen = gaussian.top_many(1, np.tile(at, (n, 1)), choice, new_stream(0))[:, 0]
     ours, theirs = (np.bincount(x, minlength=30) for x in (chosen, allowed[values.argmax(axis=1)]))
     assert (np.abs(ours - theirs) <= 4 * np.sqrt(ours + theirs)).all()
+
+
+@pytest.mark.parametrize("request_of", ["plain", "cool", "many", "values"])
+def test_skipped_blocks_leave_the_law_of_a_slate(request_of, size=300, n=30_000):
+    """Most own columns are untouched, and wide enough to decide who wins."""
+    design, at = Design(3, size, 20, 3), np.array([1.0, 2.5])
+    assert design.lines.plan.own_column.shape == (1, size)
+    worth = design.rng.choice([-1.0, 0.8, 1.0], size)
+    choice = {
+        "plain": ANY,
+        "cool": Choice(exclude=np.arange(60, 130), temperature=0.5),
+        "many": Choice(available=np.arange(0, size, 3)),
+        "values": Choice(values=Values(worth, IDENTITY)),
+    }[request_of]
+    rows, allowed = design.rows(60), choice.codes(size)
+    mean, covariance, _ = design.posterior(rows)
+    eps = design.rng.multivariate_normal(mean, choice.temperature**2 * covariance, n)
+    values = (eps @ design.everything(at).T * (worth if choice.values else 1))[:, allowed]
+    wanted = allowed[np.argsort(-values, axis=1)[:, :3]]
+    chosen = design.gaussian(rows).top_many(3, np.tile(at, (n, 1)), choice, new_stream(0))
+    for place in range(3):
+        ours, theirs = (np.bincount(x[:, place], minlength=size) for x in (chosen, wanted))
+        assert (np.abs(ours - theirs) <= 4.5 * np.sqrt(ours + theirs)).all()
 
 
 def test_sharp_rows_keep_their_digits():

@@ -24,7 +24,8 @@ class SparseGraph:
     def __init__(self, lines: Lines, factors: Floats) -> None:
         self._lines, n_columns = lines, len(lines.place)
         self._loading = plain(lines.terms.loading_at(factors))
-        self._steps, self._own = lines.plan.at(self._loading), list(lines.plan.own_column)
+        self._steps = lines.plan.shared, lines.plan.own(self._loading)
+        self._own = list(lines.plan.own_column)
         self._always = lines.always.copy()  # an own column joins once a reward touches it
         self._always[lines.plan.own_column] = 0
         heads = np.zeros(n_columns, rotations.HEAD)
@@ -101,7 +102,7 @@ class SparseGraph:
     def scores(self, eps: Floats, context: Floats, x: Floats) -> Floats:
         """Every action's η, less its offset, under ``(n, E)`` draws: ``(n, K)``."""
         lines, out = self._lines, np.empty((len(eps), self._lines.n_actions))
-        fixed = lines.table, lines.spans, self._steps, self._loading
+        fixed = lines.table, lines.spans, *self._steps, self._loading
         draws.scores(*fixed, plain(context), plain(x), eps, out)
         return out
 
@@ -110,7 +111,7 @@ class SparseGraph:
     ) -> Ints:
         """The best ``k`` actions for each of ``n`` requests, ``(n, k)``, on all cores."""
         lines, out = self._lines, np.empty((len(contexts), k), np.int64)
-        fixed = self._factor, lines.table, lines.spans, self._steps, self._always, self._loading
+        fixed = self._factor, lines.table, lines.spans, *self._steps, self._always, self._loading
         asked = *choice.filter(), choice.temperature, choice.worth()
 
         def answer(chunk: slice, own: Stream) -> None:

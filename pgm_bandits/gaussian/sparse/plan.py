@@ -2,7 +2,7 @@
 
 A term is summed once for each of its classes. One whose classes are unions of another's, as
 departments are of aisles, is added to that *host*, and so costs no pass of its own. A term that
-gives each action a column of its *own* draws those that no reward has touched on the way.
+gives each action a column of its *own* is kept apart, since few of those need to be drawn.
 """
 
 from typing import NamedTuple
@@ -24,10 +24,17 @@ class Plan(NamedTuple):
     own_feature: Ints  # (O,)
     own_entry: Ints  # (O, K)
     own_gain: Floats  # (O, K)
+    owner: Ints  # (E,): a column's flat place in ``own_column``, or -1
 
-    def at(self, loading: Floats) -> tuple:
-        """As the kernels take it."""
-        return *self[:-2], self.own_gain * loading[self.own_entry]
+    @property
+    def shared(self) -> tuple:
+        """The steps for the other terms, as the kernels take them."""
+        return self[:4]
+
+    def own(self, loading: Floats) -> tuple:
+        """For the kernels: the own columns, features, loadings, the widest of those, and owners."""
+        loadings = self.own_gain * loading[self.own_entry]
+        return self.own_column, self.own_feature, loadings, np.abs(loadings).max(axis=1), self.owner
 
 
 def plan(terms: GaussianTerms, n_actions: int, spans: Ints, place: Ints) -> Plan:
@@ -56,8 +63,10 @@ def plan(terms: GaussianTerms, n_actions: int, spans: Ints, place: Ints) -> Plan
                 break
     entry = np.array(entries, np.int64).reshape(-1, n_actions)
     gains = [terms.gains[g] if g >= 0 else np.ones(n_actions) for g in terms.gain_of[own]]
+    own_column, owner = place[terms.column[entry]], np.full(len(place), -1)
+    owner[own_column.ravel()] = np.arange(own_column.size)
     return Plan(
         np.array(order, np.int64), host, np.cumsum([0, *map(len, guests)]),
-        np.concatenate([np.empty(0, int), *guests]), place[terms.column[entry]],
-        terms.feature[entry[:, 0]].astype(np.int64), entry, np.reshape(gains, entry.shape),
+        np.concatenate([np.empty(0, int), *guests]), own_column,
+        terms.feature[entry[:, 0]].astype(np.int64), entry, np.reshape(gains, entry.shape), owner,
     )  # fmt: skip

@@ -4,7 +4,6 @@ import numpy as np
 
 from pgm_bandits.base.arrays import Floats, Ints
 from pgm_bandits.base.jit import inline, inner, unsigned
-from pgm_bandits.gaussian.random import normal
 from pgm_bandits.gaussian.sparse.lines import first_line
 
 
@@ -24,7 +23,7 @@ def sum_shared(
 ) -> None:  # fmt: skip
     """Set ``out``, ``(K,)``, to all but the own terms. ``sums``, by line, starts and ends 0."""
     start, group_of, gain_of, groups, gains, _, first, _, _ = table
-    order, host, guests, guest, _, _, _ = steps
+    order, host, guests, guest = steps
     for a in range(len(out)):
         out[a] = 0.0
     for t in order:
@@ -54,14 +53,12 @@ def sum_shared(
 
 
 @inner
-def add_own(
-    steps: tuple, x: Floats, eps: Floats, is_drawn: Ints, temperature: float, key: np.uint64,
-    out: Floats,
-) -> None:  # fmt: skip
-    """Add the own terms. A column that is not drawn yet has its prior, and hangs on no other."""
-    _, _, _, _, columns, features, loadings = steps
-    for i in range(len(features)):
-        column, loading, size = columns[i], loadings[i], x[features[i]]
-        for a in range(unsigned(len(out))):
-            j = np.uint32(column[a])
-            out[a] += size * loading[a] * (eps[j] if is_drawn[j] else temperature * normal(key, j))
+def add_own(own: tuple, x: Floats, eps: Floats, listed: Ints, out: Floats) -> None:
+    """Add to ``out``, ``(K,)``, the own columns among those ``listed``."""
+    _, features, loadings, _, owner = own
+    for at in range(len(listed)):
+        column = np.uint32(listed[at])
+        if owner[column] >= 0:
+            i = owner[column] // len(out)
+            a = owner[column] - i * len(out)
+            out[a] += x[features[i]] * loadings[i, a] * eps[column]
