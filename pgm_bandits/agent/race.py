@@ -5,10 +5,12 @@ Thompson sampling plays whichever action draws highest. With ``R`` actions in th
 finds an action that good. But the decisions left can test only ``N`` actions, whose best lies
 ``z(N)`` sds up, and none lies above the rewards' ceiling, ``c`` sds up. It aims below both:
 
-    1 / aim² = 1 / z(N)² + 1 / c²,        temperature = (aim / z(R))², from 0.4 to 1
+    1 / aim² = 1 / z(N)² + 1 / c²,        temperature = (aim / z(R))², at most 1
 
 Once one action is far ahead ``R`` is small, and the agent is HierTS again. That keeps it from
-missing an outlier, as does having no ceiling where none has shown itself.
+missing an outlier, as does having no ceiling where none has shown itself. Too cold, and the
+first action that looks good is never left. That costs little only if few others could be tested,
+so the temperature is at least ``0.15 z(N)``, or 0.4 if that is less.
 
 The square and the constants were chosen on the development problems of ``validation/horizon``.
 """
@@ -22,7 +24,7 @@ from pgm_bandits.base.arrays import Floats, Ints
 from pgm_bandits.engines.protocol import Outlook
 from pgm_bandits.gaussian.choice import IDENTITY, LOGIT, Choice, Values
 
-_COLDEST = 0.4  # any lower, and the first action that looks good is never left
+_COLDEST, _COLDEST_PER_SCORE = 0.4, 0.15
 _TESTING_SHARE = 0.5  # of the decisions left
 _LEADERS = _OTHERS = 512  # the actions that stand for a larger catalogue
 
@@ -47,7 +49,8 @@ def affordable_temperature(outlook: Outlook, choice: Choice, left: float, ceilin
     reachable = _score(3 + _TESTING_SHARE * left / rewards_per_test)
     headroom = float(weight @ _headroom(mean, outlook.link, ceiling) / (weight @ sd))
     aim_squared = 1 / (reachable**-2 + max(headroom, 1e-9) ** -2)
-    return min(max(aim_squared / _score(2 + in_race) ** 2, _COLDEST), 1.0)
+    coldest = min(_COLDEST_PER_SCORE * reachable, _COLDEST)
+    return min(max(aim_squared / _score(2 + in_race) ** 2, coldest), 1.0)
 
 
 def _headroom(mean: Floats, link: int, ceiling: float) -> Floats:

@@ -82,8 +82,8 @@ def test_a_warm_start_spends_none_of_it_but_a_saved_agent_counts(prior, tmp_path
 def test_decay_shortens_it_to_what_is_remembered(prior):
     agent = pb.HierTS(prior, horizon=10**6)
     assert temperature(agent) == 1
-    for _ in range(10):
-        feed(agent, 100)
+    for n in range(95, 105):
+        feed(agent, n)
         agent.decay(0.9)
     assert temperature(agent) == pytest.approx(
         temperature(pb.HierTS(prior, horizon=1000)), abs=0.05
@@ -103,6 +103,13 @@ def test_rewards_that_keep_hitting_one_top_have_a_ceiling(prior, way, tmp_path):
     assert temperature(agent) == 0.4
     agent.update([1] * 30, np.linspace(-3, 3, 30))
     assert temperature(agent) == 1
+
+
+def test_it_goes_under_the_usual_floor_only_where_few_actions_can_be_tested():
+    """A reward at the ceiling is in reach, so the floor alone sets the temperature."""
+    outlook = Outlook(np.zeros(1000), np.ones(1000), np.full(1000, 3.0))
+    found = [race.affordable_temperature(outlook, ANY, left, 0.1) for left in (740, 10**5)]
+    assert found == pytest.approx([0.15 * 1.96, 0.4], abs=1e-3)  # one in 3 + 740 / 2 / 10
 
 
 def test_the_temperature_is_worked_out_rarely(prior, monkeypatch):
@@ -132,5 +139,5 @@ def test_any_outlook_gives_a_temperature_that_ignores_units(seed, n, power, link
         outlook = Outlook(unit * mean, unit * np.abs(sd), unit * (0.1 + np.abs(noise)), link)
         return race.affordable_temperature(outlook, choice, 100.0, 3 * unit)
 
-    assert 0.4 <= at(1.0) <= 1
+    assert 0.06 <= at(1.0) <= 1
     assert link or at(2.0**power) == pytest.approx(at(1.0))
