@@ -110,13 +110,13 @@ def grids(problem: Problem) -> dict[str, tuple[list, int]]:
     square = [f"--squarecb --gamma_scale {gamma}" for gamma in (100, 1000)]
     flat = [("EpsilonGreedy", 0.05), ("EpsilonGreedy", 0.2), ("UCB1", 0.1), ("UCB1", 0.3)]
     peers = {
-        "VW ε-greedy": ("vowpalwabbit", VowpalWabbit, ["--epsilon 0.05", "--epsilon 0.2"], 1),
-        "SquareCB": ("vowpalwabbit", VowpalWabbit, square, 1),
-        "MABWiser": ("mabwiser", Mabwiser, flat, 4),
-        "bayesianbandits": ("bayesianbandits", BayesianBandits, [0.68, 0.9], 1),
+        "VW ε-greedy": ("vowpalwabbit", VowpalWabbit, ["--epsilon 0.05", "--epsilon 0.2"], 6),
+        "SquareCB": ("vowpalwabbit", VowpalWabbit, square, 6),
+        "MABWiser": ("mabwiser", Mabwiser, flat, 20),
+        "bayesianbandits": ("bayesianbandits", BayesianBandits, [0.68, 0.9], 8),
     }
     return {
         name: ([partial(peer, problem, setting) for setting in settings], runs)
         for name, (module, peer, settings, runs) in peers.items()
         if find_spec(module)
-    } | {"exact UCB": ([FixedQuantile(level) for level in (0.68, 0.9, 0.99)], 8)}
+    } | {"exact UCB": ([FixedQuantile(level) for level in (0.68, 0.9, 0.99)], 40)}

@@ -20,14 +20,14 @@ import numpy as np
 import pgm_bandits as pb
 from validation.horizon.peers import grids
 from validation.horizon.problems import Problem, prior_of, real_problems, synthetic
-from validation.regret import ratio
+from validation.regret import mean_and_error, ratio
 from validation.report import Row, Setup, at_most, judged, skipped
 
 # The kinds of play: the scales, the size of a batch, and the runs by the number of rounds.
 KINDS = {
-    "given": ("given", 1, {1000: 20, 10_000: 6, 100_000: 4}),
-    "learned": ("learned", 1, {1000: 10, 10_000: 4, 100_000: 2}),
-    "batches": ("given", 100, {1000: 20, 10_000: 4}),
+    "given": ("given", 1, {1000: 100, 10_000: 30, 100_000: 8}),
+    "learned": ("learned", 1, {1000: 60, 10_000: 30, 100_000: 4}),
+    "batches": ("given", 100, {1000: 100, 10_000: 30}),
 }
 MOST_RATIO = 1.15
 
@@ -92,7 +92,7 @@ def synthetic_problems() -> list[tuple[Problem, list[str]]]:
 
 
 def run(setup: Setup):
-    lengths, more = setup.size(quick=([1000], 0.2), full=([1000, 10_000], 1))
+    lengths, more = setup.size(quick=([1000], 0.04), full=([1000, 10_000], 1))
     problems, logs = real_problems(setup), {"given": [], "learned": []}
     for problem in problems:
         ratios = {}
@@ -109,12 +109,7 @@ def run(setup: Setup):
             yield at_most(name, float(np.exp(np.mean(values))), 0.45)
 
     for problem, kinds in synthetic_problems()[: setup.size(quick=1, full=None)]:
-        ratios = {
-            kind: [
-                regret_ratio(problem, kind, n, more * (1 + (kind != "learned"))) for n in lengths
-            ]
-            for kind in kinds
-        }
+        ratios = {kind: [regret_ratio(problem, kind, n, more) for n in lengths] for kind in kinds}
         yield row_of(problem.name, ratios)
     if not setup.quick:
         yield from peers_rows(problems)
@@ -130,12 +125,10 @@ def peers_rows(problems: list[Problem]):
             environment=problem.environment,
             workers=1,
         )
-        ours = play(runs=20, agents=partial(pb.HierTS, horizon=1000)).regret[:, -1].mean()
-        theirs = {
-            name: min(play(runs=runs, agents=agent).regret[:, -1].mean() for agent in agents)
-            for name, (agents, runs) in grids(problem).items()
+        ours = {"ours": ([partial(pb.HierTS, horizon=1000)], 100)}
+        found = {
+            name: min(mean_and_error(play(runs=runs, agents=a).regret[:, -1]) for a in agents)
+            for name, (agents, runs) in (ours | grids(problem)).items()
         }
-        text = ", ".join(
-            f"{name} {value:,.0f}" for name, value in ({"ours": ours} | theirs).items()
-        )
-        yield judged(f"Peers: {problem.name}", text, "lowest", ours < min(theirs.values()))
+        text = ", ".join(f"{name} {mean:,.0f}±{se:,.0f}" for name, (mean, se) in found.items())
+        yield judged(f"Peers: {problem.name}", text, "lowest", min(found, key=found.get) == "ours")
