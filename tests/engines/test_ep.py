@@ -1,5 +1,6 @@
 import warnings
 
+import numba
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -8,9 +9,11 @@ from scipy import integrate, special, stats
 
 import pgm_bandits as pb
 from pgm_bandits.engines.mixtures.links import LogitLink
-from pgm_bandits.engines.propagation import sweeps
+from pgm_bandits.engines.propagation import lanes, sweeps
 from pgm_bandits.engines.propagation.tilting import _tilt_from_mode, tilt
 from tests.examples import T, prior
+
+LANES = numba.njit(lambda x: (lanes.exp(x), lanes.log(1 + np.exp(x))))
 
 
 @settings(max_examples=60)
@@ -42,9 +45,17 @@ def test_a_site_reproduces_the_tilted_moments(is_poisson, trials, share, mean, s
 
 
 @settings(max_examples=300)
-@given(st.sampled_from([1, 2, 3, 20, 63]), st.floats(-3, 3), st.floats(-9, 9), st.floats(0.01, 6))
-def test_the_grid_over_the_cavity_agrees_with_the_walk_from_the_mode(trials, z, mean, sd):
-    cell = False, float(round(trials * special.expit(mean + z * sd))), float(trials), mean, sd**2
+@given(
+    is_poisson=st.booleans(),
+    trials=st.sampled_from([1, 2, 3, 20, 5000]),
+    weight=st.sampled_from([1.0, 0.7, 1e-6]),
+    z=st.floats(-3, 3),
+    mean=st.floats(-9, 9),
+    sd=st.floats(0.01, 6),
+)
+def test_the_grid_agrees_with_the_walk_from_the_mode(is_poisson, trials, weight, z, mean, sd):
+    events = round(trials * special.expit(mean + z * sd))
+    cell = is_poisson, weight * events, weight * trials, mean, sd**2
 
     def moments(log_mass, precision, target, skew):
         total = 1 + precision * sd**2
@@ -55,9 +66,15 @@ def test_the_grid_over_the_cavity_agrees_with_the_walk_from_the_mode(trials, z, 
 
 @pytest.mark.parametrize(("mean", "sd"), [(10.0, 2.3), (8.0, 2.5), (16.0, 1.5)])
 def test_all_clicks_mirror_none(mean, sd):
-    """The products along the grid would overflow on the side of many events."""
     mirrored = np.multiply(tilt(False, 0.0, 60.0, -mean, sd**2), [1, 1, -1, -1])
     np.testing.assert_allclose(tilt(False, 60.0, 60.0, mean, sd**2), mirrored, rtol=1e-5, atol=1e-9)
+
+
+@given(st.floats(-700, 700))
+def test_exp_and_log_in_plain_arithmetic(x):
+    exp, log = LANES(x)
+    assert exp == pytest.approx(np.exp(x), rel=2e-11, abs=0)
+    assert log == pytest.approx(np.log(1 + np.exp(x)), rel=1e-11, abs=0)
 
 
 @given(mean=st.floats(-15, 15), sd=st.sampled_from([1e-3, 0.5, 2.0, 8.0]))

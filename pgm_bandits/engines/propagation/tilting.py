@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from pgm_bandits.base.jit import inline, kernel, reducing, unsigned
+from pgm_bandits.engines.propagation import lanes
 
 _NEGLIGIBLE = math.exp(-20.0)  # of the density at its peak
-_MOST_MULTIPLIED = 63  # trials, up to which a power is quicker than a log and an exp
 _MOST_POINTS = 20_000
 
 # Grids of 8, 16, ... points that span the same range, in the cavity's sds, and their weights.
@@ -17,7 +17,7 @@ _GRIDS = _STEPS * (np.arange(_LANES * _FINEST) + 0.5) - _SPAN / 2
 _WEIGHTS = _STEPS * np.exp(-_GRIDS * _GRIDS / 2) / math.sqrt(2 * math.pi)
 # They err by under 1e-4, and mostly 1e-6, if the tilted mean and variance keep within these bounds.
 _MOST_SHIFT, _LEAST_KEPT = 1.0, 0.3
-_EXP = np.array([1 / math.factorial(k) for k in range(9, -1, -1)])  # Taylor's series
+_MOST_EVENTS = 64  # above which a cell seldom does
 
 
 @kernel
@@ -60,38 +60,25 @@ def _mode(is_poisson: bool, events: float, trials: float, mean: float, variance:
     return eta
 
 
-@inline
-def _power(base: float, exponent: int) -> float:
-    """By repeated squaring."""
-    result = 1.0
-    while exponent:
-        result *= base if exponent & 1 else 1.0
-        base, exponent = base * base, exponent >> 1
-    return result
-
-
 @reducing
 def _sums_on_grid(
-    events: int, trials: int, odds_at_mean: float, sd: float, grid: int
+    is_poisson: bool, events: float, trials: float, mean: float, sd: float, grid: int
 ) -> tuple[float, float, float, float, float, float]:
-    """``Σ w L`` times ``1, z, z², z³, g, g z``, for a binomial ``L`` whose log has slope ``g``.
-
-    The loop has no call and no branch, so its points go through the SIMD lanes together.
-    """
+    """``Σ w L`` times ``1, z, z², z³, g, g z``, where the likelihood's log has slope ``g``."""
     mass = first = second = third = slopes = product = 0.0
+    hits, misses = int(events), int(min(trials - events, 32.0))
+    is_whole = not is_poisson and hits == events and misses == trials - events and trials < 32
     for i in range(unsigned(_LANES * (grid + 1))):
-        z, growth, density = _GRIDS[grid, i], 0.0, 1.0
-        for k in range(len(_EXP)):
-            growth = growth * (sd * z / 32) + _EXP[k]
-        for _ in range(5):
-            growth *= growth
-        miss = 1.0 / (1.0 + odds_at_mean * growth)
-        hit = odds_at_mean * growth * miss
-        for bit in range(5, -1, -1):
-            density *= density * (hit if events >> bit & 1 else 1.0)
-            density *= miss if (trials - events) >> bit & 1 else 1.0
+        z = _GRIDS[grid, i]
+        odds = lanes.exp(mean + sd * z)
+        miss = 1.0 if is_poisson else 1.0 / (1.0 + odds)
+        if is_whole:  # which is quicker
+            density = lanes.power(odds * miss, hits) * lanes.power(miss, misses)
+        else:
+            cost = odds if is_poisson else lanes.log(1.0 + odds)
+            density = lanes.exp(events * (mean + sd * z) - trials * cost)
         density *= _WEIGHTS[grid, i]
-        slope = density * (events * miss - (trials - events) * hit)
+        slope = density * (events - trials * odds * miss)
         mass, first, second = mass + density, first + density * z, second + density * z * z
         third, slopes, product = third + density * z * z * z, slopes + slope, product + slope * z
     return mass, first, second, third, slopes, product
@@ -118,17 +105,15 @@ def tilt(
 ) -> tuple[float, float, float, float]:
     """From the cavity: the log normaliser, the new precision and target, and the tilted skew.
 
-    Most cells of a click log have a few trials, which hardly move the cavity. For those, a grid
+    Most cells of a log have a few events, which hardly move the cavity. For those, a grid
     over the cavity itself will do, at half the cost.
     """
-    is_whole = events == int(events) and trials == int(trials)
-    is_few = not is_poisson and trials <= _MOST_MULTIPLIED and is_whole
-    sd, longest_step = math.sqrt(variance), 1.0 if trials <= 2 else 0.6  # in logits
+    sd, longest_step = math.sqrt(variance), 0.6 if is_poisson or trials > 2 else 1.0  # of η
     grid = sd * _SPAN / _LANES / longest_step
-    if is_few and 1e-3 < grid < _FINEST and abs(mean) < 10.0:
-        sums = _sums_on_grid(int(events), int(trials), math.exp(mean), sd, max(int(grid), 2))
+    if events < _MOST_EVENTS and 1e-3 < grid < _FINEST and abs(mean) < 10.0:
+        sums = _sums_on_grid(is_poisson, events, trials, mean, sd, max(int(grid), 2))
         shift, kept, skew, slope, trend = _matched(*sums)
-        if abs(shift) < _MOST_SHIFT and kept > _LEAST_KEPT:
+        if abs(shift) < _MOST_SHIFT and kept > _LEAST_KEPT and 1e-200 < sums[0] < 1e200:
             precision, target = potential(slope, trend / sd, mean + sd * shift)
             return math.log(sums[0]), precision, target, skew
     return _tilt_from_mode(is_poisson, events, trials, mean, variance)
@@ -153,29 +138,11 @@ def _tilt_from_mode(
     width = 1.0 / math.sqrt(curvature + 1.0 / variance)
     step = max(0.8 * width / math.sqrt(1.0 + 2.5 * width * width), width / 200.0)
     mass, first, second, third, slopes, product = 1.0, 0.0, 0.0, 0.0, 0.0, 0.0
-    # On an even grid the odds, and all of the density but its last factor, follow by products.
-    is_few = not is_poisson and trials <= _MOST_MULTIPLIED and trials == int(trials)
-    is_few &= trials * max(mode, 0.0) + 8.0 * events * math.sqrt(variance) < 500.0  # no overflow
-    is_tame = abs(mode) + 8.0 * math.sqrt(variance) < 30.0 and (is_poisson or is_few)
-    at_mode, bend = math.exp(min(mode, 30.0)), math.exp(-step * step / variance)
     for direction in (-step, step):
-        odds, growth, gaussian = at_mode, math.exp(direction), 1.0
-        linear = direction * (events - (mode - mean + direction / 2.0) / variance)
-        ratio = math.exp(min(linear, 700.0))
         for i in range(1, _MOST_POINTS):
             t = i * direction
-            odds, gaussian, ratio = odds * growth, gaussian * ratio, ratio * bend
-            if is_tame and is_few:
-                share = 1.0 / (1.0 + odds)
-                slope = events * share - (trials - events) * odds * share
-                density = gaussian * _power((1.0 + at_mode) * share, int(trials))
-            elif is_tame:
-                slope = events - trials * odds
-                quadratic = t * (t + 2.0 * (mode - mean)) / (2.0 * variance)
-                density = math.exp(events * t - trials * (odds - at_mode) - quadratic)
-            else:
-                value, slope, _ = likelihood(is_poisson, events, trials, mode + t)
-                density = math.exp(value - (mode + t - mean) ** 2 / (2.0 * variance) - peak)
+            value, slope, _ = likelihood(is_poisson, events, trials, mode + t)
+            density = math.exp(value - (mode + t - mean) ** 2 / (2.0 * variance) - peak)
             if not density > _NEGLIGIBLE:
                 break
             mass += density
