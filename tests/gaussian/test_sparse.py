@@ -2,12 +2,16 @@
 
 from functools import partial
 
+import jax.numpy as jnp
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from threadpoolctl import threadpool_info, threadpool_limits
 
+import pgm_bandits as pb
 from pgm_bandits.engines.backends.protocol import Potentials
 from pgm_bandits.engines.backends.sparse import SparseGaussian
 from pgm_bandits.gaussian.choice import ANY, IDENTITY, Choice, Values
@@ -163,6 +167,34 @@ def test_skipped_blocks_leave_the_law_of_a_slate(request_of, size=300, n=30_000)
     for place in range(3):
         ours, theirs = (np.bincount(x[:, place], minlength=size) for x in (chosen, wanted))
         assert (np.abs(ours - theirs) <= 4.5 * np.sqrt(ours + theirs)).all()
+
+
+def test_an_action_may_have_several_own_columns_and_an_offset(size=200, n=30_000):
+    rng = np.random.default_rng(0)
+    offset, width = jnp.array(rng.normal(size=size)), jnp.array(rng.uniform(0.2, 1, size))
+
+    def model(action, context, reward=None):
+        level, slope = numpyro.sample("own", dist.Normal().expand([2, size]))
+        shared = numpyro.sample("shared", dist.Normal().expand([2, 7]))
+        mean = (offset + width * level)[action] + slope[action] * context[:, 0]
+        mean += shared[0, action % 7] + shared[1, action % 5]
+        numpyro.sample("reward", dist.Normal(mean, 1.0), obs=reward)
+
+    prior = pb.compile(model, actions=size, context_dim=1)
+    # A context of 0 touches one of an action's own columns, and not the other.
+    posterior = prior.condition(range(40), rng.normal(size=40), rng.integers(2, size=(40, 1)))
+    assert len(posterior._inference.compiled.engine.backend._lines.plan.own_column) == 2
+    chosen = pb.HierTS(posterior, seed=0).select_many(n, np.full((n, 1), 0.8))
+    wanted = posterior.sample(n, [0.8], seed=0).argmax(axis=1)
+    ours, theirs = (np.bincount(x, minlength=size) for x in (chosen, wanted))
+    assert (np.abs(ours - theirs) <= 4.5 * np.sqrt(ours + theirs)).all()
+
+
+def test_ties_at_infinity_reach_every_block():
+    design, at = Design(3, 150, 20, 3), np.ones((2000, 2))
+    graph = design.gaussian(design.rows(5))._graph
+    chosen = graph.top_many(1, at, at, np.full((2000, 1), np.inf), ANY, new_stream(0))
+    assert len(np.unique(chosen)) == 150
 
 
 def test_sharp_rows_keep_their_digits():

@@ -10,7 +10,7 @@ from pgm_bandits.engines.propagation import lanes
 _NEGLIGIBLE = math.exp(-20.0)  # of the density at its peak
 _MOST_POINTS = 20_000
 
-# Grids of 8, 16, ... points that span the same range, in the cavity's sds, and their weights.
+# Grids of up to 80 points that span the same range, in the cavity's sds, and their weights.
 _SPAN, _LANES, _FINEST = 13.6, 8, 10
 _STEPS = _SPAN / _LANES / np.arange(1, _FINEST + 1)[:, None]
 _GRIDS = _STEPS * (np.arange(_LANES * _FINEST) + 0.5) - _SPAN / 2

@@ -38,7 +38,7 @@ def _any_reaches(eta: Floats, start: int, stop: int, level: float) -> bool:
     """A count, since a loop with an exit would not use the SIMD lanes."""
     count = 0
     for a in range(unsigned(start), unsigned(stop)):
-        count += eta[a] >= level
+        count += not eta[a] < level  # an infinite bar makes the level NaN
     return count > 0
 
 
