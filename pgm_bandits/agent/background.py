@@ -8,8 +8,12 @@ from typing import Any
 
 from pgm_bandits.engines.protocol import Player
 from pgm_bandits.evidence.protocol import Evidence
+from pgm_bandits.evidence.rows import Row
 
 Change = Callable[[Evidence, Player | None], None]  # of some evidence, and of its player if given
+# A `Row` waits as a plain tuple, which the garbage collector stops tracking. Thousands of tracked
+# objects would bring on a full collection, and that holds up every thread for a tenth of a second.
+Missed = Change | tuple[Any, ...]
 
 # The agent may change as fast as the thread can replay. So after some rounds the thread takes the
 # agent's lock, for a few changes at a time, and lets it serve in between.
@@ -31,10 +35,10 @@ class Job(threading.Thread):
     ) -> None:
         super().__init__(name="pgm-bandits refit")
         self._agent_lock, self._make, self._evidence, self._finish = lock, make, evidence, finish
-        self._missed: deque[Change] = deque()
+        self._missed: deque[Missed] = deque()
         self.is_stale = False  # whether a change came that only another refit can follow
 
-    def note(self, change: Change, is_followed: bool) -> None:
+    def note(self, change: Missed, is_followed: bool) -> None:
         """The caller holds the lock."""
         self._missed.append(change)
         self.is_stale |= not is_followed
@@ -59,4 +63,9 @@ class Job(threading.Thread):
 
     def _replay(self, player: Player, count: int) -> None:
         for _ in range(count):
-            self._missed.popleft()(self._evidence, player)
+            change = self._missed.popleft()
+            if isinstance(change, tuple):
+                self._evidence.add_one(row := Row(*change))
+                player.observe_one(self._evidence, row)
+            else:
+                change(self._evidence, player)

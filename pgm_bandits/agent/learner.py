@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from pgm_bandits.agent.background import Change, Job
+from pgm_bandits.agent.background import Change, Job, Missed
 from pgm_bandits.agent.ceiling import Ceiling
 from pgm_bandits.base.arrays import Arrays, Floats
 from pgm_bandits.base.errors import warn
@@ -74,7 +74,8 @@ class Learner:
         self.seen += row.trials
         self.ceiling.note(row.reward / row.trials)
         if self.is_stale or self._job:
-            self._apply(partial(_add, row.as_rows()))
+            owned = row._replace(context=row.context.copy())
+            self._apply(partial(_add, row.as_rows()), tuple(owned))
             return
         # As `_apply`, less the calls that a round of microseconds would notice.
         self.is_stale = True
@@ -97,7 +98,7 @@ class Learner:
             self.evidence.revise(rows, reward)
             self.ceiling.note_many(reward / rows.trials)
             rows, reward = self._owned(rows), reward.copy()
-            self._apply(partial(_revise, rows, reward), partial(_follow, rows, reward))
+            self._apply(partial(_follow, rows, reward), partial(_revise, rows, reward))
 
     def merge(self, evidence: Evidence) -> None:
         if (counts := evidence.counts()).any():
@@ -116,18 +117,20 @@ class Learner:
         """Rows that wait for a refit must not change with the caller's arrays."""
         return Rows._make(column.copy() for column in rows) if self._job else rows
 
-    def _apply(self, change: Change, now: Change | None = None, is_followed: bool = True) -> None:
-        self._record(change, now, is_followed)
+    def _apply(self, change: Change, later: Missed | None = None, is_followed: bool = True) -> None:
+        self._record(change, later, is_followed)
         self._maintain()
 
-    def _record(self, change: Change, now: Change | None = None, is_followed: bool = True) -> None:
-        """Make a change, or what remains of it ``now``, and keep it for any refit under way."""
+    def _record(
+        self, change: Change, later: Missed | None = None, is_followed: bool = True
+    ) -> None:
+        """Make a change, and keep it, or its form for ``later``, for any refit under way."""
         was_stale, self.is_stale = self.is_stale, True
         self.version += 1
         if self._job:
-            self._job.note(change, is_followed)
+            self._job.note(later or change, is_followed)
         # A stale player that is still serving should learn what it can.
-        (now or change)(self.evidence, self.player if self.background or not was_stale else None)
+        change(self.evidence, self.player if self.background or not was_stale else None)
         self.is_stale = was_stale or not is_followed
 
     def current(self, decisions: int = 0) -> Player:

@@ -1,5 +1,6 @@
 """Background refits, forks, and other writers of an agent's file."""
 
+import gc
 import subprocess
 import sys
 import threading
@@ -44,6 +45,23 @@ def test_rows_that_come_during_a_refit_count_once_in_the_new_fit(held):
     after, wanted = learner_of(agent).player, prior("ep").condition("a1", 31, trials=90)
     assert after is not before and after.pending == 41
     np.testing.assert_allclose(after.moments(np.empty(0)), (wanted.mean(), wanted.std()), rtol=5e-3)
+
+
+def test_waiting_rows_keep_their_contexts_and_give_the_collector_no_work(held):
+    agent = pb.HierTS(prior("ep-context"), seed=0, refit_every=2000, background=True)
+    (started, go), context = held(), np.ones(prior("ep-context").context_dim)
+    agent.update(["b1"] * 2000, [0] * 2000, np.tile(context, (2000, 1)))
+    assert started.wait(60)
+    gc.collect()
+    before = len(gc.get_objects())
+    for i in range(1000):
+        agent.update("a1", i % 2, context)
+    gc.collect()
+    assert len(gc.get_objects()) - before < 100
+    context *= -1  # the caller's array, used again
+    go.set()
+    learner_of(agent).wait()
+    assert learner_of(agent).player.moments(-context)[1][0] < 0.03
 
 
 def test_a_snapshot_holds_up_no_other_thread(held):
