@@ -52,6 +52,7 @@ def test_waiting_rows_keep_their_contexts_and_give_the_collector_no_work(held):
     (started, go), context = held(), np.ones(prior("ep-context").context_dim)
     agent.update(["b1"] * 2000, [0] * 2000, np.tile(context, (2000, 1)))
     assert started.wait(60)
+    agent.update("a1", 1, context)  # loads the kernels
     gc.collect()
     before = len(gc.get_objects())
     for i in range(1000):
