@@ -1,6 +1,5 @@
 """What a command costs from a cold start, in CPU time, with the kernels already compiled."""
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -18,16 +17,23 @@ FORMULAS = {
     "pooled": f"click ~ factor(position) + {ITEMS} + {' + '.join(f'(1 | {x})' for x in USERS)}",
 }
 
+# A child's peak memory starts at its parent's, so the parent is a new and small process.
+_MEASURE = """
+import resource, subprocess, sys
+subprocess.run([sys.executable, *sys.argv[1:]], stdout=subprocess.DEVNULL, check=True)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e3)
+"""
+
 
 def python(folder: Path, *words: str) -> tuple[float, float]:
     """CPU seconds, and peak megabytes."""
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, *words], cwd=folder, **quiet) as process:
-        said = process.stderr.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(said)
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e3
+    line = [sys.executable, "-c", _MEASURE, *words]
+    done = subprocess.run(line, cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+    seconds, megabytes = map(float, done.stdout.split())
+    return seconds, megabytes
 
 
 def command(folder: Path, arguments: str, *more: str) -> tuple[float, float]:

@@ -2,8 +2,6 @@
 
 import gc
 import multiprocessing
-import resource
-import sys
 import time
 import tracemalloc
 from collections.abc import Callable
@@ -12,6 +10,7 @@ import numpy as np
 
 import pgm_bandits as pb
 from benchmarks.games import compile_prior
+from benchmarks.logs import megabytes
 from benchmarks.report import Report, Setup
 
 STAGES = ("`Hierarchy.balanced`", "`Hierarchy.from_paths`", "`compile`", "`condition`")
@@ -65,8 +64,7 @@ def _footprint(height: int) -> tuple[float, float, float]:
     start = time.perf_counter()
     _played_agent(height)
     seconds = time.perf_counter() - start
-    unit = 1 if sys.platform == "darwin" else 1024
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+    peak = megabytes("VmHWM") / 1e3  # unlike `ru_maxrss`, it does not start at the parent's
     tracemalloc.start()
     agent = _played_agent(height)
     gc.collect()
