@@ -216,6 +216,20 @@ class Learner:
         while job := self._job:
             job.join()
 
+    def before_fork(self) -> None:
+        """Take the lock, at a moment when no refit is under way.
+
+        A refit may hold locks that are not ours: numba's, an import's, or a `cached_property`'s.
+        Its thread does not come along, so in the child they would stay held for ever.
+        """
+        self.lock.acquire()
+        while job := self._job:
+            self.lock.release()
+            try:
+                job.join()
+            finally:
+                self.lock.acquire()
+
     def after_fork(self) -> None:
         """In the child, where no other thread has come along."""
         self.lock, self._job = threading.RLock(), None

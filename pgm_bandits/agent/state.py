@@ -91,7 +91,7 @@ class AgentState:
         self.learner.restart(phase_of(self.stream))
 
     def before_fork(self) -> None:
-        self.learner.lock.acquire()
+        self.learner.before_fork()
         self._forks += 1
 
     def after_fork(self, is_child: bool) -> None:

@@ -1,9 +1,11 @@
 """Background refits, forks, and other writers of an agent's file."""
 
 import gc
+import os
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -75,6 +77,25 @@ def test_a_snapshot_holds_up_no_other_thread(held):
         agent.update(agent.select(), 1)
         go.set()
     assert "1 observation on" in snapshot.result().explain()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fork_inherits_no_lock_from_a_refit(monkeypatch):
+    lock, started, mixture = threading.Lock(), threading.Event(), MixtureEngine.mixture
+    agent = pb.HierTS(prior("ep"), seed=0, refit_every=1, background=True)
+
+    def locked(*arguments):
+        with lock:
+            started.set()
+            time.sleep(0.5)
+            return mixture(*arguments)
+
+    monkeypatch.setattr(MixtureEngine, "mixture", locked)
+    agent.update("a1", 1)
+    assert started.wait(60)
+    if not (child := os.fork()):
+        os._exit(lock.locked())
+    assert os.waitpid(child, 0)[1] == 0
 
 
 FORKED = """
