@@ -1,7 +1,9 @@
 """How the kernels are compiled, and where their machine code is cached."""
 
 import hashlib
+import re
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,27 +14,33 @@ from numba.extending import intrinsic
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 
-def _kernels_digest() -> str:
-    """A hash of every file that uses this one. Kernels inline helpers from other files."""
-    digest = hashlib.blake2b(digest_size=6)
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        if b"pgm_bandits.base.jit" in (source := path.read_bytes()):
-            digest.update(source)
+_ROOT = Path(__file__).parents[2]
+_IMPORT = re.compile(rb"^from (pgm_bandits[\w.]*) import \(?([\w\s,]*?)\)?$", re.MULTILINE)
+
+
+@cache
+def _digest(path: Path) -> str:
+    """A hash of a file of kernels, and of those from which it can inline helpers."""
+    source = path.read_bytes() if path.is_file() else b""
+    if b"base.jit import" not in source or path == Path(__file__):
+        return ""
+    digest = hashlib.blake2b(source + Path(__file__).read_bytes(), digest_size=6)
+    for module, names in _IMPORT.findall(source):
+        folder = _ROOT.joinpath(*module.decode().split("."))
+        for imported in (folder, *(folder / name.strip() for name in names.decode().split(","))):
+            digest.update(_digest(imported.with_suffix(".py")).encode())
     return digest.hexdigest()
-
-
-_DIGEST = _kernels_digest()
 
 
 def kernel(function: Any = None, **options: Any) -> Any:
     """An entry point, called from Python. It releases the GIL.
 
     numba names a cache file after the function, and notices a change only in the function's own
-    file, so the name carries the hash of them all.
+    file, so the name carries a hash that covers its imports too.
     """
     if function is None:
         return lambda function: kernel(function, **options)
-    function.__qualname__ += f"_{_DIGEST}"
+    function.__qualname__ += f"_{_digest(Path(function.__code__.co_filename))}"
     options |= {"nogil": True, "error_model": "numpy"}
     try:
         return numba.njit(cache=True, **options)(function)

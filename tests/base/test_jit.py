@@ -47,6 +47,8 @@ def test_a_change_to_a_helper_in_another_file_is_compiled(package):
     assert [run(package), run(package)] == ["11 compiled", "11 cached"]
     (package / "helper.py").write_text(HELPER.format(2))
     assert run(package) == "12 compiled"
+    (package / "unrelated.py").write_text(HELPER.format(3))
+    assert run(package) == "12 cached"
 
 
 def test_kernels_run_where_no_folder_is_writable(package, tmp_path):
