@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,6 +27,7 @@ from pgm_bandits.posterior.inference import Inference
 from pgm_bandits.posterior.posterior import MOST_VALUES, Posterior, inference_of
 from pgm_bandits.posterior.reports import text
 
+Decisions = int | Literal["auto"] | None
 Subset = Collection[Label] | None
 CategoryPath = Sequence[Label] | Label | None
 Amounts = Mapping[Label, float] | ArrayLike | None
@@ -50,7 +51,8 @@ class HierTS:
         grows with the rows already fitted. A running fit that wears out is refitted sooner.
     horizon
         About how many more decisions the evidence must serve. The agent then explores only as much
-        as can pay off by then, which on a large catalogue earns far more.
+        as can pay off by then, which on a large catalogue earns far more. ``"auto"`` is a horizon
+        that grows with the agent's life, for when nobody knows.
     policy
         One of `policies`, or your own. The default is ``Thompson()``.
     floor
@@ -73,7 +75,7 @@ class HierTS:
         *,
         seed: int | None = None,
         refit_every: int | None = None,
-        horizon: int | None = None,
+        horizon: Decisions = None,
         policy: Policy | None = None,
         floor: float = 0.0,
         background: bool = False,
@@ -109,14 +111,18 @@ class HierTS:
         self._state.metadata = value
 
     @property
-    def horizon(self) -> int | None:
+    def horizon(self) -> Decisions:
         """As it was given. Setting it starts the count anew."""
         horizon = self._state.chooser.horizon
         return None if horizon is None else horizon.decisions
 
     @horizon.setter
-    def horizon(self, decisions: int | None) -> None:
-        self._set(horizon=None if decisions is None else Horizon(count("horizon", decisions, 1)))
+    def horizon(self, decisions: Decisions) -> None:
+        if isinstance(decisions, str) and decisions != "auto":
+            raise ValueError(f'horizon must be a whole number, "auto" or None, not {decisions!r}')
+        if decisions is not None and not isinstance(decisions, str):
+            decisions = count("horizon", decisions, 1)
+        self._set(horizon=None if decisions is None else Horizon(decisions))
 
     @property
     def policy(self) -> Policy:

@@ -1,6 +1,7 @@
 """How many decisions are left, and when to work out the temperature for them again."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from pgm_bandits.agent.learner import Learner
 from pgm_bandits.agent.race import affordable_temperature
@@ -9,6 +10,7 @@ from pgm_bandits.gaussian.choice import Choice
 
 # A new temperature takes a pass over the actions, so it must serve some rewards to stay cheap.
 _FEWEST_REWARDS, _ACTIONS_PER_REWARD, _LONGEST_WAIT = 30, 60, 20
+_AUTO_FIRST, _AUTO_GROWTH = 1_000.0, 2.0
 
 
 @dataclass
@@ -18,7 +20,7 @@ class Horizon:
     Its fields are saved with the agent, so they hold only what JSON can.
     """
 
-    decisions: int
+    decisions: int | Literal["auto"]
     start: float | None = None  # the learner's `seen` at the first decision or save
     faded: float = 0.0  # the sum of the shares that decays have taken since
     # By kind of request: a temperature, and the learner's `seen` at which it expires.
@@ -45,7 +47,10 @@ class Horizon:
         Under decay, a reward serves only for as long as it is remembered.
         """
         done = self.done(learner)
-        left = max(self.decisions - done, done / 4)
+        if self.decisions == "auto":
+            left = max(_AUTO_FIRST, _AUTO_GROWTH * done)
+        else:
+            left = max(self.decisions - done, done / 4)
         return left / (1 + left * self.faded / max(done, 1.0))
 
     def temperature(self, learner: Learner, context: Floats, choice: Choice) -> float:
@@ -55,14 +60,16 @@ class Horizon:
         if (entry := self.known.get(kind)) is None or learner.seen >= entry[1]:
             self.begin(learner)
             outlook, left = learner.player.outlook(context), self.left(learner)
-            temperature = affordable_temperature(outlook, choice, left, learner.ceiling.level)
+            ceiling = learner.evidence.extent.ceiling
+            temperature = affordable_temperature(outlook, choice, left, ceiling)
             least = max(_FEWEST_REWARDS, n_actions / _ACTIONS_PER_REWARD)
             wait = max(least, min(self.done(learner) / 2, left / 5, _LONGEST_WAIT * least))
             entry = self.known[kind] = float(temperature), learner.seen + wait
         return entry[0]
 
     def describe(self, learner: Learner) -> str:
-        text = f"a horizon of {self.decisions:,}, with {self.done(learner):,.0f} seen"
+        size = "that grows" if self.decisions == "auto" else f"of {self.decisions:,}"
+        text = f"a horizon {size}, with {self.done(learner):,.0f} seen"
         if not self.known:
             return text
         latest = max(self.known, key=lambda kind: (self.known[kind][1], kind))

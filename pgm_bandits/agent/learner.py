@@ -4,11 +4,9 @@ import math
 import re
 import threading
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 from pgm_bandits.agent.background import Change, Job, Missed
-from pgm_bandits.agent.ceiling import Ceiling
 from pgm_bandits.base.arrays import Arrays, Floats
 from pgm_bandits.base.errors import warn
 from pgm_bandits.engines.protocol import Diagnostics, Player
@@ -32,11 +30,9 @@ class Learner:
         self.lock = threading.RLock()
         self.refit_every = refit_every
         self.background = False  # whether refits run in a thread of their own
-        self.seen = 0.0  # trials learned from since the agent was made, whatever their weight
         self.log_decay = (
             0.0  # the sum of the logs of all decays, which tells what an old row weighs
         )
-        self.ceiling = Ceiling()
         self.version = 0  # rises whenever the evidence changes
         self.attachments: Arrays = {}  # saved with the agent, for the command line's records
         self._said: set[str] = set()
@@ -55,24 +51,25 @@ class Learner:
         self._retry_at = 0  # after a failure, the size of evidence to wait for
         self._next_prior_check = evidence.size + 1
 
+    @property
+    def seen(self) -> float:
+        """The trials learned from, whatever their weight."""
+        return self.evidence.extent.trials
+
     def copier(self) -> Callable[[], "Learner"]:
         """A function that makes an independent copy of this moment, and needs no lock."""
         state = {name: array.copy() for name, array in self.current().state().items()}
         compiled, evidence, refit_every = self.compiled, self.evidence.copy(), self.refit_every
-        counters = self.is_stale, self.left, self.seen, self.log_decay, dict(self.attachments)
-        ceiling = replace(self.ceiling)
+        counters = self.is_stale, self.left, self.log_decay, dict(self.attachments)
 
         def copy() -> Learner:
             twin = Learner(compiled, evidence, compiled.engine.resume(evidence, state), refit_every)
-            twin.is_stale, twin.left, twin.seen, twin.log_decay, twin.attachments = counters
-            twin.ceiling = ceiling
+            twin.is_stale, twin.left, twin.log_decay, twin.attachments = counters
             return twin
 
         return copy
 
     def add_one(self, row: Row) -> None:
-        self.seen += row.trials
-        self.ceiling.note(row.reward / row.trials)
         if self.is_stale or self._job:
             owned = row._replace(context=row.context.copy())
             self._apply(partial(_add, row.as_rows()), tuple(owned))
@@ -88,22 +85,19 @@ class Learner:
 
     def add(self, rows: Rows) -> None:
         if rows.size:
-            self.seen += float(rows.trials.sum())
-            self.ceiling.note_many(rows.reward / rows.trials)
             self._apply(partial(_add, self._owned(rows)))
 
     def revise(self, rows: Rows, reward: Floats) -> None:
         """Raises `RowError`, with nothing changed, if the evidence cannot hold the rows."""
         if rows.size:
+            had_outliers = self.evidence.outliers is not None  # which cost a player its digits too
             self.evidence.revise(rows, reward)
-            self.ceiling.note_many(reward / rows.trials)
             rows, reward = self._owned(rows), reward.copy()
-            self._apply(partial(_follow, rows, reward), partial(_revise, rows, reward))
+            now, later = partial(_follow, rows, reward), partial(_revise, rows, reward)
+            self._apply(now, later, is_followed=not had_outliers)
 
     def merge(self, evidence: Evidence) -> None:
-        if (counts := evidence.counts()).any():
-            self.seen += float(counts.sum())
-            self.ceiling.note_pooled(evidence)
+        if evidence.counts().any():
             self._next_prior_check = self._retry_at = 0
             self._apply(lambda ours, _: ours.merge(evidence), is_followed=False)
 

@@ -1,5 +1,7 @@
 """Carrying evidence, by label, from one compiled model to another."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from pgm_bandits.base.arrays import Floats, Ints
@@ -30,6 +32,7 @@ def carry(evidence: Evidence, old: Compiled, new: Compiled, *, drop: bool) -> Ev
             "exclude= to stop showing them, or pass drop=True to discard their evidence"
         )
     if len(gone) == len(observed):
+        carried.extent = replace(evidence.extent)
         return carried
     specs = old.structure.context, new.structure.context
     is_positional = specs[0].width and not specs[0].names
@@ -98,7 +101,7 @@ def _rows_suffice(evidence: Evidence, old: Compiled, new: Compiled, carried: Evi
 
 
 def _add_rows(carried: Evidence, evidence: Evidence, recode: Recode, new: Compiled) -> None:
-    rows = evidence.rows()
+    strength = evidence.strength(rows := evidence.rows())
     action, context = recode(rows.action, rows.context)
     rows = rows._replace(action=action, context=context).take(action >= 0)
     has_trials = bool((rows.trials != 1).any())
@@ -108,5 +111,5 @@ def _add_rows(carried: Evidence, evidence: Evidence, recode: Recode, new: Compil
         new.checks.verify(rows, has_trials)
     except RowError as error:
         raise ValueError(f"the new model cannot take the evidence: {error}") from None
-    carried.add(rows)
-    carried.size = evidence.size
+    carried.add(rows, strength[action >= 0])
+    carried.size, carried.extent = evidence.size, replace(evidence.extent)

@@ -13,7 +13,6 @@ from llvmlite import ir
 from numba.extending import intrinsic
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-
 _ROOT = Path(__file__).parents[2]
 _IMPORT = re.compile(rb"^from (pgm_bandits[\w.]*) import \(?([\w\s,]*?)\)?$", re.MULTILINE)
 

@@ -21,20 +21,17 @@ class Counts(Evidence):
     def __init__(self, n_actions: int, n_columns: int) -> None:
         super().__init__(n_actions, n_columns, (3,), n_columns)
 
-    def add(self, rows: Rows) -> None:
-        cells = plain(self._place(rows.action, rows.context), np.int64)
+    def _pool(self, cells: Ints, rows: Rows) -> None:
         columns = map(plain, (rows.reward, rows.trials, rows.weight))
-        _add_rows(self.table, self.is_poisson, cells, *columns)
-        self.size += rows.size
+        _add_rows(self.table, self.is_poisson, plain(cells, np.int64), *columns)
 
-    def add_one(self, row: Row) -> None:
-        if row.trials != 1 or row.reward not in (0, 1):
-            self.add(row.as_rows())
+    def _pool_one(self, row: Row) -> None:
+        if row.reward not in (0, 1):
+            super()._pool_one(row)
             return
         cell = self._place_one(row.action, row.context) if self.n_columns else row.action
         self.table[cell, TRIALS] += row.weight  # and its constant is 0
         self.table[cell, EVENTS] += row.weight * row.reward
-        self.size += 1
 
     def _merge_blocks(self, cells: Ints, blocks: Floats) -> None:
         np.add.at(self.table, cells, blocks)
@@ -43,7 +40,7 @@ class Counts(Evidence):
         columns = map(plain, (rows.reward, reward, rows.trials, rows.weight))
         return _revise_rows(self.table, self.is_poisson, plain(cells, np.int64), *columns)
 
-    def decay(self, factor: float) -> None:
+    def reweigh(self, factor: Floats) -> None:
         self.table *= factor
 
     def _trials(self) -> Floats:
@@ -131,9 +128,10 @@ def _revise_rows(
         # What the cell's other rows add up to must be possible.
         other_trials = table[cell, TRIALS] - weight[i] * trials[i]
         other_events = table[cell, EVENTS] - weight[i] * old[i]
-        slack = ROUNDING * weight[i] * (trials[i] + old[i]) + 1e-12 * table[cell, TRIALS]
-        most = np.inf if is_poisson and other_trials > slack else other_trials
-        if other_trials < -slack or not -slack <= other_events <= most + slack:
+        few_trials = ROUNDING * weight[i] * trials[i] + 1e-12 * table[cell, TRIALS]
+        slack = few_trials + ROUNDING * weight[i] * old[i]
+        most = np.inf if is_poisson and other_trials > few_trials else other_trials
+        if other_trials < -few_trials or not -slack <= other_events <= most + slack:
             return i
         table[cell, EVENTS] = max(min(other_events, most), 0.0) + weight[i] * new[i]
         change = _constant(is_poisson, new[i], trials[i]) - _constant(is_poisson, old[i], trials[i])

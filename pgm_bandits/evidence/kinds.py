@@ -2,6 +2,7 @@
 
 from pgm_bandits.evidence.counts import BinomialCounts, PoissonCounts
 from pgm_bandits.evidence.moments import Moments
+from pgm_bandits.evidence.outliers import Usual
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.evidence.regression import Regression
 from pgm_bandits.evidence.row_log import RowLog
@@ -21,7 +22,21 @@ KINDS: dict[str, EvidenceClass] = {cls.kind: cls for cls in (*_BY_FAMILY.values(
 def new_evidence(structure: Structure) -> Evidence:
     """Empty evidence of the most compact kind that loses nothing for this model."""
     kind = Regression if is_regression(structure) else _BY_FAMILY[structure.reward.family]
-    return kind(structure.n_actions, structure.context.width)
+    evidence = kind(structure.n_actions, structure.context.width)
+    evidence.usual = _usual(structure)
+    return evidence
+
+
+def _usual(structure: Structure) -> Usual:
+    """A sum of squares keeps eight digits beside a reward that lies 10,000 sds out."""
+    family, latent = structure.reward.family, structure.latent
+    if family is not Family.NORMAL:
+        return Usual(0.0, 1e7) if family is Family.POISSON else Usual()
+    if latent is None or (design := latent.design.matrices) is None:
+        return Usual(0.0, 1e4)
+    noise = design.action_noise[0] * (latent.scales.noise[0] if latent.scales else 1.0)
+    size = max(abs(noise), abs(latent.loading[:1]).max(initial=0))
+    return Usual(float(design.offset_map[0, 0]), 1e4 * float(size))
 
 
 def is_regression(structure: Structure) -> bool:

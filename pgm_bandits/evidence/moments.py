@@ -22,15 +22,12 @@ class Moments(Evidence):
     def __init__(self, n_actions: int, n_columns: int) -> None:
         super().__init__(n_actions, n_columns, (4,), n_columns)
 
-    def add(self, rows: Rows) -> None:
-        cells = self._place(rows.action, rows.context)
+    def _pool(self, cells: Ints, rows: Rows) -> None:
         _add_rows(self.table, cells, rows.reward, rows.weight)
-        self.size += rows.size
 
-    def add_one(self, row: Row) -> None:
+    def _pool_one(self, row: Row) -> None:
         cell = self._place_one(row.action, row.context) if self.n_columns else row.action
         _add(self.table, cell, row.reward, row.weight, 0.0, 0.0)
-        self.size += 1
 
     def _merge_blocks(self, cells: Ints, blocks: Floats) -> None:
         _add_blocks(self.table, cells, blocks)
@@ -39,7 +36,7 @@ class Moments(Evidence):
         columns = map(plain, (rows.reward, reward, rows.weight))
         return _revise_rows(self.table, plain(cells, np.int64), *columns)
 
-    def decay(self, factor: float) -> None:
+    def reweigh(self, factor: Floats) -> None:
         self.table[:, WEIGHT:] *= factor
 
     def _trials(self) -> Floats:

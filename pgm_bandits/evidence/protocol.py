@@ -3,19 +3,23 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import astuple
 from typing import ClassVar, Self
 
 import numpy as np
 
-from pgm_bandits.base.arrays import Arrays, Floats, Ints
+from pgm_bandits.base.arrays import Arrays, Floats, Ints, nest, unnest
 from pgm_bandits.base.errors import RowError
 from pgm_bandits.evidence.cells import Cells
+from pgm_bandits.evidence.extent import Extent
+from pgm_bandits.evidence.outliers import Outliers, Usual
 from pgm_bandits.evidence.rows import Row, Rows
 
 # Actions and contexts, as another model codes them. An action of -1 is to be dropped.
 Recode = Callable[[Ints, Floats], tuple[Ints, Floats]]
 
 ROUNDING = 1e-7  # a revision may overshoot by this share, as after many decays
+_FAINTEST = 1e-6  # strength, below which a cell fades from the scales too
 
 
 class Evidence(ABC):
@@ -33,18 +37,30 @@ class Evidence(ABC):
         self.n_actions = n_actions
         self.n_columns = n_columns  # of the context
         self.size = 0  # rows added, whatever their weight
-        self._cells = Cells(1 + key_columns) if key_columns else None
-        self.table = np.zeros((0 if self._cells else n_actions, *block))  # may have spare room
+        self.index = Cells(1 + key_columns) if key_columns else None
+        self.table = np.zeros((0 if self.index else n_actions, *block))  # may have spare room
+        self.extent, self.usual = Extent(), Usual()
+        # For each cell Σ t w (1 - w), over the rows that weigh under 1. None while there are none.
+        self.faded: Floats | None = None
+        self.outliers: Outliers | None = None
+
+    # What a kind of evidence defines.
 
     @abstractmethod
-    def add(self, rows: Rows) -> None: ...
+    def _pool(self, cells: Ints, rows: Rows) -> None:
+        """Add rows to their cells' blocks."""
 
-    def add_one(self, row: Row) -> None:
-        self.add(row.as_rows())
+    def _pool_one(self, row: Row) -> None:
+        rows = row.as_rows()
+        self._pool(self._place(*self._keys_of(rows)), rows)
+
+    def _keys_of(self, rows: Rows) -> tuple[Ints, Floats]:
+        """What tells these rows' cells apart."""
+        return rows.action, rows.context
 
     @abstractmethod
-    def decay(self, factor: float) -> None:
-        """Multiply every row's weight by ``factor``."""
+    def reweigh(self, factor: Floats) -> None:
+        """Multiply the weights in each block by its factor, ``(len(table), 1)``, or all by one."""
 
     @abstractmethod
     def rows(self) -> Rows:
@@ -68,7 +84,7 @@ class Evidence(ABC):
 
     @property
     def n_cells(self) -> int:
-        return self._cells.count if self._cells else self.n_actions
+        return self.index.count if self.index else self.n_actions
 
     def observed(self) -> Ints:
         """The cells that have weight."""
@@ -76,17 +92,17 @@ class Evidence(ABC):
 
     def keys(self, cells: Ints) -> tuple[Ints, Floats]:
         """The cells' actions and contexts."""
-        if self._cells is None:
+        if self.index is None:
             return cells, np.empty((len(cells), 0))
-        keys = self._cells.keys[cells]
+        keys = self.index.keys[cells]
         return keys[:, 0].astype(np.int64), keys[:, 1:]
 
     def find(self, action: Ints, context: Floats) -> Ints:
         """The cells of these rows, with -1 where there is none."""
-        return self._cells.find(np.column_stack([action, context])) if self._cells else action
+        return self.index.find(np.column_stack([action, context])) if self.index else action
 
     def find_one(self, action: int, context: Floats) -> int:
-        return self._cells.one(action, context) if self._cells else action
+        return self.index.one(action, context) if self.index else action
 
     def _place_one(self, action: int, context: Floats) -> int:
         cell = self.find_one(action, context)
@@ -94,9 +110,9 @@ class Evidence(ABC):
 
     def _place(self, action: Ints, context: Floats) -> Ints:
         """The cells of these rows, made where there is none."""
-        if self._cells is None:
+        if self.index is None:
             return action
-        cells = self._cells.add(np.column_stack([action, context]))
+        cells = self.index.add(np.column_stack([action, context]))
         if self.n_cells > len(self.table):
             spare = np.zeros((2 * self.n_cells - len(self.table), *self.table.shape[1:]))
             self.table = np.concatenate([self.table, spare])
@@ -104,21 +120,73 @@ class Evidence(ABC):
 
     def counts(self) -> Floats:
         """Each action's weighted number of trials, ``(K,)``."""
-        if self._cells is None:
+        if self.index is None:
             return self._trials().copy()
-        action = self._cells.keys[:, 0].astype(np.int64)
+        action = self.index.keys[:, 0].astype(np.int64)
         return np.bincount(action, self._trials()[: len(action)], self.n_actions).astype(float)
+
+    def add(self, rows: Rows, strength: Floats | None = None) -> None:
+        """``strength`` is for rows that stand for others: see `strength`."""
+        extent, (centre, reach) = Extent.of(rows), self.usual
+        if self.outliers or max(extent.highest - centre, centre - extent.lowest) > reach:
+            outliers = self._held_apart()
+            outliers.tame.add(outliers.keep(rows, self.usual))
+        cells = self._place(*self._keys_of(rows))
+        self._pool(cells, rows)
+        strength = rows.weight if strength is None else strength
+        if rows.size and (strength[:1] if strength.strides == (0,) else strength).min() < 1:
+            np.add.at(self.all_faded(), cells, rows.trials * rows.weight * (1 - strength).clip(0))
+        self.size += rows.size
+        self.extent.merge(extent)
+
+    def add_one(self, row: Row) -> None:
+        """`add`, in about a microsecond for the usual row."""
+        (_, reward, _, weight, trials), (centre, reach) = row, self.usual
+        if weight < 1 or trials != 1 or self.outliers or abs(reward - centre) > reach:
+            self.add(row.as_rows())
+        else:
+            self._pool_one(row)
+            self.size += 1
+            self.extent.note_one(reward, weight)
 
     def merge(self, other: Self, recode: Recode | None = None) -> None:
         """Add all that ``other`` holds."""
-        theirs = other.observed()
-        action, context = other.keys(theirs) if recode is None else recode(*other.keys(theirs))
+        recode, theirs = recode or (lambda *keys: keys), other.outliers
+        if self.outliers or theirs:
+            ours = self._held_apart()
+            ours.tame.merge(theirs.tame if theirs else other, recode)
+            if theirs:
+                action, context = recode(theirs.rows.action, theirs.rows.context)
+                far = theirs.rows._replace(action=action, context=context).take(action >= 0)
+                ours.tame.revise(
+                    far._replace(reward=np.full(far.size, theirs.centre)),
+                    ours.keep(far, self.usual).reward,
+                )
+        source = other.observed()
+        action, context = recode(*other.keys(source))
         kept = action >= 0
-        self._merge_blocks(self._place(action[kept], context[kept]), other.table[theirs[kept]])
+        cells, source = self._place(action[kept], context[kept]), source[kept]
+        self._merge_blocks(cells, other.table[source])
+        if other.faded is not None:
+            np.add.at(self.all_faded(), cells, other.all_faded()[source])
         self.size += other.size
+        self.extent.merge(other.extent)
 
     def revise(self, rows: Rows, reward: Floats) -> None:
         """Give rows that were added a new ``reward``, or raise `RowError` and change nothing."""
+        is_far = np.abs(reward - self.usual.centre).max(initial=0) > self.usual.reach
+        if self.outliers or is_far:
+            outliers = copy.copy(self._held_apart())
+            old, new = outliers.release(rows), rows._replace(reward=reward)
+            outliers.tame.revise(old, outliers.keep(new, self.usual).reward)
+            pooled = outliers.pooled()
+            self.table[: self.n_cells] = pooled[: self.n_cells]
+            self.outliers = outliers if outliers.rows.size else None
+        else:
+            self._replace_rewards(rows, reward)
+        self.extent.revise(rows, reward)
+
+    def _replace_rewards(self, rows: Rows, reward: Floats) -> None:
         cells = self.find(rows.action, rows.context)
         if (cells < 0).any():
             raise never_added(rows, int(cells.argmin()))
@@ -127,25 +195,95 @@ class Evidence(ABC):
             self.table[cells] = before
             raise never_added(rows, bad)
 
+    def _held_apart(self) -> Outliers:
+        if self.outliers is None:
+            self.outliers = Outliers(self.copy(), self.usual.centre)
+            self.outliers.tame.usual = Usual()
+        return self.outliers
+
+    def decay(self, factor: float) -> None:
+        """Multiply every row's weight by ``factor``."""
+        if factor < 1 and self.size:
+            faded = self.all_faded()
+            faded[:] = factor * ((1 - factor) * self._trials() + factor * faded)
+        self.reweigh(np.full((1, 1), factor))
+        if outliers := self.outliers:
+            outliers.tame.decay(factor)
+            outliers.rows = outliers.rows._replace(weight=factor * outliers.rows.weight)
+            outliers.rows = outliers.rows.informative()
+
+    def all_faded(self) -> Floats:
+        """``faded``, with an entry for each block."""
+        faded = np.empty(0) if self.faded is None else self.faded
+        if len(faded) < len(self.table):
+            faded = np.pad(faded, (0, len(self.table) - len(faded)))
+        self.faded = faded
+        return faded
+
+    def strength(self, rows: Rows | None = None) -> Floats:
+        """``Σ w² / Σ w`` for each block, or for some rows' cells. A weight over 1 counts as 1.
+
+        A cell's mean varies only this share of what its total weight suggests.
+        """
+        trials = self._trials()
+        faded = 0.0 if self.faded is None else self.all_faded()
+        strength = (1 - faded / np.where(trials > 0, trials, 1.0)).clip(_FAINTEST, 1.0)
+        return strength if rows is None else strength[self.find(*self._keys_of(rows))]
+
+    def assume_strength(self, strength: float) -> None:
+        """Give every cell this `strength`, where the rows' own weights are no longer known."""
+        self.faded = (1 - strength) * self._trials()
+
+    def at_full_strength(self) -> Self:
+        """The evidence from which to learn scales: each cell at its effective number of rows.
+
+        Rows of little weight scatter as much as any others. Taken at their weight, a cell's mean
+        would look steadier than noise allows, and the actions more alike than they are.
+        """
+        if self.faded is None:
+            return self
+        whole = copy.copy(self)
+        whole.table, whole.faded, whole.outliers = self.table.copy(), None, None
+        whole.reweigh(1 / self.strength()[:, None])
+        return whole
+
     def state(self) -> Arrays:
         # Players refer to cells by number, so those that have lost their weight are saved too.
-        cells = np.arange(self.n_cells) if self._cells else self.observed()
+        cells = np.arange(self.n_cells) if self.index else self.observed()
         action, context = self.keys(cells)
         state = {"action": action, "table": self.table[cells], "size": np.array(self.size)}
-        return state | ({"context": context} if self._cells else {})
+        state["extent"] = np.array(astuple(self.extent))
+        if self.index:
+            state["context"] = context
+        if self.faded is not None:
+            state["faded"] = self.all_faded()[cells]
+        if outliers := self.outliers:
+            state |= nest("tame", outliers.tame.state())
+            state |= nest("far", outliers.rows._asdict() | {"centre": np.array(outliers.centre)})
+        return state
 
     def restore(self, state: Arrays) -> None:
         """Fill empty evidence from `state`."""
         action = state["action"]
         if not 0 <= action.min(initial=0) <= action.max(initial=0) < self.n_actions:
             raise ValueError("its evidence is of actions that do not exist")
-        cells = self._place(action, state["context"]) if self._cells else action
+        if far := unnest("far", state):
+            outliers = self._held_apart()
+            outliers.tame.restore(unnest("tame", state))
+            outliers.centre, outliers.rows = float(far.pop("centre")), Rows(**far)
+        cells = self._place(action, state["context"]) if self.index else action
         self.table[cells] = state["table"]
-        self.size = int(state["size"])
+        self.size, self.extent = int(state["size"]), Extent(*state["extent"].tolist())
+        if "faded" in state:
+            self.all_faded()[cells] = state["faded"]
 
     def copy(self) -> Self:
-        # New zeros cost nothing until they are written to.
-        return copy.deepcopy(self) if self.size else type(self)(self.n_actions, self.n_columns)  # type: ignore[call-arg]
+        if self.size:
+            return copy.deepcopy(self)
+        empty = copy.copy(self)  # new zeros cost nothing until they are written to
+        empty.table, empty.index = np.zeros(self.table.shape), copy.deepcopy(self.index)
+        empty.extent, empty.faded, empty.outliers = copy.copy(self.extent), None, None
+        return empty
 
 
 def never_added(rows: Rows, i: int) -> RowError:

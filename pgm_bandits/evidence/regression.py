@@ -23,13 +23,11 @@ class Regression(Evidence):
     def __init__(self, n_actions: int, n_columns: int) -> None:
         super().__init__(n_actions, n_columns, (n_columns + 3, n_columns + 2), 0)
 
-    def add(self, rows: Rows) -> None:
-        _add_rows(self.table, rows.action, rows.context, rows.reward, rows.weight)
-        self.size += rows.size
+    def _pool(self, cells: Ints, rows: Rows) -> None:
+        _add_rows(self.table, cells, rows.context, rows.reward, rows.weight)
 
-    def add_one(self, row: Row) -> None:
+    def _pool_one(self, row: Row) -> None:
         _add_row(self.table[row.action], row.context, row.reward, row.weight)
-        self.size += 1
 
     def _merge_blocks(self, cells: Ints, blocks: Floats) -> None:
         _add_blocks(self.table, cells, blocks)
@@ -53,8 +51,8 @@ class Regression(Evidence):
             root[-1, -1] = math.hypot(root[-1, -1], step * math.sqrt(max(1 - p @ p, 0.0)))
         return -1
 
-    def decay(self, factor: float) -> None:
-        self.table[:, :-1] *= math.sqrt(factor)
+    def reweigh(self, factor: Floats) -> None:
+        self.table[:, :-1] *= np.sqrt(factor)[:, None]
 
     def _trials(self) -> Floats:
         return self.table[:, 0, 0] ** 2

@@ -15,15 +15,17 @@ class RowLog(Evidence):
     def __init__(self, n_actions: int, n_columns: int) -> None:
         super().__init__(n_actions, n_columns, (2,), n_columns + 2)  # weight, weighted trials
 
-    def add(self, rows: Rows) -> None:
-        self._merge_blocks(self._place(*_keys(rows)), _blocks(rows))
-        self.size += rows.size
+    def _keys_of(self, rows: Rows) -> tuple[Ints, Floats]:
+        return rows.action, np.column_stack([rows.context, rows.reward, rows.trials])
+
+    def _pool(self, cells: Ints, rows: Rows) -> None:
+        self._merge_blocks(cells, _blocks(rows))
 
     def _merge_blocks(self, cells: Ints, blocks: Floats) -> None:
         np.add.at(self.table, cells, blocks)
 
-    def revise(self, rows: Rows, reward: Floats) -> None:
-        old, new = self._place(*_keys(rows)), self._place(*_keys(rows._replace(reward=reward)))
+    def _replace_rewards(self, rows: Rows, reward: Floats) -> None:
+        old, new = (self._place(*self._keys_of(x)) for x in (rows, rows._replace(reward=reward)))
         before = self.table[old], self.table[new]
         for i, block in enumerate(_blocks(rows)):
             left = self.table[old[i]] - block
@@ -33,7 +35,7 @@ class RowLog(Evidence):
             self.table[old[i]] = left * (left[0] > ROUNDING * block[0])
             self.table[new[i]] += block
 
-    def decay(self, factor: float) -> None:
+    def reweigh(self, factor: Floats) -> None:
         self.table *= factor
 
     def _trials(self) -> Floats:
@@ -46,10 +48,6 @@ class RowLog(Evidence):
 
     def is_lossless(self) -> bool:
         return True
-
-
-def _keys(rows: Rows) -> tuple[Ints, Floats]:
-    return rows.action, np.column_stack([rows.context, rows.reward, rows.trials])
 
 
 def _blocks(rows: Rows) -> Floats:

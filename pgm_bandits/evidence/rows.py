@@ -43,6 +43,13 @@ class Rows(NamedTuple):
         rows = cls(action, reward, context, weight, np.ones(len(action)))
         return rows if weight.all() else rows.take(weight > 0)
 
+    @classmethod
+    def none(cls, n_columns: int) -> "Rows":
+        return cls(np.empty(0, np.int64), np.empty(0), np.empty((0, n_columns)), *np.empty((2, 0)))
+
+    def followed_by(self, other: "Rows") -> "Rows":
+        return Rows._make(map(np.concatenate, zip(self, other, strict=True)))
+
     def take(self, which: "np.ndarray | slice") -> "Rows":
         return Rows._make(column[which] for column in self)
 

@@ -90,10 +90,12 @@ def test_decay_shortens_it_to_what_is_remembered(prior):
     )
 
 
-@pytest.mark.parametrize("way", ["rows", "batch", "frame"])
+@pytest.mark.parametrize("way", ["rows", "batch", "frame", "condition"])
 def test_rewards_that_keep_hitting_one_top_have_a_ceiling(prior, way, tmp_path):
     agent = pb.HierTS(prior, horizon=10**6)
     log = pd.DataFrame({"a": range(0, 1600, 40), "r": np.linspace(-5, 5, 40).clip(max=2)})
+    if way == "condition":
+        agent = pb.HierTS(prior.condition(log.a, log.r), horizon=10**6)
     if way == "frame":
         agent.update_frame(log, action="a", reward="r")
     for rows in {"rows": zip(log.a, log.r, strict=True), "batch": [(log.a, log.r)]}.get(way, ()):
@@ -103,6 +105,31 @@ def test_rewards_that_keep_hitting_one_top_have_a_ceiling(prior, way, tmp_path):
     assert temperature(agent) == 0.4
     agent.update([1] * 30, np.linspace(-3, 3, 30))
     assert temperature(agent) == 1
+
+
+def test_the_zeros_with_which_revenue_begins_are_no_ceiling(prior):
+    agent = pb.HierTS(prior, horizon=10**6)
+    agent.update([0, 1, 2, 3], [0.0] * 4)
+    assert temperature(agent) == 1
+
+
+def test_weighted_rows_spend_the_same_by_any_route(prior):
+    log = pd.DataFrame({"a": range(10), "r": np.linspace(0, 1, 10), "w": 100.0})
+    by_rows, by_frame = (pb.HierTS(prior, horizon=5000) for _ in range(2))
+    by_rows.select(), by_frame.select()
+    by_rows.update(log.a, log.r, weight=log.w)
+    by_frame.update_frame(log, action="a", reward="r", weight="w")
+    assert seen(by_rows) == seen(by_frame) == 10
+
+
+def test_an_automatic_horizon_grows_with_the_agents_life(prior, tmp_path):
+    agent = pb.HierTS(prior, horizon="auto")
+    young = temperature(agent)
+    agent.save(tmp_path / "agent.npz")
+    feed(agent := pb.HierTS.load(tmp_path / "agent.npz"), 500_000)
+    assert agent.horizon == "auto" and young < 0.7 and temperature(agent) == 1
+    with pytest.raises(ValueError, match='"auto" or None'):
+        agent.horizon = "long"
 
 
 def test_it_goes_under_the_usual_floor_only_where_few_actions_can_be_tested():

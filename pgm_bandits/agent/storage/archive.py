@@ -16,7 +16,7 @@ import numpy as np
 from pgm_bandits.base.arrays import Arrays
 from pgm_bandits.base.errors import StateFileError
 
-FORMAT, VERSION = "pgm-bandits", 2
+FORMAT, VERSION = "pgm-bandits", 3
 _HEADER = "header.json"
 
 FilePath = str | os.PathLike[str]

@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from pgm_bandits import policies
-from pgm_bandits.agent.ceiling import Ceiling
 from pgm_bandits.agent.chooser import Chooser
 from pgm_bandits.agent.horizon import Horizon
 from pgm_bandits.agent.learner import Learner
 from pgm_bandits.agent.requests import Requests
 from pgm_bandits.agent.state import AgentState
-from pgm_bandits.agent.storage import archive, first_format, model
+from pgm_bandits.agent.storage import archive, first_format, model, second_format
 from pgm_bandits.agent.storage.archive import Contents, FilePath, damage_named
 from pgm_bandits.base.arrays import nest, unnest
 from pgm_bandits.base.errors import StateFileError, warn
@@ -51,15 +50,18 @@ def load(
 ) -> AgentState:
     """If the caller ``has_policy`` to put in place of the saved one, that may be the user's own."""
     origin, contents = _identity(path), archive.read(path)
-    is_first = contents.header["version"] == 1
+    version = contents.header["version"]
     with damage_named(path):
-        contents = first_format.upgraded_header(contents) if is_first else contents
+        contents = first_format.upgraded_header(contents) if version == 1 else contents
+        contents = second_format.upgraded_header(contents) if version <= 2 else contents
         chooser = _unpack_chooser(path, contents.header, has_policy)
     compiled = model.unpack(path, contents, code, guide)
     with damage_named(path):
-        if is_first:
+        if version == 1:
             compiled, contents = first_format.upgraded(compiled, contents)
         state = _unpack(path, contents, compiled, chooser)
+        if version <= 2:
+            second_format.upgrade(state)
     state.origin = origin
     return state
 
@@ -87,8 +89,6 @@ def pack(state: AgentState) -> Contents:
         "evidence": learner.evidence.kind,
         "refit_every": learner.refit_every,
         "is_stale": learner.is_stale,
-        "seen": learner.seen,
-        "ceiling": asdict(learner.ceiling),
         "log_decay": learner.log_decay,
         "left": learner.left if math.isfinite(learner.left) else None,
         "policy": {"name": type(policy).__name__, "settings": vars(policy) if is_ours else None},
@@ -130,10 +130,9 @@ def _unpack(path: FilePath, contents: Contents, compiled: Compiled, chooser: Cho
     _check_codes(compiled, evidence)
     player = compiled.engine.resume(evidence, unnest("player", arrays))
     learner = Learner(compiled, evidence, player, header["refit_every"])
-    learner.is_stale, learner.seen = header["is_stale"], header["seen"]
-    learner.ceiling = Ceiling(**header.get("ceiling", {}))
+    learner.is_stale = header["is_stale"]
     learner.left = player.block if header["left"] is None else header["left"]
-    learner.log_decay = float(header.get("log_decay", 0.0))
+    learner.log_decay = float(header["log_decay"])
     learner.attachments = unnest("attachments", arrays)
     retired = np.unique(arrays["retired"].astype(np.int64))
     if not ((retired >= 0) & (retired < len(compiled.labels))).all():

@@ -39,7 +39,7 @@ def upgraded(compiled: Compiled, contents: Contents) -> tuple[Compiled, Contents
 
     evidence = compiled.new_evidence()
     if header["evidence"] == "rows":  # every row was kept, where today equal ones are pooled
-        evidence.add(Rows(**saved))
+        evidence.add(Rows(*(saved[name] for name in Rows._fields)))
         header, saved = header | {"evidence": evidence.kind}, evidence.state()
     else:
         evidence.restore(saved)

@@ -1,6 +1,5 @@
 """The steps that every engine on a Gaussian part takes in the same way."""
 
-from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -61,12 +60,9 @@ class MixtureEngine(Method):
 
     def mixture(self, evidence: Evidence, previous: Mixture | None, size: int = 0) -> Mixture:
         if len(evidence.observed()):
+            evidence = evidence.at_full_strength() if self.latent.scales else evidence
             return self.posterior_mixture(evidence, previous, size or self.draws or 0)
         return self.prior_mixture if self.latent.scales else Mixture(log_evidence=0.0)
-
-    @abstractmethod
-    def posterior_mixture(self, evidence: Evidence, previous: Mixture | None, size: int) -> Mixture:
-        """`mixture`, for evidence that is not empty. A ``size`` of 0 leaves that to the engine."""
 
     @cached_property
     def prior_mixture(self) -> Mixture:

@@ -77,6 +77,8 @@ class MixtureFit(Fit):
     def log_evidence(self) -> float | None:
         if self._mixture.log_evidence is None and self._latent.scales is None:
             return self._method.log_evidence(self._evidence, self._component(np.empty(0)))
+        if self._latent.scales and self._evidence.at_full_strength() is not self._evidence:
+            return self._method.posterior_mixture(self._evidence, None, 0).log_evidence
         return self._mixture.log_evidence
 
     def moments(self, context: Floats) -> tuple[Floats, Floats]:

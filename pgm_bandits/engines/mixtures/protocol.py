@@ -81,6 +81,10 @@ class Method(Engine):
         """A finished fit of ``size`` draws or, given the ``previous`` one, a cheap running one."""
 
     @abstractmethod
+    def posterior_mixture(self, evidence: Evidence, previous: Mixture | None, size: int) -> Mixture:
+        """`mixture`, for evidence that is not empty. A ``size`` of 0 leaves that to the engine."""
+
+    @abstractmethod
     def builder(self, evidence: Evidence, start: Fitted | None, is_settled: bool) -> Builder:
         """``start`` holds potentials to fit from, or to take as they are if ``is_settled``."""
 

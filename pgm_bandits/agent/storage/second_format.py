@@ -1,0 +1,32 @@
+"""Reading format 2, by turning its contents into those of the present format."""
+
+import math
+from dataclasses import astuple
+
+import numpy as np
+
+from pgm_bandits.agent.state import AgentState
+from pgm_bandits.agent.storage.archive import Contents
+from pgm_bandits.evidence.extent import Extent
+
+
+def upgraded_header(contents: Contents) -> Contents:
+    """As much as can be done without the model. The share of zeros was not kept."""
+    header, arrays = contents
+    extent = Extent(trials=header["seen"])
+    if (ceiling := header.get("ceiling")) and ceiling["ties"]:
+        extent.highest, extent.ties = ceiling["highest"], ceiling["ties"]
+    return Contents(
+        {"log_decay": 0.0} | header, arrays | {"evidence/extent": np.array(astuple(extent))}
+    )
+
+
+def upgrade(state: AgentState) -> None:
+    """Work out what the file did not record."""
+    learner = state.learner
+    evidence, rows = learner.evidence, learner.evidence.rows()
+    evidence.extent.lowest = Extent.of(rows).lowest
+    if learner.log_decay < 0:
+        # After one decay a cell's strength is its factor, and after many it nears a half.
+        evidence.assume_strength(max(math.exp(learner.log_decay), 0.5))
+        learner.is_stale |= learner.compiled.structure.scales is not None
