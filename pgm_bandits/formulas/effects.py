@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pgm_bandits.base.arrays import Ints
-from pgm_bandits.formulas.syntax import Group, Term, Variable, parse
+from pgm_bandits.formulas.contrasts import by_margins, by_rs_rule
+from pgm_bandits.formulas.syntax import NO_SQUARES, Group, Term, Variable, parse
 from pgm_bandits.modelling.recipes import Recipe
 
 # In sizes: the reward's sd, or one logit or log rate. A slope's is per sd of its number.
@@ -35,6 +36,7 @@ class Column(NamedTuple):
     sd: float  # the reward's size over the column's own
     numbers: tuple[tuple[Variable, float], ...]
     indicators: tuple[tuple[str, int], ...] = ()
+    divisor: float = 1.0  # of the product, for each ``scale(x)`` in it
 
 
 class Fixed(NamedTuple):
@@ -67,14 +69,20 @@ class Effects:
         self.items = {column: np.array(values) for column, values in settings["items"].items()}
         self.items[settings["action"]] = np.arange(len(recipe.tree.actions))
         self.family, self.size = settings["family"], settings["size"]
+        self.flags = settings["flags"]
+        if squared := sorted(each for each in formula.squared if not self._is_factor(each)):
+            raise ValueError(
+                f"cannot read the formula {settings['formula'][:200]!r}: it multiplies "
+                f"{squared[0]} by itself. {NO_SQUARES}"
+            )
 
         terms = formula.fixed
-        if any(term and not self._numbers(term) for term in terms):
+        if any(term and all(map(self._is_factor, term)) for term in terms):
             # The levels of a category span the intercept, so having it changes only the prior.
             terms = tuple(dict.fromkeys([(), *terms]))
         if () not in terms and self.family == "gaussian":
             self.size = math.hypot(self.size, settings["centre"])
-        self.fixed = [self._fixed(term, terms) for term in terms]
+        self.fixed = [each for term in terms for each in self._fixed(term, terms)]
         self.varying = [each for group in formula.groups for each in self._varying(group)]
         _check_scales(sum(math.comb(len(each.columns) + 1, 2) for each in self.varying))
 
@@ -84,50 +92,70 @@ class Effects:
         fields = (column for column in self._formula.columns if column not in self.items)
         return {column: self._levels.get(column, float) for column in fields}
 
-    def _numbers(self, term: Term) -> list[Variable]:
-        return [variable for variable in term if variable.column not in self._levels]
+    def _is_factor(self, variable: Variable) -> bool:
+        """Whether it has levels: a category, or a boolean that is under no function."""
+        is_flag = variable.column in self.flags and not variable.function
+        return is_flag or variable.column in self._levels
 
-    def _categories(self, term: Term) -> list[str]:
-        return [variable.column for variable in term if variable.column in self._levels]
-
-    def _fixed(self, term: Term, terms: Terms) -> Fixed:
+    def _fixed(self, term: Term, terms: Terms) -> Iterator[Fixed]:
+        """Categories are axes of one array, with no baseline. A boolean's levels are columns."""
         mean = 0.0 if term else self._settings["centre"]
-        return Fixed(self._column(term, terms), self._array(self._categories(term)), mean)
+        levels = self._array([each.column for each in term if each.column in self._levels])
+        contrasted = by_margins(term, terms)
+        flags = [each for each in term if self._is_factor(each) and each.column not in self._levels]
+        for column in self._dummies(term, terms, flags, contrasted):
+            yield Fixed(column, levels, mean)
 
     def _varying(self, group: Group) -> list[Varying]:
-        by, levels = ":".join(group.by), self._array(group.by)
-        peers = group.terms if group.is_correlated else ()
-        columns = tuple(c for term in group.terms for c in self._dummies(term, group.terms, peers))
+        by, levels, terms = ":".join(group.by), self._array(group.by), group.terms
+        peers = terms if group.is_correlated else ()
+        if self._settings.get("contrasts") == "margins":  # a model that 0.2 saved
+            contrasts = [by_margins(term, terms) for term in terms]
+        else:
+            contrasts = by_rs_rule(terms, self._is_factor)
+        columns = tuple(
+            column
+            for term, contrasted in zip(terms, contrasts, strict=True)
+            for column in self._dummies(term, peers, [*filter(self._is_factor, term)], contrasted)
+        )
         blocks = [columns] if group.is_correlated else [(column,) for column in columns]
         return [Varying(by, block, levels) for block in blocks if block]
 
-    def _column(self, term: Term, peers: Terms) -> Column:
+    def _dummies(
+        self, term: Term, peers: Terms, factors: list[Variable], contrasted: set[Variable]
+    ) -> Iterator[Column]:
+        """A column for each combination of the factors' levels, but for any baseline.
+
+        A boolean without its baseline is simply the number 0 or 1.
+        """
+        factors = [
+            each for each in factors if each.column in self._levels or each not in contrasted
+        ]
+        numbers = [each for each in term if each not in factors and each.column not in self._levels]
+        column = self._column(term, numbers, peers)
+        names = [each.column for each in factors]
+        levels = {name: self._levels.get(name, (False, True)) for name in names}
+        codes = [range(each in contrasted, len(levels[each.column])) for each in factors]
+        _check_scales(math.prod(map(len, codes)))
+        for chosen in itertools.product(*codes):
+            indicators = tuple(zip(names, chosen, strict=True))
+            labels = "".join(f"[{levels[name][code]}]" for name, code in indicators)
+            yield column._replace(name=column.name + labels, indicators=indicators)
+
+    def _column(self, term: Term, numbers: list[Variable], peers: Terms) -> Column:
         """A number is centred wherever its ``peers`` absorb the shift, so the model is lme4's."""
-        present, sd, numbers = set(map(frozenset, peers)), self.size, []
+        present, sd, divisor, centred = set(map(frozenset, peers)), self.size, 1.0, []
         reached = {frozenset(term)}  # the terms that the centred product expands to
-        for variable in self._numbers(term):
-            mean, spread = self._settings["units"][str(variable)]
+        for variable in numbers:
+            mean, spread, *scaling = self._settings["units"][str(variable)]
             lower = {each - {variable} for each in reached}
             if is_absorbed := lower <= present:
                 reached |= lower
             centre = mean if is_absorbed or variable.function == "scale" else 0.0
             sd /= math.hypot(spread, mean - centre)
-            numbers.append((variable, centre))
-        return Column(":".join(map(str, term)) or "1", sd, tuple(numbers))
-
-    def _dummies(self, term: Term, terms: Terms, peers: Terms) -> Iterator[Column]:
-        """As in R, a category's first level is left out if the term without it is there."""
-        column, categories = self._column(term, peers), self._categories(term)
-        present = set(map(frozenset, terms))
-        codes = [
-            range(frozenset(term) - {Variable(each)} in present, len(self._levels[each]))
-            for each in categories
-        ]
-        _check_scales(math.prod(map(len, codes)))
-        for chosen in itertools.product(*codes):
-            indicators = tuple(zip(categories, chosen, strict=True))
-            labels = "".join(f"[{self._levels[each][code]}]" for each, code in indicators)
-            yield column._replace(name=column.name + labels, indicators=indicators)
+            divisor *= math.prod(scaling)
+            centred.append((variable, centre))
+        return Column(":".join(map(str, term)) or "1", sd * divisor, tuple(centred), (), divisor)
 
     def _array(self, categories: Sequence[str]) -> Levels:
         """Only the combinations that the catalogue has are kept. A context may bring any."""
@@ -167,7 +195,8 @@ class Effects:
 
 
 def _centres(column: Column) -> str:
-    return "".join(f", {name} centred at {at:.4g}" for name, at in column.numbers if at)
+    text = "".join(f", {name} centred at {at:.4g}" for name, at in column.numbers if at)
+    return text + f", divided by {column.divisor:.4g}" * (column.divisor != 1)
 
 
 def _check_scales(count: int) -> None:

@@ -44,10 +44,14 @@ def _predictor(effects: Effects, action: Any, context: Any) -> Any:
         index = [] if levels.item is None else [jnp.asarray(levels.item)[action]]
         if levels.shape:
             values = values[(*index, *(context[field] for field in levels.fields))]
+        if column.divisor != 1:
+            values = values / column.divisor
         gains = []
         for name, code in column.indicators:
             if name in effects.items:
                 gains.append(effects.items[name] == code)
+            elif name in effects.flags:  # a number, in which the model must stay linear
+                values = values * (context[name] if code else 1 - context[name])
             else:
                 values = values * (context[name] == code)
         for variable, centre in column.numbers:

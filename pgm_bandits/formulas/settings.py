@@ -2,6 +2,7 @@
 
 ``levels`` has each category's levels, and ``units`` each number's mean and sd, by variable.
 ``items`` has the catalogue's columns, as numbers or codes; every other column is the context's.
+``flags`` names the boolean columns, which are stored as numbers but have two levels in a term.
 """
 
 import math
@@ -35,7 +36,7 @@ def read(text: str, data: Any, action: str, items: Any, family: str | None) -> R
         own = [c for c in formula.columns if c == action or _encloses(formula, log, c, action)]
     else:
         own = [column for column in formula.columns if column in catalogue]
-    settings: Settings = {"formula": text, "action": action, "levels": {}, "units": {}}
+    settings: Settings = {"formula": text, "action": action, "levels": {}, "units": {}, "flags": []}
     settings |= _read_reward(formula, log, family)
     for column in formula.columns:
         if column not in own:
@@ -111,6 +112,8 @@ def _read_column(formula: Formula, table: UserFrame, column: str, settings: Sett
     if not is_named and table.holds_numbers(column):
         values = table.numbers(column)
         settings["units"] |= {str(variable): units(variable, values) for variable in variables}
+        if table.holds_booleans(column):
+            settings["flags"] = sorted({*settings["flags"], column})
         return values
     if numeric := [variable for variable in variables if variable.function]:
         raise ValueError(f"{numeric[0]} needs numbers, but {column!r} is a category")

@@ -5,7 +5,7 @@ against a closed list of operators and functions.
 """
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ MOST_TERMS = 64
 FUNCTIONS = ("log", "sqrt", "scale")
 _AS_CATEGORY = ("factor", "as.factor", "C")
 _LONGEST = 10_000  # characters
+NO_SQUARES = "^ is for interactions, as in (a + b + c)^2, and so is a:b; square in a column"
 _EXAMPLE = '"click ~ price + (1 | dept/sku)"'
 
 
@@ -54,6 +55,7 @@ class Formula:
     groups: list[Group] = field(default_factory=list)
     categories: set[str] = field(default_factory=set)  # whatever their type: factors and groups
     nestings: set[tuple[str, str]] = field(default_factory=set)  # (a, b) for each ``a / b``
+    squared: set[Variable] = field(default_factory=set)  # times itself, which R reads as itself
 
     @property
     def variables(self) -> list[Variable]:
@@ -67,7 +69,7 @@ class Formula:
         return list(dict.fromkeys(variable.column for variable in self.variables))
 
 
-def parse(text: Any) -> Formula:
+def parse(text: Any, reader: "type[Reader] | None" = None) -> Formula:
     """Read a formula, or raise ``ValueError`` with what is wrong. Nothing in it is run."""
     if not isinstance(text, str) or len(text) > _LONGEST:
         raise ValueError(f"a formula is a string of up to {_LONGEST:,} characters, like {_EXAMPLE}")
@@ -77,9 +79,9 @@ def parse(text: Any) -> Formula:
         if not parser.at_end():
             hint = "; a group goes in brackets, as in (1 | g)" * (parser.peek().kind == "PIPE")
             raise ParseError(f"{parser.peek().lexeme!r} is out of place{hint}")
-        if _operator(tree) != "TILDE":
+        if operator_of(tree) != "TILDE":
             raise ParseError(f"it needs the reward's column and a ~, as in {_EXAMPLE}")
-        return _Reader().read(tree)
+        return (reader or Reader)().read(tree)
     except (ScanError, ParseError) as error:
         problem = str(error)
     except RecursionError:
@@ -104,27 +106,22 @@ class _Scanner(Scanner):
             super().scan_token()
 
 
-class _Reader:
+class Reader:
+    """Expands a syntax tree by Wilkinson and Rogers's rules, as R's ``terms`` applies them."""
+
     def __init__(self) -> None:
         self._formula = Formula()
+        self._has_intercept = True
 
     def read(self, tree: Binary) -> Formula:
         formula = self._formula
         self._response(tree.left)
-        parts = []
-        for is_added, node in _summands(tree.right):
-            if is_added and _operator(node) == "PIPE":
-                self._group(node)
-            elif is_added and _callee(node) == "offset":
-                self._offset(node)
-            else:
-                parts.append((is_added, node))
-        formula.fixed = self._sum(parts, [()])
+        formula.fixed = self._terms(tree.right, has_intercept=True, is_outer=True)
         if formula.reward in formula.columns:
             raise ParseError(f"the reward {formula.reward!r} is on both sides")
         if not formula.fixed and not formula.groups:
             raise ParseError("it has no terms")
-        _limited([*formula.fixed, *(term for group in formula.groups for term in group.terms)])
+        limited([*formula.fixed, *(term for group in formula.groups for term in group.terms)])
         return formula
 
     def _response(self, node: Any) -> None:
@@ -132,7 +129,7 @@ class _Reader:
         if _callee(node) == "cbind" and len(node.args) == 2:
             node, rest = node.args
             formula.family = "clicks"
-            if _operator(rest) == "MINUS" and _column(rest.right) == _column(node):
+            if operator_of(rest) == "MINUS" and _column(rest.right) == _column(node):
                 formula.trials = _column(rest.left)
             else:
                 formula.failures = _column(rest)
@@ -149,8 +146,8 @@ class _Reader:
         self._formula.family, self._formula.trials = "counts", exposure
 
     def _group(self, node: Binary) -> None:
-        terms = self._sum(_summands(node.left), [()])
-        groupings = self._sum(_summands(node.right), [])
+        terms = self._terms(node.left, has_intercept=True)
+        groupings = self._terms(node.right, has_intercept=False)
         is_plain = all(by and not any(each.function for each in by) for by in groupings)
         if not (terms and groupings and is_plain):
             raise ParseError("a group has terms, a bar and columns, as in (1 + x | dept/sku)")
@@ -165,42 +162,78 @@ class _Reader:
             self._formula.categories.update(by)
             self._formula.groups.append(Group(terms, by, node.operator.lexeme == "|"))
 
-    def _sum(self, parts: Iterable[tuple[bool, Any]], terms: list[Term]) -> tuple[Term, ...]:
-        for is_added, node in parts:
-            if isinstance(node, Literal) and type(node.value) is int and node.value in (0, 1):
-                is_added, these = is_added == bool(node.value), list[Term]([()])
-            else:
-                these = self._product(node)
-            gone = {frozenset(term) for term in these if not is_added}
-            terms = _limited(_distinct(t for t in (*terms, *these) if frozenset(t) not in gone))
-        return tuple(sorted(terms, key=len))
+    def _terms(self, node: Any, has_intercept: bool, is_outer: bool = False) -> tuple[Term, ...]:
+        """Those of a whole side, which ``has_intercept`` unless a 0 or a 1 in it says otherwise."""
+        outside, self._has_intercept = self._has_intercept, has_intercept
+        terms = self._expand(node, True, is_outer)
+        has_intercept, self._has_intercept = self._has_intercept, outside
+        return ((),) * has_intercept + tuple(sorted(terms, key=len))
 
-    def _product(self, node: Any) -> list[Any]:
-        """The terms of anything that is not a sum, by Wilkinson and Rogers's rules."""
-        operator = _operator(node)
-        if operator not in ("COLON", "STAR", "SLASH", "STAR_STAR"):
-            return [(self._variable(node),)]
-        left = list(self._sum(_summands(node.left), []))
+    def _expand(self, node: Any, is_added: bool, is_outer: bool = False) -> list[Term]:
+        """A node's terms. The intercept is none of them: the last 0 or 1 read decides on it.
+
+        ``is_added`` flips at each minus. ``is_outer`` holds while no minus or product encloses the
+        node, and only there may it be a group or an offset.
+        """
+        operator = operator_of(node)
+        if isinstance(node, Grouping):
+            return self._expand(node.expression, is_added, is_outer)
+        if operator in ("PLUS", "MINUS"):
+            left = self._expand(node.left, is_added, is_outer) if isinstance(node, Binary) else []
+            if operator == "PLUS":
+                return limited(distinct(left + self._expand(node.right, is_added, is_outer)))
+            return without(left, self._expand(node.right, not is_added))
+        if is_zero_or_one(node):
+            self._has_intercept = is_added == bool(node.value)
+            return []
+        return self._summand(node, is_added, is_outer)
+
+    def _summand(self, node: Any, is_added: bool, is_outer: bool) -> list[Term]:
+        """The terms of anything that is not a sum."""
+        operator = operator_of(node)
+        if is_outer and operator == "PIPE":
+            self._group(node)
+            return []
+        if is_outer and _callee(node) == "offset":
+            self._offset(node)
+            return []
         if operator == "STAR_STAR":
-            power = getattr(node.right, "value", None)
-            if type(power) is not int or power < 1 or len(left) < 2:
-                raise ParseError("^ is for interactions, as in (a + b + c)^2; square in a column")
-            terms = left
-            for _ in range(min(power, len(left)) - 1):
-                terms = _limited(_distinct(terms + _crossed(terms, left)))
-            return terms
-        right = list(self._sum(_summands(node.right), []))
+            return self._power(node, is_added)
+        if operator not in ("COLON", "STAR", "SLASH"):
+            return [(self._variable(node),)]
+        left, right = self._operands(node, is_added)
+        outer, inner = (tuple(dict.fromkeys(itertools.chain(*side))) for side in (left, right))
+        self._formula.squared.update(set(outer) & set(inner))
         if operator == "SLASH":
-            outer = tuple(dict.fromkeys(itertools.chain(*left)))
-            pairs = itertools.product(outer, itertools.chain(*right))
-            self._formula.nestings.update((a.column, b.column) for a, b in pairs)
-            return left + _crossed([outer], right)
-        return (left + right) * (operator == "STAR") + _crossed(left, right)
+            self._formula.nestings.update((a.column, b.column) for a in outer for b in inner)
+            return limited(distinct(left + _crossed([outer], right)))
+        return limited(distinct((left + right) * (operator == "STAR") + _crossed(left, right)))
+
+    def _operands(self, node: Binary, is_added: bool) -> tuple[list[Term], list[Term]]:
+        left, right = self._expand(node.left, is_added), self._expand(node.right, is_added)
+        if not left or (not right and operator_of(node) == "COLON"):  # R drops the other side
+            raise ParseError(
+                f"one side of a {node.operator.lexeme!r} has no column. Leave it out, or, for "
+                "arithmetic such as 1/x, compute a column first"
+            )
+        return left, right
+
+    def _power(self, node: Binary, is_added: bool) -> list[Term]:
+        terms = base = self._expand(node.left, is_added)
+        power = getattr(node.right, "value", None)
+        if type(power) is not int or power < 1 or len(base) < 2:
+            raise ParseError(NO_SQUARES)
+        for _ in range(min(power, len(base)) - 1):
+            terms = limited(distinct(self._raised(terms, base)))
+        return terms
+
+    def _raised(self, terms: list[Term], base: list[Term]) -> list[Term]:
+        return _crossed(terms, base)
 
     def _variable(self, node: Any) -> Variable:
         if (column := _column(node)) is not None:
             return Variable(column)
-        if _operator(node) == "PIPE":
+        if operator_of(node) == "PIPE":
             raise ParseError("a group such as (1 | g) can only be added to the other terms")
         function = _callee(node)
         if function in FUNCTIONS + _AS_CATEGORY and len(node.args) == 1:
@@ -216,20 +249,11 @@ class _Reader:
         return Variable(column, function * (function in FUNCTIONS))
 
 
-def _summands(node: Any, is_added: bool = True) -> Iterator[tuple[bool, Any]]:
-    """The parts of a sum, each with whether it is added or taken away."""
-    operator = _operator(node)
-    if isinstance(node, Grouping):
-        yield from _summands(node.expression, is_added)
-    elif operator in ("PLUS", "MINUS"):
-        if isinstance(node, Binary):
-            yield from _summands(node.left, is_added)
-        yield from _summands(node.right, is_added == (operator == "PLUS"))
-    else:
-        yield is_added, node
+def is_zero_or_one(node: Any) -> bool:
+    return isinstance(node, Literal) and type(node.value) is int and node.value in (0, 1)
 
 
-def _operator(node: Any) -> str | None:
+def operator_of(node: Any) -> str | None:
     return node.operator.kind if isinstance(node, Binary | Unary) else None
 
 
@@ -247,7 +271,7 @@ def _crossed(left: list[Term], right: list[Term]) -> list[Term]:
     return [tuple(dict.fromkeys(a + b)) for a in left for b in right]
 
 
-def _distinct(terms: Iterable[Term]) -> list[Term]:
+def distinct(terms: Iterable[Term]) -> list[Term]:
     """``a:b`` and ``b:a`` are one term, spelled as it first came."""
     first: dict[frozenset[Variable], Term] = {}
     for term in terms:
@@ -255,7 +279,12 @@ def _distinct(terms: Iterable[Term]) -> list[Term]:
     return list(first.values())
 
 
-def _limited(terms: list[Term]) -> list[Term]:
+def without(terms: list[Term], others: list[Term]) -> list[Term]:
+    gone = set(map(frozenset, others))
+    return [term for term in terms if frozenset(term) not in gone]
+
+
+def limited(terms: list[Term]) -> list[Term]:
     if len(terms) > MOST_TERMS:
         raise ParseError(f"it expands to more than {MOST_TERMS} terms, which is the limit")
     return terms

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from decimal import Decimal
 from numbers import Real
 from typing import Any
 
@@ -43,10 +44,23 @@ class UserFrame:
             raise ValueError(f"there is no column {column!r} in {where}; {hint}")
 
     def holds_numbers(self, column: str) -> bool:
-        dtype = self._frame.schema[column]
-        if dtype == nw.Object:
-            return all(isinstance(x, Real) for x in self._frame[column].drop_nulls().to_list())
-        return bool(dtype.is_numeric() or dtype == nw.Boolean)
+        """Booleans are numbers too."""
+        if (types := self._object_types(column)) is not None:
+            return all(issubclass(each, Real | Decimal | np.bool_) for each in types)
+        return bool((dtype := self._frame.schema[column]).is_numeric() or dtype == nw.Boolean)
+
+    def holds_booleans(self, column: str) -> bool:
+        if types := self._object_types(column):
+            return types <= {bool, np.bool_}
+        return bool(self._frame.schema[column] == nw.Boolean)
+
+    def _object_types(self, column: str) -> set[type] | None:
+        """Those in a column of Python objects. Narwhals would judge it by its first 100 rows."""
+        values = self._frame[column]
+        is_pandas = values.implementation.is_pandas_like()
+        if values.to_native().dtype == object if is_pandas else values.dtype == nw.Object:
+            return set(map(type, values.drop_nulls().to_native()))
+        return None
 
     def numbers(self, column: str) -> Floats:
         """With NaN for what is missing."""
@@ -54,7 +68,7 @@ class UserFrame:
             raise ValueError(f"the column {column!r} of {self.name} must hold numbers")
         values = self._frame[column]
         numbers, is_given = np.full(len(values), np.nan), ~values.is_null().to_numpy()
-        numbers[is_given] = values.drop_nulls().to_numpy()
+        numbers[is_given] = np.asarray(values.drop_nulls().to_native())
         if (np.abs(numbers) > LARGEST).any():
             raise ValueError(
                 f"the column {column!r} of {self.name} must be finite, and at most {LARGEST:g}"
@@ -89,7 +103,10 @@ def transformed(xp: Any, variable: Variable, values: Any) -> Any:
 
 
 def units(variable: Variable, values: Floats) -> list[float]:
-    """The mean and sd of what is not missing. A constant gets its own size as its sd, or 1."""
+    """The mean and sd of what is not missing. A constant gets its own size as its sd, or 1.
+
+    For ``scale(x)``, a third number is what it divides by: the sd as R computes it, with n - 1.
+    """
     given = values[~np.isnan(values)]
     with np.errstate(all="ignore"):
         values = transformed(np, variable, given)
@@ -97,8 +114,10 @@ def units(variable: Variable, values: Floats) -> list[float]:
         raise ValueError(
             f"{variable} is not finite where {variable.column} is {given[is_bad][0]:g}"
         )
-    if not len(values):
-        return [0.0, 1.0]
-    mean = float(values.mean())
-    sd = float(values.std()) if np.ptp(values) else abs(mean) or 1.0
-    return [mean if abs(mean) > _ROUNDING * sd else 0.0, sd]
+    mean, sd, divisor = 0.0, 1.0, 1.0
+    if len(values) and np.ptp(values):
+        mean, sd, divisor = float(values.mean()), float(values.std()), float(values.std(ddof=1))
+    elif len(values):
+        mean, sd = float(values[0]), abs(float(values[0])) or 1.0
+    mean = mean if abs(mean) > _ROUNDING * sd else 0.0
+    return [mean, sd, divisor] if variable.function == "scale" else [mean, sd]

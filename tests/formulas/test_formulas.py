@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from decimal import Decimal
 from functools import cache
 
 import dask.dataframe as dd
@@ -150,6 +151,42 @@ def test_a_model_spans_the_columns_that_r_would_make(right, columns):
     assert set(ranks) == {len(columns)}
 
 
+@pytest.mark.parametrize("place", ["log", "catalogue"])
+def test_scale_gives_a_slope_per_sd(place):
+    """With 3,000 rows and little noise, the posterior mean is the least-squares slope."""
+    rng = np.random.default_rng(0)
+    items = pd.DataFrame({"sku": range(30), "x": rng.normal(50, 19, 30)})
+    log = items.sample(3000, replace=True, random_state=0)
+    log["y"] = 0.101 * log["x"] + rng.normal(0, 0.1, len(log))
+    items = items if place == "catalogue" else None
+    x = (log if items is None else items)["x"]
+    slope = np.polyfit((log["x"] - x.mean()) / x.std(ddof=1), log["y"], 1)[0]
+    prior = pb.from_formula("y ~ scale(x)", log, action="sku", items=items)
+    draws = prior.condition_frame(log, **NAMES).sample_sites(400, seed=0)["b_scale(x)"]
+    assert draws.mean() == pytest.approx(slope, abs=4 * draws.std() / 20)
+
+
+def test_a_boolean_has_a_slope_for_each_of_its_levels():
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame({"sku": "a", "x": rng.integers(1, 9, 500), "on": rng.random(500) < 0.5})
+    log["y"] = np.where(log["on"], 1.0, -2.0) * log["x"] + rng.normal(0, 0.1, 500)
+    posterior = pb.from_formula("y ~ x:on", log, action="sku").condition_frame(log, **NAMES)
+    found = [posterior.mean({"x": 5, "on": on})[0] for on in (False, True)]
+    assert found == pytest.approx([-10, 5], abs=0.04)  # 6 standard errors
+
+
+@pytest.mark.parametrize(
+    "last", [[3, 4], [3, Decimal("4.5")], [3, "4"], [True, np.False_]], ids=str
+)
+def test_a_column_of_objects_is_read_the_same_in_either_order(last):
+    log = LOG[:102].assign(x=pd.Series([None] * 100 + last, dtype=object))
+    for rows in (log, log[::-1]):
+        found = recipe("y ~ x", rows).settings
+        assert ("x" in found["levels"]) == ("4" in last)
+        assert found["flags"] == ["x"] * (last[0] is True)
+        assert "4" in last or found["units"]["x"][0] == np.mean([*map(float, last)])
+
+
 def test_units_do_not_matter():
     formula = "y ~ x * slot + (1 + x | dept)"
     moved = LOG.assign(x=1e6 + 300 * LOG["x"], y=5e4 + 1e-3 * LOG["y"])
@@ -244,6 +281,8 @@ WIDE = pd.DataFrame({"y": np.arange(3000.0), "a": range(3000), "b": range(3000)}
         ("y ~ price", {"items": ITEMS.replace("a", "b")}, "'b' more than one value of 'price'"),
         ("y ~ price", {"items": ITEMS.replace("a", None)}, "has a missing value"),
         ("y ~ log(price)", {"items": ITEMS.replace(40, 0)}, "not finite where price is 0"),
+        ("y ~ x + x:x", {}, "multiplies x by itself.*square in a column"),
+        ("y ~ (slot * price * price | dept)", {}, "multiplies price by itself"),
         ("y ~ log(dept)", {}, "'dept' is a category"),
         ("y ~ day", {"data": LOG.assign(day=pd.Timestamp(0))}, "convert it first"),
         ("y ~ (factor(sku) | slot) + (x | dept)", {}, "24 sds and correlations"),

@@ -115,6 +115,10 @@ def _unpack_names(contents: Contents) -> tuple[hierarchy.Hierarchy | None, Label
         preset_tree = saved_tree(contents, "preset_tree") or tree
         assert preset_tree is not None
         recipe = Recipe(header["preset"]["name"], preset_tree, header["preset"]["settings"])
+        if recipe.is_formula and "flags" not in recipe.settings:
+            from pgm_bandits.formulas.upgrade import upgraded  # which imports the parser
+
+            recipe = recipe._replace(settings=upgraded(recipe.settings))
     if tree is not None:
         return tree, Labels(tree.actions, tree.nodes), recipe
     values = header["labels"]
