@@ -9,10 +9,10 @@ from .base.errors import FitError as FitError
 from .base.errors import ModelError as ModelError
 from .base.errors import NotExactError as NotExactError
 from .base.errors import StateFileError as StateFileError
-from .formulas.prior import from_formula as from_formula
 from .modelling.hierarchy import Hierarchy as Hierarchy
 from .modelling.primitives import tree_normal as tree_normal
 from .posterior.dispatch import compile as compile
+from .posterior.formula import from_formula as from_formula
 from .posterior.posterior import Posterior as Posterior
 from .posterior.questions.check import Check as Check
 from .posterior.questions.compare import compare as compare

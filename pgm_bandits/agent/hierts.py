@@ -21,8 +21,8 @@ from pgm_bandits.base.errors import StateFileError
 from pgm_bandits.evidence.numbers import count, seed_or_none, share
 from pgm_bandits.gaussian.random import new_stream
 from pgm_bandits.policies import Policy, Thompson
+from pgm_bandits.posterior.binding import with_pooling
 from pgm_bandits.posterior.compiled import Pooling
-from pgm_bandits.posterior.dispatch import with_pooling
 from pgm_bandits.posterior.inference import Inference
 from pgm_bandits.posterior.posterior import MOST_VALUES, Posterior, inference_of
 from pgm_bandits.posterior.reports import text
@@ -320,8 +320,9 @@ class HierTS:
             if weight is trials is None and (row := checks.quick_row(action, reward, context)):
                 learner.add_one(row)
                 return
-            rows = checks.rows(action, reward, context, weight, trials).informative()
-            if rows.size == 1:
+            levels, rows = checks.to_learn(action, reward, context, weight, trials)
+            learner.make_room(levels)
+            if (rows := rows.informative()).size == 1:
                 learner.add_one(rows.row(0))
             else:
                 learner.add(rows)

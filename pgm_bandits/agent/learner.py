@@ -12,6 +12,8 @@ from pgm_bandits.base.errors import warn
 from pgm_bandits.engines.protocol import Diagnostics, Player
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.evidence.rows import Row, Rows
+from pgm_bandits.modelling.contexts import ContextSpec
+from pgm_bandits.posterior.binding import with_levels
 from pgm_bandits.posterior.compiled import Compiled
 from pgm_bandits.posterior.misfits import misfits
 
@@ -69,6 +71,29 @@ class Learner:
 
         return copy
 
+    def make_room(self, levels: ContextSpec) -> None:
+        """Take on a context whose groups have grown. Mostly that only names a spare effect."""
+        ours = self.compiled.structure.context
+        if levels is ours:
+            return
+        if levels.sizes == ours.sizes:
+            self.compiled = with_levels(self.compiled, levels)
+            if self._job:
+                self._job.note(lambda evidence, _: setattr(evidence, "levels", levels), True)
+        else:
+            try:
+                compiled = with_levels(self.compiled, levels.with_room(ours.sizes))
+            except ValueError:  # near the limit on a group's size
+                compiled = with_levels(self.compiled, levels)
+            engine, was_stale = compiled.engine, self.is_stale
+            if engine.runs_model:
+                player = engine.fit(self.evidence).player()
+            else:
+                player = engine.resume(self.evidence, self.player.state())
+            self.move(compiled, self.evidence, player)
+            self.is_stale = was_stale
+        self.evidence.levels = self.compiled.structure.context
+
     def add_one(self, row: Row) -> None:
         if self.is_stale or self._job:
             owned = row._replace(context=row.context.copy())
@@ -98,6 +123,7 @@ class Learner:
 
     def merge(self, evidence: Evidence) -> None:
         if evidence.counts().any():
+            self.make_room(self.evidence.levels.with_levels(evidence.levels.levels()))
             self._next_prior_check = self._retry_at = 0
             self._apply(lambda ours, _: ours.merge(evidence), is_followed=False)
 

@@ -34,7 +34,10 @@ def carry(evidence: Evidence, old: Compiled, new: Compiled, *, drop: bool) -> Ev
     if len(gone) == len(observed):
         carried.extent = replace(evidence.extent)
         return carried
-    specs = old.structure.context, new.structure.context
+    # A group that grows takes every level that it lacks. One that is new has only missing values.
+    held = {name: (None,) for name in carried.levels.names if name not in evidence.levels.names}
+    carried.levels = carried.levels.with_levels(held | evidence.levels.levels())
+    specs = evidence.levels, carried.levels
     is_positional = specs[0].width and not specs[0].names
     is_by_name = bool(specs[1].names) and not is_positional and specs[0] != specs[1]
     if not is_by_name and specs[0].sizes != specs[1].sizes:

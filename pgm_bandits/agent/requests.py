@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pgm_bandits.base.arrays import Floats, Ints
+from pgm_bandits.base.arrays import NONE, Floats, Ints
 from pgm_bandits.base.errors import RowError
 from pgm_bandits.evidence.numbers import is_scalar, numbers
 from pgm_bandits.gaussian.choice import ANY, IDENTITY, LOG, LOGIT, Choice, Values
@@ -14,14 +14,13 @@ from pgm_bandits.modelling.structure import Family
 from pgm_bandits.posterior.compiled import Compiled
 
 _LINKS = {Family.BINOMIAL: LOGIT, Family.POISSON: LOG}
-_NONE = np.empty(0, np.int64)
 _MOST_KEPT = 2**22  # codes in the categories that are remembered
 
 
 class Requests:
     """For one compiled model and its ``retired`` actions. It remembers what is slow to work out."""
 
-    def __init__(self, compiled: Compiled, retired: Ints = _NONE) -> None:
+    def __init__(self, compiled: Compiled, retired: Ints = NONE) -> None:
         self._compiled, self.retired = compiled, retired
         self._categories: dict[Any, Choice] = {}
         self._kept = 0
@@ -33,7 +32,7 @@ class Requests:
         if available is exclude is under is values is None and not len(self.retired):
             return ANY
         subset, n_actions = self._compiled.checks.subset, len(self._compiled.labels)
-        banned = _NONE if exclude is None else subset("exclude", exclude, ignore_unknown)
+        banned = NONE if exclude is None else subset("exclude", exclude, ignore_unknown)
         choice = ANY if under is None else self._category(under)
         codes = choice.available
         if available is not None:
@@ -100,7 +99,7 @@ class Requests:
         labels = self._compiled.labels
         try:
             if not hasattr(given, "items"):
-                return numbers("values", given, (len(labels),)).copy(), _NONE
+                return numbers("values", given, (len(labels),)).copy(), NONE
             given = dict(given.items())
             amounts = numbers("values", list(given.values()), (len(given),))
             if ignore_unknown:

@@ -48,10 +48,12 @@ class AgentState:
         with self.learner.lock:
             learner = self.learner
             if self._snapshot is None or self._snapshot[0] != learner.version:
-                self._snapshot = (
-                    learner.version,
-                    Inference(learner.compiled, learner.evidence.copy()),
-                )
+                inference = Inference(learner.compiled, learner.evidence.copy())
+                self._snapshot = learner.version, inference
+            if self._snapshot[1].retired is not self.requests.retired:
+                inference = copy.copy(self._snapshot[1])  # which keeps any fit
+                inference.retired = self.requests.retired
+                self._snapshot = learner.version, inference
             return self._snapshot[1]
 
     def change_retired(self, combine: Callable[[Ints, Ints], Ints], labels: Any) -> None:
@@ -66,13 +68,16 @@ class AgentState:
         with learner.lock:
             version, old, evidence = learner.version, learner.compiled, learner.evidence.copy()
         start = infer(new, carry(evidence, old, new, drop=drop))
-        evidence, player = start.evidence.copy(), start.fit.player(phase_of(self.stream))
+        new, evidence = start.compiled, start.evidence.copy()
+        player = start.fit.player(phase_of(self.stream))
         with learner.lock:
             old, is_behind = learner.compiled, learner.version != version
-            if is_behind:
-                evidence = carry(learner.evidence, old, new, drop=drop)
+            later = carry(learner.evidence, old, new, drop=drop) if is_behind else None
             retired = np.sort(carry_codes(self.requests.retired, old, new))
             learner.move(new, evidence, player)
+            if later:
+                learner.make_room(later.levels)
+                later.levels, learner.evidence = learner.evidence.levels, later
             learner.is_stale = is_behind
             self.requests = Requests(new, retired[retired >= 0])
             if not is_behind:

@@ -11,6 +11,8 @@ Stream: TypeAlias = NDArray[np.uint64]  # a random generator's state, advanced i
 Arrays: TypeAlias = dict[str, NDArray[Any]]  # what an object hands over to be saved
 Label: TypeAlias = str | int
 
+NONE: Ints = np.empty(0, np.int64)  # no codes at all
+
 
 def nest(folder: str, arrays: Arrays) -> Arrays:
     """Put arrays under a folder name, so that several objects can share one dictionary."""

@@ -12,7 +12,7 @@ from pgm_bandits.cli.files.tables import RawTable
 from pgm_bandits.cli.models import compile_prior
 from pgm_bandits.cli.options import CatalogueColumns, Decimal
 from pgm_bandits.modelling.hierarchy import Hierarchy
-from pgm_bandits.posterior.dispatch import ASKED
+from pgm_bandits.posterior.binding import ASKED
 
 SHOWN = 5  # items named in one message
 
@@ -72,7 +72,7 @@ class Move:
         options = {"method": memory.get("method", asked), "seed": old.options.seed}
         options["draws"] = old.options.draws
         if recipe and recipe.is_formula and model is None:
-            from pgm_bandits.formulas.prior import prior_of
+            from pgm_bandits.posterior.formula import prior_of
 
             agent.migrate(prior_of(recipe, **options), drop=drop)
             return

@@ -70,9 +70,9 @@ def formula_prior_for(
     decimal: Decimal | None = None,
 ) -> Start:
     """The prior of ``--formula``. ``columns`` come from `with_reward` and `with_context`."""
-    from pgm_bandits.formulas.prior import prior_of
     from pgm_bandits.formulas.settings import read as read_recipe
     from pgm_bandits.formulas.syntax import parse
+    from pgm_bandits.posterior.formula import prior_of
 
     parsed, key = parse(formula), items.key(formula, columns.action)
     own = [name for name in parsed.columns if name not in (key, *columns.context)]

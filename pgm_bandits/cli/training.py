@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from pgm_bandits.agent.hierts import HierTS, learner_of
 from pgm_bandits.base.arrays import Ints
@@ -15,7 +14,6 @@ from pgm_bandits.cli.files.log_files import LogFile
 from pgm_bandits.cli.files.output import count, say
 from pgm_bandits.evidence.checks import Checks
 from pgm_bandits.evidence.protocol import Evidence
-from pgm_bandits.modelling.contexts import Category
 from pgm_bandits.modelling.labels import Labels
 from pgm_bandits.posterior.compiled import Compiled
 from pgm_bandits.posterior.inference import infer
@@ -33,29 +31,13 @@ def evidence_of(compiled: Compiled, logs: Sequence[LogFile]) -> Evidence:
         faults = []
         for positions, rows in log.pieces():
             try:
-                evidence.add(by_code.rows(*rows).informative())
+                evidence.levels, checked = by_code.to_learn(*rows, evidence.levels)
+                evidence.add(checked.informative())
             except RowError as error:
                 faults.append((positions[[error.row]], error))
         if faults:
             raise _bad_rows(log, faults)
-        for category in filter(None, compiled.structure.context.categories):
-            _warn_of_unseen_levels(log, category)
     return evidence
-
-
-def _warn_of_unseen_levels(log: LogFile, category: Category) -> None:
-    for at, cells in log.parts(f"text {category.name}"):
-        cells = np.where(log.used[at], cells, "")
-        unseen = [x for x in pd.unique(cells) if x and category.find(x) == category.find(None)]
-        if unseen:
-            problem = (
-                f"{category.name} is {unseen[0]!r}, which the model has no level for. All such "
-                "rows share one, until you fit again."
-            )
-            say(
-                f"warning: {log.remark(at.start + np.flatnonzero(cells == unseen[0])[:1], problem)}"
-            )
-            return
 
 
 def revise(agent: HierTS, revisions: Sequence[Applied]) -> None:

@@ -1,7 +1,7 @@
 """Checks on the rows and contexts that a user passes in. Nothing here changes any state."""
 
 import math
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from pgm_bandits.base.arrays import Floats, Ints
 from pgm_bandits.base.errors import RowError, warn
 from pgm_bandits.evidence.numbers import LARGEST, amounts, is_scalar, numbers, require
 from pgm_bandits.evidence.rows import Row, Rows
+from pgm_bandits.modelling.contexts import UNSEEN, ContextSpec, factorise
 from pgm_bandits.modelling.labels import Labels
 from pgm_bandits.modelling.structure import Family, Structure
 
@@ -53,10 +54,31 @@ class Checks:
         if self._width is None:
             return Row(code, value, NO_CONTEXT, 1.0, 1.0) if context is None else None
         clean = self._clean_context(context)
-        return None if clean is None else Row(code, value, clean, 1.0, 1.0)
+        if clean is None or any(clean[j] == len(each.levels) for j, each in self._spec.growing):
+            return None
+        return Row(code, value, clean, 1.0, 1.0)
 
-    def rows(self, action: Any, reward: Any, context: Any, weight: Any, trials: Any) -> Rows:
-        """One row or many. A bad value raises `RowError` for its row."""
+    def to_learn(
+        self, action: Any, reward: Any, context: Any, weight: Any, trials: Any,
+        levels: ContextSpec | None = None,
+    ) -> tuple[ContextSpec, Rows]:  # fmt: skip
+        """`rows`, in which each new level has a code of its own, and the context that has them.
+
+        ``levels`` is that of earlier rows, if they have outgrown the model's.
+        """
+        spec = levels or self._spec
+        rows = self.rows(action, reward, context, weight, trials, spec)
+        if spec.has_unseen(rows.context):
+            columns = map(_distinct, self._fields(context))
+            spec = spec.with_levels(dict(zip(spec.names, columns, strict=True)))
+            rows = rows._replace(context=self._named(context, (rows.size,), spec))
+        return spec, rows
+
+    def rows(
+        self, action: Any, reward: Any, context: Any, weight: Any, trials: Any,
+        levels: ContextSpec | None = None,
+    ) -> Rows:  # fmt: skip
+        """One row or many, to ask about. A bad value raises `RowError` for its row."""
         if isinstance(action, Set | Mapping):
             raise ValueError("action must be one label or a sequence, in the order of the rewards")
         is_one = is_scalar(action)
@@ -72,7 +94,7 @@ class Checks:
         rows = Rows(
             codes,
             numbers("reward", reward, shape).reshape(n),
-            self._contexts(context, shape),
+            self._contexts(context, shape, levels),
             ones if weight is None else amounts("weight", weight, shape),
             ones if trials is None else amounts("trials", trials, shape),
         )
@@ -96,6 +118,18 @@ class Checks:
             return self.contexts(context, ())[0]
         except RowError as error:
             raise ValueError(error.problem) from None
+
+    def as_question(self, context: Any) -> Any:
+        """In a question None is a level still to come; in rows and choices, a missing value."""
+        if not (self._spec.growing and isinstance(context, Mapping)):
+            return context
+        asked = dict(context)
+        for name in (each.name for _, each in self._spec.growing if each.name in asked):
+            if type(asked[name]) in (list, tuple):
+                asked[name] = [UNSEEN if value is None else value for value in asked[name]]
+            elif asked[name] is None:
+                asked[name] = UNSEEN
+        return asked
 
     def slots(self, context: Any, k: int) -> Floats:
         """The contexts of a slate: ``(k, p)`` if each place has its own, and else ``(1, p)``."""
@@ -138,7 +172,9 @@ class Checks:
         )
         return context if is_clean else None
 
-    def _contexts(self, context: Any, shape: tuple[int, ...]) -> Floats:
+    def _contexts(
+        self, context: Any, shape: tuple[int, ...], levels: ContextSpec | None = None
+    ) -> Floats:
         n = math.prod(shape)
         if self._width is None:
             if context is not None:
@@ -150,7 +186,7 @@ class Checks:
         if n == 0 and (context is None or np.size(context) == 0):
             return np.empty((0, self._width))
         if self._spec.names:
-            return self._named(context, shape)
+            return self._named(context, shape, levels or self._spec)
         if context is None:
             raise ValueError(f"this model needs a context, of shape {(*shape, self._width)}")
         return numbers("context", context, (*shape, self._width), n).reshape(n, self._width)
@@ -171,11 +207,11 @@ class Checks:
             raise ValueError(f"the context lacks {missing[0]!r}; it has {list(present)}")
         return [context[name] for name in names]
 
-    def _named(self, context: Any, shape: tuple[int, ...]) -> Floats:
+    def _named(self, context: Any, shape: tuple[int, ...], spec: ContextSpec) -> Floats:
         """A single value stands for all the rows."""
         n = math.prod(shape)
         out = np.empty((n, len(self._spec.names)))
-        fields = zip(self._spec.names, self._spec.categories, self._fields(context), strict=True)
+        fields = zip(spec.names, spec.categories, self._fields(context), strict=True)
         for j, (name, category, values) in enumerate(fields):
             if is_scalar(values):
                 values = [values.item() if hasattr(values, "shape") else values]
@@ -234,3 +270,9 @@ class Checks:
                 raise ValueError(f"{name}=: {error.problem}") from None
         repeats = np.flatnonzero(codes[1:] == codes[:-1])
         return np.delete(codes, repeats) if len(repeats) else codes
+
+
+def _distinct(values: Any) -> Iterator[Any]:
+    """Of one field of a context, with None if some are missing. It is read only if asked for."""
+    index, listed = factorise([values] if is_scalar(values) else values)
+    yield from (listed[i] if i >= 0 else None for i in np.unique(index).tolist())

@@ -23,7 +23,7 @@ def new_evidence(structure: Structure) -> Evidence:
     """Empty evidence of the most compact kind that loses nothing for this model."""
     kind = Regression if is_regression(structure) else _BY_FAMILY[structure.reward.family]
     evidence = kind(structure.n_actions, structure.context.width)
-    evidence.usual = _usual(structure)
+    evidence.levels, evidence.usual = structure.context, _usual(structure)
     return evidence
 
 

@@ -14,6 +14,7 @@ from pgm_bandits.evidence.cells import Cells
 from pgm_bandits.evidence.extent import Extent
 from pgm_bandits.evidence.outliers import Outliers, Usual
 from pgm_bandits.evidence.rows import Row, Rows
+from pgm_bandits.modelling.contexts import ContextSpec
 
 # Actions and contexts, as another model codes them. An action of -1 is to be dropped.
 Recode = Callable[[Ints, Floats], tuple[Ints, Floats]]
@@ -39,6 +40,7 @@ class Evidence(ABC):
         self.size = 0  # rows added, whatever their weight
         self.index = Cells(1 + key_columns) if key_columns else None
         self.table = np.zeros((0 if self.index else n_actions, *block))  # may have spare room
+        self.levels = ContextSpec(n_columns)  # what the codes in its contexts stand for
         self.extent, self.usual = Extent(), Usual()
         # For each cell Σ t w (1 - w), over the rows that weigh under 1. None while there are none.
         self.faded: Floats | None = None
@@ -127,6 +129,7 @@ class Evidence(ABC):
 
     def add(self, rows: Rows, strength: Floats | None = None) -> None:
         """``strength`` is for rows that stand for others: see `strength`."""
+        assert not self.levels.has_unseen(rows.context), "rows must come from Checks.to_learn"
         extent, (centre, reach) = Extent.of(rows), self.usual
         if self.outliers or max(extent.highest - centre, centre - extent.lowest) > reach:
             outliers = self._held_apart()
@@ -150,8 +153,8 @@ class Evidence(ABC):
             self.extent.note_one(reward, weight)
 
     def merge(self, other: Self, recode: Recode | None = None) -> None:
-        """Add all that ``other`` holds."""
-        recode, theirs = recode or (lambda *keys: keys), other.outliers
+        """Add all that ``other`` holds. Without ``recode``, levels are matched by name."""
+        recode, theirs = recode or self._matched(other.levels), other.outliers
         if self.outliers or theirs:
             ours = self._held_apart()
             ours.tame.merge(theirs.tame if theirs else other, recode)
@@ -171,6 +174,19 @@ class Evidence(ABC):
             np.add.at(self.all_faded(), cells, other.all_faded()[source])
         self.size += other.size
         self.extent.merge(other.extent)
+
+    def _matched(self, theirs: ContextSpec) -> Recode:
+        """Take on the levels that we lack, and give the way from their codes to ours."""
+        self.levels = self.levels.with_levels(levels := theirs.levels())
+        tables = {j: each.codes(levels[each.name]) for j, each in self.levels.growing}
+
+        def recode(action: Ints, context: Floats) -> tuple[Ints, Floats]:
+            context = context.copy() if tables else context
+            for j, codes in tables.items():
+                context[:, j] = codes[context[:, j].astype(int)]
+            return action, context
+
+        return recode
 
     def revise(self, rows: Rows, reward: Floats) -> None:
         """Give rows that were added a new ``reward``, or raise `RowError` and change nothing."""
@@ -198,7 +214,7 @@ class Evidence(ABC):
     def _held_apart(self) -> Outliers:
         if self.outliers is None:
             self.outliers = Outliers(self.copy(), self.usual.centre)
-            self.outliers.tame.usual = Usual()
+            self.outliers.tame.usual, self.outliers.tame.levels = Usual(), ContextSpec()
         return self.outliers
 
     def decay(self, factor: float) -> None:
@@ -279,7 +295,7 @@ class Evidence(ABC):
 
     def copy(self) -> Self:
         if self.size:
-            return copy.deepcopy(self)
+            return copy.deepcopy(self, {id(self.levels): self.levels})
         empty = copy.copy(self)  # new zeros cost nothing until they are written to
         empty.table, empty.index = np.zeros(self.table.shape), copy.deepcopy(self.index)
         empty.extent, empty.faded, empty.outliers = copy.copy(self.extent), None, None

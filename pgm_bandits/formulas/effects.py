@@ -10,6 +10,7 @@ import numpy as np
 from pgm_bandits.base.arrays import Ints
 from pgm_bandits.formulas.contrasts import by_margins, by_rs_rule
 from pgm_bandits.formulas.syntax import NO_SQUARES, Group, Term, Variable, parse
+from pgm_bandits.modelling.contexts import Category
 from pgm_bandits.modelling.recipes import Recipe
 
 # In sizes: the reward's sd, or one logit or log rate. A slope's is per sd of its number.
@@ -90,7 +91,17 @@ class Effects:
     def context(self) -> dict[str, object]:
         """As `compile` takes it."""
         fields = (column for column in self._formula.columns if column not in self.items)
-        return {column: self._levels.get(column, float) for column in fields}
+        return {x: self._category(x) if x in self._levels else float for x in fields}
+
+    def _category(self, column: str) -> Category:
+        return Category(column, tuple(self._levels[column]), self._settings["spare"].get(column, 0))
+
+    def fields_by_site(self) -> dict[str, tuple[str, ...]]:
+        """For each Gaussian site, the context's categories along its last axes."""
+        fields = {each.site: each.levels.fields for each in self.fixed}
+        for by, columns, levels in self.varying:
+            fields |= {f"z({column.name}|{by})": levels.fields for column in columns}
+        return fields
 
     def _is_factor(self, variable: Variable) -> bool:
         """Whether it has levels: a category, or a boolean that is under no function."""
@@ -168,7 +179,7 @@ class Effects:
         if self._settings["action"] in categories:
             item = self.items[self._settings["action"]]  # the catalogue's own order
         fields = tuple(column for column in categories if column not in self.items)
-        shape += [len(self._levels[column]) for column in fields]
+        shape += [self._category(column).size for column in fields]
         if math.prod(shape) > MOST_VALUES:
             raise ValueError(
                 f"{':'.join(categories)} has {math.prod(shape):,} combinations of levels, and the "

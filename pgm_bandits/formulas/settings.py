@@ -1,6 +1,7 @@
 """A formula with all that it needs of the data, as a `Recipe` whose settings are plain JSON.
 
 ``levels`` has each category's levels, and ``units`` each number's mean and sd, by variable.
+``spare`` has the further effects of each category that grows, as in `Category`.
 ``items`` has the catalogue's columns, as numbers or codes; every other column is the context's.
 ``flags`` names the boolean columns, which are stored as numbers but have two levels in a term.
 """
@@ -42,11 +43,25 @@ def read(text: str, data: Any, action: str, items: Any, family: str | None) -> R
         if column not in own:
             log.require(column, *[catalogue] * (items is not None))
             _read_column(formula, log, column, settings)
-            levels = settings["levels"].get(column)
-            is_grouping = any(column in group.by for group in formula.groups)
-            if levels is not None and None not in levels and (is_grouping or not levels):
-                levels.append(None)
-    return _with_catalogue(formula, settings, catalogue, own)
+    return with_spares(_with_catalogue(formula, settings, catalogue, own))
+
+
+def with_spares(recipe: Recipe) -> Recipe:
+    """Let the context's groups grow, and any other category that has missing values.
+
+    A category within a group's terms, as in ``(0 + f | g)``, has a scale for each of its levels,
+    so it cannot.
+    """
+    settings, formula = recipe.settings, parse(recipe.settings["formula"])
+    groups = {column for group in formula.groups for column in group.by}
+    fixed = {x.column for group in formula.groups for term in group.terms for x in term}
+    levels, spare = dict(settings["levels"]), {}
+    for column in levels.keys() - settings["items"].keys():
+        if column in fixed:
+            levels[column] = levels[column] or [None]
+        elif column in groups or None in levels[column] or not levels[column]:
+            spare[column] = 1 if levels[column] else 2  # a single code would be no category at all
+    return recipe._replace(settings=settings | {"levels": levels, "spare": spare})
 
 
 def with_items(recipe: Recipe, items: Any) -> Recipe:

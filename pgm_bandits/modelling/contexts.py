@@ -5,8 +5,9 @@ Inside the package a context is always a row of floats, in which a category stan
 
 import difflib
 import math
-from collections.abc import Iterable, Mapping, Set
-from dataclasses import dataclass
+import re
+from collections.abc import Hashable, Iterable, Mapping, Set
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,35 +16,64 @@ import numpy as np
 from pgm_bandits.base.arrays import Floats, Ints
 from pgm_bandits.base.errors import RowError
 
-Level = str | int | float | None  # None takes missing and unseen values
-
+Level = str | int | float | None  # None is the level of missing values
+UNSEEN = object()  # a value that is no level, and never will be
 _SHORT = 32  # values that are quicker to look up one by one than to group
+_WHOLE = re.compile(r"(-?[0-9]+)\.0+")
 
 
 @dataclass(frozen=True)
 class Category:
-    """One categorical field of a context."""
+    """One categorical field of a context.
+
+    A formula's groups *grow*: the model has effects for ``spare`` more levels than have names.
+    No row ever has a spare's code, so its effect stays a fresh draw, and the first spare stands
+    for any level still to come. A category that does not grow reads those as None, if it has it.
+    """
 
     name: str
     levels: tuple[Level, ...]
+    spare: int = 0
+
+    @property
+    def size(self) -> int:
+        return len(self.levels) + self.spare
 
     @cached_property
     def _codes(self) -> dict[Any, int]:
-        return {level: code for code, level in enumerate(self.levels)}
+        return dict(zip(self.levels, range(len(self.levels)), strict=True))
 
     @cached_property
     def _codes_by_text(self) -> dict[str, int]:
         return {_text(level): code for code, level in enumerate(self.levels) if level is not None}
 
+    def known(self, value: Any) -> int:
+        """The code of the level that ``value`` is, or -1. ``"7"`` and ``"7.0"`` are the level 7."""
+        code = self._codes.get(value) if isinstance(value, Hashable) else -1
+        if code is not None:
+            return code
+        if is_missing(value):
+            return self._codes.get(None, -1)
+        return self._codes_by_text.get(_text(value), -1)
+
     def find(self, value: Any) -> int:
-        """The code of ``value``, or else that of None, or else -1. ``"7"`` finds the level 7."""
-        try:
-            code = self._codes.get(value)
-        except TypeError:
-            return -1
-        if code is None and not is_missing(value):
-            code = self._codes_by_text.get(_text(value))
-        return self._codes.get(None, -1) if code is None else code
+        """The code under which the model reads ``value``, or -1 if it has none."""
+        if (code := self.known(value)) >= 0 or not isinstance(value, Hashable):
+            return code
+        return len(self.levels) if self.spare else self._codes.get(None, -1)
+
+    def with_levels(self, values: Iterable[Any]) -> "Category":
+        """With any new ``values`` as further levels, sorted. The old ones keep their codes."""
+        levels = (as_level(self.name, value) for value in values if self.known(value) < 0)
+        new = {level is not None and _text(level): level for level in levels}
+        if not (new and self.spare):
+            return self
+        added = sorted(new.values(), key=level_order)
+        grown = Category(self.name, (*self.levels, *added), max(self.spare - len(added), 1))
+        # Spelling out every old level again would make each new visitor cost as much as them all.
+        texts = {_text(x): code for code, x in enumerate(added, len(self.levels)) if x is not None}
+        vars(grown)["_codes_by_text"] = self._codes_by_text | texts
+        return grown
 
     def codes(self, values: Any) -> Floats:
         """The codes of a sequence of values. An unknown one raises `RowError`."""
@@ -85,10 +115,19 @@ class ContextSpec:
         return cls(len(fields), tuple(fields), tuple(_category(*item) for item in fields.items()))
 
     @classmethod
-    def from_json(cls, saved: int | dict[str, Any] | None) -> "ContextSpec":
+    def from_json(
+        cls, saved: int | dict[str, Any] | None, spare: dict[str, int] | None = None
+    ) -> "ContextSpec":
         if not isinstance(saved, dict):
             return cls(saved or 0)
-        return cls.named({name: levels or float for name, levels in saved.items()})
+        return cls.named(
+            {
+                name: float
+                if levels is None
+                else Category(name, tuple(levels), (spare or {}).get(name, 0))
+                for name, levels in saved.items()
+            }
+        )
 
     def as_json(self) -> int | dict[str, Any]:
         fields = zip(self.names, self.categories, strict=True)
@@ -96,8 +135,41 @@ class ContextSpec:
 
     @cached_property
     def sizes(self) -> tuple[int, ...]:
-        """Each field's number of levels, with 0 for a number."""
-        return tuple(len(c.levels) if c else 0 for c in self.categories) or (0,) * self.width
+        """Each field's number of codes, with 0 for a number."""
+        return tuple(c.size if c else 0 for c in self.categories) or (0,) * self.width
+
+    @cached_property
+    def growing(self) -> tuple[tuple[int, Category], ...]:
+        """The categories that grow, each with its column."""
+        return tuple((j, each) for j, each in enumerate(self.categories) if each and each.spare)
+
+    def levels(self) -> dict[str, tuple[Level, ...]]:
+        """Each category's, by name."""
+        return {each.name: each.levels for each in self.categories if each}
+
+    def has_unseen(self, context: Floats) -> bool:
+        """Whether any of ``(n, p)`` contexts has a spare's code."""
+        return any((context[:, j] >= len(each.levels)).any() for j, each in self.growing)
+
+    def with_levels(self, values: Mapping[str, Iterable[Any]]) -> "ContextSpec":
+        """`Category.with_levels`, by name."""
+        return self._changed(
+            each.with_levels(values.get(each.name, ())) for _, each in self.growing
+        )
+
+    def with_room(self, sizes: tuple[int, ...]) -> "ContextSpec":
+        """With more spares wherever it has outgrown ``sizes``, so that it seldom does again."""
+        return self._changed(
+            replace(each, spare=1 + len(each.levels) // 4) if each.size > sizes[j] else each
+            for j, each in self.growing
+        )
+
+    def _changed(self, categories: Iterable[Category]) -> "ContextSpec":
+        new = list(self.categories)
+        for (j, _), each in zip(self.growing, categories, strict=True):
+            new[j] = each
+        is_same = all(a is b for a, b in zip(new, self.categories, strict=True))
+        return self if is_same else replace(self, categories=tuple(new))
 
     def decode(self, context: Floats) -> Any:
         """A ``(p,)`` or ``(n, p)`` context as a user would pass it: None, an array or a dict."""
@@ -105,7 +177,11 @@ class ContextSpec:
             return context if self.width else None
         fields = {}
         for name, category, values in zip(self.names, self.categories, context.T, strict=True):
-            levels = None if category is None else np.array(category.levels, object)
+            levels = (
+                None
+                if category is None
+                else np.array([*category.levels, *[UNSEEN] * category.spare], object)
+            )
             fields[name] = values.tolist() if levels is None else levels[values.astype(int)]
         return fields
 
@@ -140,6 +216,8 @@ def _category(name: Any, levels: Any) -> Category | None:
         raise ValueError(f"the names in context= must be strings, not {name!r}")
     if levels is float:
         return None
+    if isinstance(levels, Category):
+        return levels
     if isinstance(levels, str | bytes | Set | Mapping) or not isinstance(levels, Iterable):
         raise ValueError(
             f"context[{name!r}] must be float, or a list of levels in the order of their codes, "
@@ -159,6 +237,28 @@ def is_missing(value: Any) -> bool:
     return value is None or (not isinstance(value, str) and str(value) in ("nan", "<NA>", "NaT"))
 
 
+def as_level(name: str, value: Any) -> Level:
+    """A value of the column ``name`` as a level. Raises ``ValueError`` if it cannot be one."""
+    value = value.item() if isinstance(value, np.generic) else value
+    if is_missing(value):
+        return None
+    if not isinstance(value, Level) or (isinstance(value, float) and math.isinf(value)):
+        raise ValueError(
+            f"{name!r} holds {value!r}, but levels are strings and finite numbers; convert it first"
+        )
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def level_order(level: Level) -> tuple[bool, bool, Any]:
+    """A key that sorts numbers before text, and None last."""
+    return level is None, isinstance(level, str), level
+
+
 def _text(value: Any) -> str:
-    is_whole = isinstance(value, float | np.floating) and float(value).is_integer()
-    return str(int(value) if is_whole else value)
+    """One spelling for all the ways in which a file, a command and Python write one level."""
+    if isinstance(value, float | np.floating):
+        return str(int(value) if float(value).is_integer() else value)
+    text = str(value)
+    if text.lower() in ("true", "false"):
+        return text.lower()
+    return match[1] if (match := _WHOLE.fullmatch(text)) else text

@@ -10,7 +10,6 @@ from pgm_bandits.engines.protocol import Engine
 from pgm_bandits.evidence.checks import Checks
 from pgm_bandits.evidence.kinds import new_evidence
 from pgm_bandits.evidence.protocol import Evidence
-from pgm_bandits.evidence.rows import Rows
 from pgm_bandits.modelling.hierarchy import Hierarchy
 from pgm_bandits.modelling.labels import Labels
 from pgm_bandits.modelling.recipes import Recipe
@@ -52,6 +51,3 @@ class Compiled:
 
     def new_evidence(self) -> Evidence:
         return new_evidence(self.structure)
-
-    def rows(self, action: Any, reward: Any, context: Any, weight: Any, trials: Any) -> Rows:
-        return self.checks.rows(action, reward, context, weight, trials)

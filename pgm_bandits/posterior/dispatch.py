@@ -1,27 +1,20 @@
-"""`compile`: the only place that picks an engine."""
+"""`compile`, and the checks on its arguments."""
 
 from collections.abc import Callable, Iterable, Mapping, Set
-from dataclasses import replace
-from functools import cached_property
 from numbers import Integral
 from typing import Any
 
 from pgm_bandits.base.arrays import Label
-from pgm_bandits.base.errors import NotExactError, warn
-from pgm_bandits.engines.protocol import Engine
+from pgm_bandits.base.errors import warn
 from pgm_bandits.engines.table import ENGINES, METHODS
 from pgm_bandits.evidence.numbers import count
 from pgm_bandits.modelling.contexts import ContextSpec
 from pgm_bandits.modelling.hierarchy import Hierarchy
 from pgm_bandits.modelling.labels import Labels
-from pgm_bandits.modelling.recipes import Recipe
-from pgm_bandits.modelling.structure import Structure
-from pgm_bandits.modelling.topology import flatten
-from pgm_bandits.posterior.compiled import Compiled, Options, Pooling
+from pgm_bandits.posterior.binding import build
+from pgm_bandits.posterior.compiled import Options
 from pgm_bandits.posterior.inference import Inference
 from pgm_bandits.posterior.posterior import Posterior
-
-ASKED = "It was asked for."
 
 
 def compile(
@@ -92,93 +85,6 @@ def compile(
     return Posterior(Inference(compiled, compiled.new_evidence()))
 
 
-def build(
-    model: Callable[..., Any],
-    labels: Labels,
-    hierarchy: Hierarchy | None,
-    context: ContextSpec,
-    options: Options,
-) -> Compiled:
-    """`compile`, given checked arguments."""
-    from pgm_bandits.base.float64 import model_lock
-    from pgm_bandits.compiler.analysis import analyse  # imports JAX, which serving can do without
-
-    recipe = getattr(model, "recipe", None)
-    recipe = recipe if isinstance(recipe, Recipe) else None
-    if recipe and not _suits(recipe.tree, labels, hierarchy):
-        raise ValueError(
-            "the preset was made for another tree than actions= describes, or for another order "
-            "of the actions; pass the same Hierarchy to both"
-        )
-    if recipe and not recipe.is_formula and any(context.sizes):
-        raise ValueError(
-            "a preset takes a context of numbers alone; for categories, use from_formula"
-        )
-    if recipe and not recipe.is_formula and not context.width:
-        standardising = recipe.settings["context_centre"], recipe.settings["context_size"]
-        if standardising != (0, 1):
-            raise ValueError("the preset has context settings, so compile it with context_dim=")
-    with model_lock:
-        structure = analyse(model, len(labels), context, hierarchy)
-        compiled = bind(structure, labels, hierarchy, recipe, options._replace(pooling="tree"))
-    return with_pooling(compiled, options.pooling)
-
-
-def bind(
-    structure: Structure,
-    labels: Labels,
-    hierarchy: Hierarchy | None,
-    recipe: Recipe | None,
-    options: Options,
-) -> Compiled:
-    """Give a structure its engine."""
-    method, why = _choose(structure, options.method)
-    engine = _engine(method, structure, options)
-    return Compiled(structure, labels, hierarchy, recipe, options, engine, why)
-
-
-def with_sites_on_demand(compiled: Compiled, model: Callable[[], Callable[..., Any]]) -> Compiled:
-    """For a structure that was read from arrays: compile ``model()`` once its sites are wanted."""
-    structure = compiled.structure
-    assert structure.latent is not None
-    source = compiled.labels, compiled.hierarchy, structure.context, compiled.options
-    latent = replace(structure.latent, site_values=_SitesOnDemand(model, source))
-    structure = replace(structure, latent=latent)
-    return bind(structure, compiled.labels, compiled.hierarchy, compiled.recipe, compiled.options)
-
-
-class _SitesOnDemand:
-    def __init__(self, model: Callable[[], Callable[..., Any]], source: tuple[Any, ...]) -> None:
-        self._model, self._source = model, source
-
-    @cached_property
-    def _latent(self) -> Any:
-        return build(self._model(), *self._source).structure.latent
-
-    def __call__(self, *draws: Any) -> Any:
-        return self._latent.site_values(*draws)
-
-    def __reduce__(self) -> Any:
-        return type(self), (self._model, self._source)
-
-
-def with_pooling(compiled: Compiled, pooling: Pooling) -> Compiled:
-    """The same marginal priors, with only the root shared between actions, or nothing."""
-    if pooling in ("tree", compiled.options.pooling):
-        return compiled
-    tree, method = compiled.structure.tree, compiled.engine.name
-    if tree is None or compiled.engine.runs_model or compiled.options.pooling == "none":
-        raise ValueError(
-            'a baseline is derived from a tree, so it needs a prior whose method is "exact", '
-            '"marginal" or "ep", which is a tree and is not itself a baseline; '
-            f'this is {compiled.structure.verdict}, with method "{method}"'
-        )
-    structure = replace(compiled.structure, latent=flatten(tree, share_root=pooling == "root"))
-    options = compiled.options._replace(pooling=pooling)
-    engine = _engine(method, structure, options)
-    return replace(compiled, structure=structure, options=options, engine=engine)
-
-
 def _labels(actions: Any) -> Labels:
     if isinstance(actions, Hierarchy):
         return Labels(actions.actions, actions.nodes)
@@ -190,43 +96,3 @@ def _labels(actions: Any) -> Labels:
             f"not {type(actions).__name__}"
         )
     return Labels(actions)
-
-
-def _suits(tree: Hierarchy, labels: Labels, hierarchy: Hierarchy | None) -> bool:
-    """Whether a preset's tree is that of the actions. Codes or wholly new names may label it."""
-    if hierarchy is not None:
-        return hierarchy == tree
-    if len(tree.actions) != len(labels):
-        return False
-    if isinstance(labels.values, range):
-        return True
-    return all(labels.find(name) in (code, -1) for code, name in enumerate(tree.actions))
-
-
-def _choose(structure: Structure, method: str) -> tuple[str, str]:
-    """The engine's name, and the reason for it."""
-    why, suited = structure.obstacle or "", []
-    for name, entry in ENGINES.items():
-        if entry.applies(structure):
-            if limit := entry.limit(structure):
-                why = f"{why} {limit}"
-            elif method == "auto" and (doubt := entry.doubt(structure)):
-                why = doubt
-            else:
-                suited.append(name)
-    if method in ("auto", suited[0]):
-        return suited[0], why
-    if method in suited:
-        return method, f"{ASKED} {why}".strip()
-    if ENGINES[method].load().is_exact:
-        raise NotExactError(f"This is {structure.verdict}, so it is not exact. {why}")
-    raise ValueError(
-        f'method="{method}" does not apply: this is {structure.verdict}, which takes '
-        f'method="{suited[0]}". {why}'.strip()
-    )
-
-
-def _engine(method: str, structure: Structure, options: Options) -> Engine:
-    entry = ENGINES[method]
-    guide = {"guide": options.guide} if entry.takes_guide else {}
-    return entry.load()(structure, options.seed, options.draws, **guide)

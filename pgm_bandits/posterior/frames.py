@@ -13,8 +13,10 @@ from pgm_bandits.evidence.kinds import new_evidence
 from pgm_bandits.evidence.numbers import amounts
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.evidence.rows import Rows
+from pgm_bandits.modelling.contexts import ContextSpec
 from pgm_bandits.modelling.labels import Labels
 from pgm_bandits.modelling.structure import Structure
+from pgm_bandits.posterior.binding import with_levels
 
 if TYPE_CHECKING:
     from pgm_bandits.posterior.compiled import Compiled
@@ -58,6 +60,7 @@ class Log(NamedTuple):
     rows: Rows
     table: Any  # behind Narwhals
     columns: dict[str, str]  # those that were read, by role
+    compiled: "Compiled"  # the model, with any new levels of these rows
 
 
 def read_log(
@@ -70,10 +73,10 @@ def read_log(
     table = table.collect() if isinstance(table, nw.LazyFrame) else table
     columns |= _formula_trials(compiled, columns, table.columns)
     _checked_names(table.columns, columns)
-    rows = _Reducer(compiled.structure, compiled.labels, columns).rows(table)
+    levels, rows = _Reducer(compiled.structure, compiled.labels, columns).rows(table)
     if compiled.engine.check_rows and rows.size:
         compiled.engine.check_rows(rows)
-    return Log(rows, table, columns)
+    return Log(rows, table, columns, with_levels(compiled, levels))
 
 
 def _narwhals(frame: Any) -> Any:
@@ -166,7 +169,8 @@ class _Reducer:
         evidence, start = new_evidence(self._structure), 0
         for chunk in _chunks(batches, self.chunk):
             try:
-                evidence.add(self.rows(chunk))
+                evidence.levels, rows = self.rows(chunk, evidence.levels)
+                evidence.add(rows)
             except RowError as error:
                 raise RowError(start + error.row, error.problem, error.others) from None
             start += len(chunk)
@@ -178,7 +182,7 @@ class _Reducer:
         except RowError as error:
             raise ValueError(f"partition {number}, {error}") from None
 
-    def rows(self, chunk: Any) -> Rows:
+    def rows(self, chunk: Any, levels: ContextSpec | None = None) -> tuple[ContextSpec, Rows]:
         columns = {role: chunk[name] for role, name in self._columns.items()}
         action = columns.pop("action").to_native()  # as NumPy, each label would become an object
         fields = [columns.pop(role) for role in list(columns) if role.startswith("context")]
@@ -195,8 +199,8 @@ class _Reducer:
         if "failures" in values:
             shape = (len(chunk),)
             values["trials"] = sum(amounts(x, values[x], shape) for x in ("reward", "failures"))
-        return self._checks.rows(
-            action, values["reward"], context, values.get("weight"), values.get("trials")
+        return self._checks.to_learn(
+            action, values["reward"], context, values.get("weight"), values.get("trials"), levels
         )
 
 

@@ -2,9 +2,11 @@
 
 from typing import Self
 
+from pgm_bandits.base.arrays import NONE, Ints
 from pgm_bandits.base.errors import warn
 from pgm_bandits.engines.protocol import Fit
 from pgm_bandits.evidence.protocol import Evidence
+from pgm_bandits.posterior.binding import with_levels
 from pgm_bandits.posterior.compiled import Compiled, Pooling
 from pgm_bandits.posterior.misfits import misfits
 
@@ -12,9 +14,10 @@ from pgm_bandits.posterior.misfits import misfits
 class Inference:
     """The package's own view of a posterior, in codes. Nothing may change its evidence."""
 
-    def __init__(self, compiled: Compiled, evidence: Evidence) -> None:
-        self.compiled = compiled
+    def __init__(self, compiled: Compiled, evidence: Evidence, retired: Ints = NONE) -> None:
+        self.compiled = with_levels(compiled, evidence.levels)
         self.evidence = evidence
+        self.retired = retired  # the actions that cannot be served, and so cannot be best
         self._fit: Fit | None = None
         # Kept, so that the many agents of a simulation share one engine for each baseline.
         self.baselines: dict[Pooling, Inference] = {}
@@ -34,8 +37,8 @@ class Inference:
         return self
 
 
-def infer(compiled: Compiled, evidence: Evidence) -> Inference:
+def infer(compiled: Compiled, evidence: Evidence, retired: Ints = NONE) -> Inference:
     """Fit new evidence, with a warning if a preset ill suits it."""
     for problem in misfits(compiled, evidence):
         warn(problem)
-    return Inference(compiled, evidence).fitted()
+    return Inference(compiled, evidence, retired).fitted()

@@ -23,7 +23,7 @@ class Posterior:
 
     Methods take labels, never codes. Those with a ``context`` argument speak of one context, a
     ``(d,)`` array or a mapping by name, and of one trial. They return NumPy float64 arrays in
-    the order of `actions`.
+    the order of `actions`. For a formula's group, None asks about a level that is still to come.
     """
 
     def __init__(self, inference: Inference) -> None:
@@ -80,12 +80,13 @@ class Posterior:
         trials
             Each row's binomial count or Poisson exposure. The default is 1.
         """
-        rows = self._compiled.rows(action, reward, context, weight, trials).informative()
-        if not rows.size:
+        levels, rows = self._compiled.checks.to_learn(action, reward, context, weight, trials)
+        if not (rows := rows.informative()).size:
             return self
         evidence = self._evidence.copy()
+        evidence.levels = levels
         evidence.add(rows)
-        return Posterior(infer(self._compiled, evidence))
+        return Posterior(infer(self._compiled, evidence, self._inference.retired))
 
     def condition_frame(
         self,
@@ -110,22 +111,26 @@ class Posterior:
             trials=trials,
         )
         evidence.merge(self._evidence)
-        return Posterior(infer(self._compiled, evidence))
+        return Posterior(infer(self._compiled, evidence, self._inference.retired))
+
+    def _at(self, context: Any) -> Floats:
+        checks = self._compiled.checks
+        return checks.context(checks.as_question(context))
 
     def mean(self, context: Any = None) -> Floats:
         """The mean of each action's expected reward, ``(K,)``. For clicks, a probability."""
-        context = self._compiled.checks.context(context)
+        context = self._at(context)
         return self._inference.fit.moments(context)[0]
 
     def std(self, context: Any = None) -> Floats:
         """The standard deviation of each action's expected reward, ``(K,)``."""
-        context = self._compiled.checks.context(context)
+        context = self._at(context)
         return self._inference.fit.moments(context)[1]
 
     def sample(self, n: int, context: Any = None, *, seed: int | None = None) -> Floats:
         """Joint draws of the expected rewards, ``(n, K)``."""
         n = _draw_count(n, len(self.actions))
-        context = self._compiled.checks.context(context)
+        context = self._at(context)
         return self._inference.fit.sample(n, context, np.random.default_rng(seed_or_none(seed)))
 
     def sample_sites(self, n: int, *, seed: int | None = None) -> dict[str, Floats]:
@@ -158,17 +163,19 @@ class Posterior:
             below the node. ``mean`` and ``std`` are of an action's expected reward, but of a
             category's *latent node*, around which its actions scatter. What a category earns is
             ``average``, that of its actions, with ``average_std`` estimated from draws; a model
-            that is no tree has it in ``mean`` too. ``observed`` is the reward per trial so far,
-            over all contexts, and ``label`` is to join on.
+            that is no tree has it in ``mean`` too. ``observed`` is the reward per trial so far.
+            It and ``n`` count the rows that have the context's levels, where None means any.
+            ``label`` is to join on.
         """
         from pgm_bandits.posterior.reports.table import summarise
 
-        return summarise(self._inference, self._compiled.checks.context(context))
+        return summarise(self._inference, context, self._at(context))
 
     def best(self, context: Any = None, *, depth: int | None = None) -> "pd.DataFrame":
         """Which is best, and can I stop? A row per action, likeliest first.
 
-        With ``depth``, a row per category at that depth, as the average of its actions.
+        With ``depth``, a row per category at that depth, as the average of its actions. An agent's
+        posterior leaves out the actions that it has retired.
 
         Returns
         -------
@@ -179,7 +186,7 @@ class Posterior:
         """
         from pgm_bandits.posterior.questions.best import best
 
-        return best(self._inference, self._compiled.checks.context(context), depth)
+        return best(self._inference, self._at(context), depth)
 
     def lift(self, of: Any, over: Any, context: Any = None) -> "pd.DataFrame":
         """How much more one action or category earns than another. Give labels, or paths.
@@ -193,7 +200,7 @@ class Posterior:
         """
         from pgm_bandits.posterior.questions.best import lift
 
-        return lift(self._inference, of, over, self._compiled.checks.context(context))
+        return lift(self._inference, of, over, self._at(context))
 
     def predict(
         self, action: Any = None, context: Any = None, *, under: Any = None
@@ -210,7 +217,7 @@ class Posterior:
         """
         from pgm_bandits.posterior.questions.predict import predict
 
-        return predict(self._inference, action, context, under)
+        return predict(self._inference, action, self._compiled.checks.as_question(context), under)
 
     def check(
         self,

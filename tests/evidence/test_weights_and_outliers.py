@@ -32,9 +32,7 @@ def test_intervals_hold_in_a_still_world_whatever_the_decay(preset, factor):
 def test_a_cell_at_full_strength_has_its_effective_number_of_rows(steps):
     evidence, weights = Moments(1, 0), np.empty(0)
     for weight, factor in steps:
-        evidence.add(
-            Rows.of_one_trial(np.zeros(1, int), np.ones(1), np.empty((1, 0)), np.r_[weight])
-        )
+        evidence.add_one(Row(0, 1.0, np.empty(0), weight, 1.0))
         evidence.decay(factor)
         weights = factor * np.append(weights, weight)
     (again := Moments(1, 0)).restore(evidence.state())

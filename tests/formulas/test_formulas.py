@@ -115,7 +115,7 @@ def mean_at_random_sites(formula, seed, data=LOG):
     """The model's predictor for the log's rows, at a draw from its prior."""
     found = recipe(formula, data)
     context = {
-        name: data[name].to_numpy() if levels is float else data[name].map(levels.index).to_numpy()
+        name: data[name].to_numpy() if levels is float else data[name].map(levels.find).to_numpy()
         for name, levels in Effects(found).context.items()
     }
     action = data["sku"].map(found.tree.actions.index).to_numpy()
@@ -214,7 +214,10 @@ def test_every_kind_of_frame_gives_the_same_model(convert):
 
 
 def test_groups_are_categories_that_take_unseen_values():
-    assert Effects(recipe(SHOP)).context == {"slot": ["low", "top"], "country": [7, 8, 9, None]}
+    assert [(x.levels, x.spare) for x in Effects(recipe(SHOP)).context.values()] == [
+        (("low", "top"), 0),
+        ((7, 8, 9), 1),
+    ]
     posterior = shop().condition_frame(LOG, **NAMES)
     assert (posterior.std(HERE | {"country": "new"}) > 2 * posterior.std(HERE)).all()
     with pytest.raises(ValueError, match="no level 'tpo'; did you mean 'top'"):

@@ -8,7 +8,7 @@ from pgm_bandits.agent.storage.archive import Contents
 from pgm_bandits.base.arrays import Arrays, nest, unnest
 from pgm_bandits.engines.protocol import Diagnostics
 from pgm_bandits.evidence.rows import Rows
-from pgm_bandits.posterior import dispatch
+from pgm_bandits.posterior import binding
 from pgm_bandits.posterior.compiled import Compiled
 
 
@@ -32,9 +32,9 @@ def upgraded(compiled: Compiled, contents: Contents) -> tuple[Compiled, Contents
     """The model on the engine that it gets today, and the evidence and player to go with that."""
     header, arrays = contents
     saved, player = unnest("evidence", arrays), unnest("player", arrays)
-    if header["method"] == "nuts" and not header["why"].startswith(dispatch.ASKED):
+    if header["method"] == "nuts" and not header["why"].startswith(binding.ASKED):
         names = compiled.labels, compiled.hierarchy, compiled.recipe
-        better = dispatch.bind(compiled.structure, *names, compiled.options._replace(method="auto"))
+        better = binding.bind(compiled.structure, *names, compiled.options._replace(method="auto"))
         compiled = compiled if better.engine.runs_model else better
 
     evidence = compiled.new_evidence()

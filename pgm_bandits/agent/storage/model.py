@@ -1,7 +1,6 @@
 """A saved agent's model: its identity, and its structure where that is only arrays."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from pgm_bandits.modelling import hierarchy
 from pgm_bandits.modelling.contexts import ContextSpec
 from pgm_bandits.modelling.labels import Labels
 from pgm_bandits.modelling.recipes import Model, Recipe
-from pgm_bandits.posterior import dispatch
+from pgm_bandits.posterior import binding
 from pgm_bandits.posterior.compiled import Compiled, Options
 
 _SAME_MODEL = 1e-6  # relative; loose enough for float32 constants computed on another machine
@@ -57,7 +56,8 @@ def unpack(
     """The inverse of `pack`. ``model`` and ``guide`` are the user's, where the file needs them."""
     header, arrays = contents
     with damage_named(path):
-        method, context = header["method"], ContextSpec.from_json(header["context"])
+        method, spare = header["method"], header.get("preset", {}).get("settings", {}).get("spare")
+        context = ContextSpec.from_json(header["context"], spare)
         options = Options(method, header["seed"], header["draws"], guide, header["pooling"])
         if header["has_guide"] != (guide is not None):
             need = "a guide of its own: pass it as" if guide is None else "no guide: leave out"
@@ -66,12 +66,10 @@ def unpack(
         if model is None and "structure" in header:
             sizes = len(labels), context
             saved = structure.unpack(header["structure"], unnest("structure", arrays), *sizes)
-            compiled = dispatch.bind(saved, labels, tree, recipe, options)
-            if recipe is not None:
-                compiled = dispatch.with_sites_on_demand(compiled, partial(_model_of, recipe))
+            compiled = binding.bind(saved, labels, tree, recipe, options)
             return replace(compiled, why=header["why"])
         if model is None and recipe is not None:
-            model = _model_of(recipe)
+            model = binding.model_of(recipe)
     if model is None:
         raise NeedsModel(
             f'{path} holds a "{method}" agent that needs its model\'s code: pass it as model='
@@ -82,7 +80,7 @@ def unpack(
         "and use migrate() to move to a new one"
     )
     try:
-        compiled = dispatch.build(model, labels, tree, context, options)
+        compiled = binding.build(model, labels, tree, context, options)
     except ValueError as error:
         raise StateFileError(wrong.replace("%s", str(error).rstrip("."))) from error
     ours, theirs = compiled.fingerprint, arrays["fingerprint"]
@@ -90,18 +88,6 @@ def unpack(
     if not is_same:
         raise StateFileError(wrong.replace("%s", "its prior or its likelihood differs"))
     return replace(compiled, why=header["why"])
-
-
-def _model_of(recipe: Recipe) -> Model:
-    from pgm_bandits import presets  # which imports JAX
-
-    if recipe.is_formula:
-        from pgm_bandits.formulas.model import model_of
-
-        return model_of(recipe)
-    if recipe.name not in presets.__all__:
-        raise ValueError(f"there is no preset {recipe.name!r}")
-    return getattr(presets, recipe.name)(recipe.tree, **recipe.settings)
 
 
 def saved_tree(contents: Contents, name: str = "hierarchy") -> hierarchy.Hierarchy | None:

@@ -8,11 +8,15 @@ import numpy as np
 from pgm_bandits.agent.state import AgentState
 from pgm_bandits.agent.storage.archive import Contents
 from pgm_bandits.evidence.extent import Extent
+from pgm_bandits.modelling.contexts import ContextSpec
+from pgm_bandits.modelling.recipes import FORMULA
 
 
 def upgraded_header(contents: Contents) -> Contents:
     """As much as can be done without the model. The share of zeros was not kept."""
     header, arrays = contents
+    if (preset := header.get("preset")) and preset["name"] == FORMULA:
+        preset["settings"]["spare"] = {}
     extent = Extent(trials=header["seen"])
     if (ceiling := header.get("ceiling")) and ceiling["ties"]:
         extent.highest, extent.ties = ceiling["highest"], ceiling["ties"]
@@ -30,3 +34,9 @@ def upgrade(state: AgentState) -> None:
         # After one decay a cell's strength is its factor, and after many it nears a half.
         evidence.assume_strength(max(math.exp(learner.log_decay), 0.5))
         learner.is_stale |= learner.compiled.structure.scales is not None
+    if (recipe := learner.compiled.recipe) and recipe.is_formula and evidence.levels.names:
+        from pgm_bandits.formulas.settings import with_spares
+
+        # The level that missing and unseen values shared keeps its rows, as that of missing ones.
+        spare = with_spares(recipe).settings["spare"]
+        learner.make_room(ContextSpec.from_json(evidence.levels.as_json(), spare))

@@ -75,7 +75,7 @@ def fitted_to(inference: Inference, evidence: Evidence) -> Inference:
 
 
 def check(inference: Inference, log: Log, by: Sequence[str] | None) -> Check:
-    compiled, rows = inference.compiled, log.rows
+    compiled, rows = log.compiled, log.rows
     evidence = compiled.new_evidence()
     evidence.add(rows.informative())
     inference = fitted_to(inference, evidence)

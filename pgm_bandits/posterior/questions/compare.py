@@ -72,7 +72,7 @@ def compare(
         except ValueError as error:
             error.add_note(f"(For the prior {name!r}.)")
             raise
-        candidates[name], frame = (inference.compiled, log.rows), log.table
+        candidates[name], frame = (log.compiled, log.rows), log.table
     return compare_rows(candidates, folds, seed)
 
 

@@ -1,6 +1,7 @@
 """The frame of ``summary()``."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -27,8 +28,8 @@ class _Outline(NamedTuple):
         return sum_below(cast(GaussianTree, self), values)
 
 
-def summarise(inference: Inference, context: Floats) -> pd.DataFrame:
-    """The frame of `Posterior.summary`."""
+def summarise(inference: Inference, given: Any, context: Floats) -> pd.DataFrame:
+    """The frame of `Posterior.summary`. ``given`` is the context as the user wrote it."""
     compiled, fit = inference.compiled, inference.fit
     tree, hierarchy, labels = compiled.structure.tree, compiled.hierarchy, compiled.labels.values
     latent = fit.node_moments(context)
@@ -52,7 +53,10 @@ def summarise(inference: Inference, context: Floats) -> pd.DataFrame:
     is_action = np.zeros(len(paths), bool)
     is_action[outline.leaf] = True
     size, rows = outline.sums(np.ones(len(labels))), inference.evidence.rows()
-    n = outline.sums(inference.evidence.counts())
+    for j, category in enumerate(compiled.structure.context.categories):
+        if category and not (isinstance(given, Mapping) and given[category.name] is None):
+            rows = rows.take(rows.context[:, j] == context[j])
+    n = outline.sums(np.bincount(rows.action, rows.weight * rows.trials, len(labels)))
     total = outline.sums(np.bincount(rows.action, rows.weight * rows.reward, len(labels)))
     average, spread = outline.sums(moments[0]) / size, np.zeros(len(size))
     if has_categories:

@@ -8,7 +8,7 @@ import numpy as np
 from pgm_bandits.engines.protocol import Diagnostics, Learned
 from pgm_bandits.engines.table import ENGINES
 from pgm_bandits.evidence.protocol import Evidence
-from pgm_bandits.modelling.contexts import Level
+from pgm_bandits.modelling.contexts import Category
 from pgm_bandits.modelling.hierarchy import level_starts
 from pgm_bandits.modelling.structure import GaussianTree, Latent, Structure
 from pgm_bandits.posterior.compiled import Compiled
@@ -91,16 +91,17 @@ def _unknown(latent: Latent) -> str:
     return _listed([f"{name!r} ({_count(size, 'value')})" for name, size in sizes.items()])
 
 
-def _levels(levels: tuple[Level, ...]) -> str:
-    has_other = None in levels
-    return _count(len(levels) - has_other, "level") + ", and one for the unseen" * has_other
+def _levels(category: Category) -> str:
+    has_none = None in category.levels
+    more = ", and one for missing values" if category.spare else ", and one for the unseen"
+    return _count(len(category.levels) - has_none, "level") + more * has_none
 
 
 def _context(structure: Structure) -> str:
     spec, latent = structure.context, structure.latent
     fields = _count(spec.width, "column") if spec.width else ""
     if spec.names:
-        sizes = (_levels(each.levels) if each else "a number" for each in spec.categories)
+        sizes = (_levels(each) if each else "a number" for each in spec.categories)
         fields = _listed(
             [f"{name!r} ({size})" for name, size in zip(spec.names, sizes, strict=True)]
         )

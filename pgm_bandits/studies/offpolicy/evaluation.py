@@ -12,6 +12,7 @@ from pgm_bandits.base.errors import warn
 from pgm_bandits.base.progress import progress
 from pgm_bandits.evidence.numbers import count, seed_or_none
 from pgm_bandits.modelling.labels import Labels
+from pgm_bandits.posterior.inference import Inference
 from pgm_bandits.posterior.posterior import Posterior, inference_of
 from pgm_bandits.studies.offpolicy import reward_models
 from pgm_bandits.studies.offpolicy.chances import (
@@ -105,7 +106,7 @@ def evaluate(
         log = checked_log(labels, *columns)
         agent = StandIn(target, log.k, exclude, int(rng.integers(2**63)))
         spec = agent.compiled.structure.context
-        coded = agent.compiled.rows(action, reward, context, None, None).context
+        coded = agent.compiled.checks.rows(action, reward, context, None, None).context
         is_category = [size > 0 for size in spec.sizes]
         requests = requests_of(log, coded)
         policy = sampled_policy(agent, requests, log, draws, rng)
@@ -160,8 +161,10 @@ def _own_model(
     if not isinstance(prior, Posterior) or list(prior.actions) != list(labels.values):
         raise ValueError("reward_model= must be a Posterior with the target's actions, in order")
     inference, context = inference_of(prior), context if prior.context_dim else None
-    rows = inference.compiled.rows(action, reward, context, None, None)
-    return reward_models.conditioned(inference, rows)
+    levels, rows = inference.compiled.checks.to_learn(action, reward, context, None, None)
+    evidence = inference.evidence.copy()
+    evidence.levels = levels
+    return reward_models.conditioned(Inference(inference.compiled, evidence), rows)
 
 
 def _replay(

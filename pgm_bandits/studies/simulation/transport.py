@@ -14,8 +14,8 @@ import numpy as np
 
 from pgm_bandits.agent.storage.structure import is_plain
 from pgm_bandits.base.arrays import Floats
+from pgm_bandits.posterior.binding import bind, build
 from pgm_bandits.posterior.compiled import Compiled
-from pgm_bandits.posterior.dispatch import bind, build
 from pgm_bandits.posterior.inference import Inference
 
 
