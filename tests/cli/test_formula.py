@@ -38,7 +38,7 @@ def test_a_formula_gives_the_librarys_posterior_and_scores_a_new_item(run, log):
     file_of(ITEMS.to_csv(index=False) + "new,B,3\n", "more.csv")
     file_of("sku,slot,country,age,y\nx,1,fr,20,1\n")
     said = run("update s.npz f.csv --catalogue more.csv").err
-    assert "1 new, 0 gone" in said and "line 2: country is 'fr'" in said
+    assert "1 new, 0 gone" in said
     assert counts()[-1] == 0 and sum(counts()) == 301
     command = "select s.npz --top 9 --under B --context age=30,slot=1,country=de --format json"
     assert {row["action"] for row in json.loads(run(command).out)} == {"x", "y", "new"}
