@@ -25,7 +25,7 @@ def filled_at_once(
     rng, codes = np.random.default_rng(next_seed(stream)), choice.codes(n_actions)
     slates = np.empty((n, len(contexts)), np.int64)
     for block in np.split(slates, range(_BLOCK, n, _BLOCK)):
-        draws = player.gaussian.draw(len(block), rng, choice.temperature)
+        draws = player.gaussian.sample(len(block), rng, choice.temperature)
         for place, context in enumerate(contexts):
             eta = (player.gaussian.values(draws, context) + latent.design.offsets(context))[
                 :, codes

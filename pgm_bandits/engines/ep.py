@@ -9,15 +9,15 @@ import numpy as np
 from pgm_bandits.base.arrays import Floats
 from pgm_bandits.base.errors import FitError
 from pgm_bandits.base.progress import steps
-from pgm_bandits.engines.backends.protocol import Potentials
+from pgm_bandits.engines.mixtures.component import Builder, Component
 from pgm_bandits.engines.mixtures.engine import Likelihood, MixtureEngine
 from pgm_bandits.engines.mixtures.mixture import Fitted, Mixture
-from pgm_bandits.engines.mixtures.protocol import Builder, Component
 from pgm_bandits.engines.propagation.online import EpByAction, EpByRow
 from pgm_bandits.engines.propagation.sweeps import Sweeps
 from pgm_bandits.engines.protocol import Diagnostics
 from pgm_bandits.evidence.counts import Counts
 from pgm_bandits.evidence.protocol import Evidence
+from pgm_bandits.gaussian.protocol import Potentials
 
 # How far, in sds, a last sweep may still move the posterior. A mixture's Monte Carlo error is far
 # above its tolerance, and the evidence that weights it errs only by the tolerance squared.
@@ -35,10 +35,10 @@ class EpEngine(MixtureEngine):
     round_factor = 2.0
 
     def _sweeps(self, evidence: Evidence) -> Sweeps:
-        return Sweeps(self.backend, self.latent.design, cast(Counts, evidence))
+        return Sweeps(self.solver, self.latent.design, cast(Counts, evidence))
 
     def builder(self, evidence: Evidence, start: Fitted | None, is_settled: bool) -> Builder:
-        backend, start = self.backend, start or _NOTHING
+        solver, start = self.solver, start or _NOTHING
         sweeps = None if is_settled or not len(evidence.observed()) else self._sweeps(evidence)
 
         def build(factors: Floats) -> Component:
@@ -49,11 +49,11 @@ class EpEngine(MixtureEngine):
                     raise FitError(f"EP diverged; {_REMEDY}")
                 fitted = Fitted(sweeps.cell, solution.values)
             potentials = Potentials(*evidence.keys(fitted.cell), *fitted.values.T[:2])
-            gaussian = backend.gaussian(factors, potentials, sweeps and sweeps.solver)
-            kind = EpByAction if backend.replaces else EpByRow
+            gaussian = solver.gaussian(factors, potentials, sweeps and sweeps.batch)
+            kind = EpByAction if solver.replaces else EpByRow
             return kind(gaussian, factors, self.latent.design, fitted)
 
-        work = backend.work + backend.row_work * len(start.cell)
+        work = solver.work + solver.row_work * len(start.cell)
         return Builder(build, work + (sweeps.work * (_WARM_SWEEPS + 1) if sweeps else 0.0))
 
     def posterior_mixture(self, evidence: Evidence, previous: Mixture | None, size: int) -> Mixture:

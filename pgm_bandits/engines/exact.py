@@ -7,15 +7,14 @@ from typing import cast
 import numpy as np
 
 from pgm_bandits.base.arrays import Floats, Ints
-from pgm_bandits.engines.backends.protocol import Backend, Gaussian, Potentials
-from pgm_bandits.engines.backends.trees import ScalarGaussian
+from pgm_bandits.engines.mixtures.component import Builder, Component
 from pgm_bandits.engines.mixtures.engine import MixtureEngine
 from pgm_bandits.engines.mixtures.mixture import Fitted, Mixture
-from pgm_bandits.engines.mixtures.protocol import Builder, Component
 from pgm_bandits.evidence.moments import Moments
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.evidence.rows import Row, Rows
-from pgm_bandits.gaussian.solver import Solver
+from pgm_bandits.gaussian.protocol import Batch, Gaussian, Potentials, Solver
+from pgm_bandits.gaussian.scalar.tree import ScalarTree
 from pgm_bandits.modelling.structure import Design, Latent, by_action
 
 _FAINT = 1e-14  # of a row's precision: enough to carry a shift, and too little to be seen
@@ -24,8 +23,8 @@ _FAINT = 1e-14  # of a row's precision: enough to carry a shift, and too little 
 class Pooled:
     """The evidence as rows, in units of the noise's known part. A cell acts as its mean."""
 
-    def __init__(self, backend: Backend, design: Design, evidence: Evidence) -> None:
-        self._backend = backend
+    def __init__(self, solver: Solver, design: Design, evidence: Evidence) -> None:
+        self._solver = solver
         if isinstance(evidence, Moments):
             cells = evidence.observed()
             self.action, self.context = rows = evidence.keys(cells)
@@ -38,8 +37,8 @@ class Pooled:
         self.squares = squares / self.known_noise**2  # about the cell's mean
 
     @cached_property
-    def solver(self) -> Solver:
-        return self._backend.solver(self.action, self.context)
+    def batch(self) -> Batch:
+        return self._solver.batch(self.action, self.context)
 
     def potentials(self, noise: Floats) -> Potentials:
         """``noise`` is each action's factor, ``(K,)`` or ``(1,)``."""
@@ -59,7 +58,7 @@ class ExactByAction(Component):
     def __init__(self, gaussian: Gaussian, factors: Floats, offset: Floats, noise: Floats) -> None:
         super().__init__(gaussian, factors)
         self._offset, self._noise = offset, noise  # (K,)
-        self._set_leaf = cast(ScalarGaussian, gaussian).kernel.set_leaf
+        self._set_leaf = cast(ScalarTree, gaussian).set_leaf
 
     def observe(self, evidence: Evidence, rows: Rows) -> None:
         action = np.unique(rows.action)
@@ -111,31 +110,29 @@ class ExactEngine(MixtureEngine):
     is_exact = True
 
     def pooled(self, evidence: Evidence) -> Pooled:
-        return Pooled(self.backend, self.latent.design, evidence)
+        return Pooled(self.solver, self.latent.design, evidence)
 
     def posterior_mixture(self, evidence: Evidence, previous: Mixture | None, size: int) -> Mixture:
         return Mixture()
 
     def builder(self, evidence: Evidence, start: Fitted | None, is_settled: bool) -> Builder:
-        backend, latent = self.backend, self.latent
+        solver, latent = self.solver, self.latent
         pooled = cache(lambda: self.pooled(evidence))  # a fit may never be read
-        # The sparse solver is made now, so that a factor that would be too large is refused now.
-        solver = None if self.structure.tree else pooled().solver
+        # The sparse batch is made now, so that a factor that would be too large is refused now.
+        batch = None if self.structure.tree else pooled().batch
 
         def build(factors: Floats) -> Component:
             noise = latent.noise_at(factors)
-            gaussian = backend.gaussian(factors, pooled().potentials(noise), solver)
-            if not backend.replaces:
+            gaussian = solver.gaussian(factors, pooled().potentials(noise), batch)
+            if not solver.replaces:
                 return ExactByRow(gaussian, factors, latent)
             offset, known = self._by_action
             return ExactByAction(
                 gaussian, factors, offset, np.broadcast_to(known * noise, len(offset))
             )
 
-        rows_work = (
-            solver.work if solver else backend.row_work * min(evidence.size, evidence.n_cells)
-        )
-        return Builder(build, backend.work + rows_work)
+        rows_work = batch.work if batch else solver.row_work * min(evidence.size, evidence.n_cells)
+        return Builder(build, solver.work + rows_work)
 
     @cached_property
     def _by_action(self) -> tuple[Floats, Floats]:

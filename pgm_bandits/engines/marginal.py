@@ -51,7 +51,7 @@ class MarginalEngine(ExactEngine):
         return mixture
 
     def _likelihood(self, pooled: Pooled) -> Likelihood:
-        scales, solver = self.scales, pooled.solver
+        scales, batch = self.scales, pooled.batch
         _, _, precision, target = pooled.potentials(scales.noise)
         kind = by_action(scales.noise_kind, pooled.action)
         # What the potentials leave out depends on each factor through two sums.
@@ -63,13 +63,13 @@ class MarginalEngine(ExactEngine):
         def log_evidences(factors: Floats) -> Floats:
             variance = factors[:, used] ** 2
             rest = constant - (np.log(variance) @ weight[used] + (1 / variance) @ squares[used]) / 2
-            return rest + solver.log_evidences(factors, precision, target, kind)
+            return rest + batch.log_evidences(factors, precision, target, kind)
 
-        return Likelihood(log_evidences, solver.work)
+        return Likelihood(log_evidences, batch.work)
 
     @cached_property
     def _chains(self) -> "ScaleChains":
         from pgm_bandits.engines.sampling.scales import ScaleChains  # which imports JAX
 
         assert self.structure.tree is not None
-        return ScaleChains(self.structure.tree, is_scalar=self.backend.replaces)
+        return ScaleChains(self.structure.tree, is_scalar=self.solver.replaces)

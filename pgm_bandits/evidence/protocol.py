@@ -9,8 +9,8 @@ from typing import ClassVar, Self
 import numpy as np
 
 from pgm_bandits.base.arrays import Arrays, Floats, Ints, nest, unnest
+from pgm_bandits.base.cells import Cells
 from pgm_bandits.base.errors import RowError
-from pgm_bandits.evidence.cells import Cells
 from pgm_bandits.evidence.extent import Extent
 from pgm_bandits.evidence.outliers import Outliers, Usual
 from pgm_bandits.evidence.rows import Row, Rows

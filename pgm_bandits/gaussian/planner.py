@@ -35,10 +35,12 @@ class Planner:
         self._n_nodes, self._n_actions = len(layout.nodes), len(layout.leaf)
         # By kind of request: the lazy pass's recent cost, and the full passes until its next try.
         self._records: dict[int, tuple[float, float]] = {}
-        self._usual_plan = self._plan(1, ANY)
+        self._usual_plan, self._kind = self._plan(1, ANY), 0
 
     def _plan(self, k: int, choice: Choice) -> tuple[int, int, int]:
         """The best method that applies, the best but for the lazy one, and the kind of request."""
+        if k < 1:
+            raise ValueError(f"k must be at least 1, not {k}.")
         allowed = choice.count(self._n_actions)
         is_few = choice.available is not None and 4 * allowed <= self._n_actions
         eager = PATHS if is_few else FULL
@@ -47,30 +49,23 @@ class Planner:
         kind = 2 * k.bit_length() + (8 * allowed < 7 * self._n_actions)
         return LAZY, eager, kind + 128 * bool(choice.under) + 256 * bool(choice.values)
 
-    def top(
-        self, run: Run, request: Any, k: int, choice: Choice, stream: Stream, lazy: bool = True
-    ) -> Ints:
-        """The best ``k ≥ 1`` actions under one draw, as ``(1, k)``. ``lazy`` allows that pass."""
-        if k < 1:
-            raise ValueError(f"k must be at least 1, not {k}.")
-        out = np.empty((1, k), np.int64)
-        method, eager, kind = (
+    def pick(self, k: int, choice: Choice, lazy: bool) -> int:
+        """The pass for the best ``k ≥ 1`` under one draw. ``lazy`` allows that pass."""
+        method, eager, self._kind = (
             self._usual_plan if k == 1 and choice is ANY else self._plan(k, choice)
         )
         if method != LAZY or not lazy:
-            run(eager, choice, stream, out, request)
-        else:
-            cost, wait = self._records.get(kind, (0.0, 0.0))
-            if wait:
-                run(eager, choice, stream, out, request)
-                self._records[kind] = cost, wait - 1
-            else:
-                latest = run(LAZY, choice, stream, out, request)
-                cost = 0.75 * cost + 0.25 * latest if cost else latest
-                self._records[kind] = cost, (cost - 1) // _PROBE_COST if cost > 1 else 0.0
-        if out.item(k - 1) < 0:
-            raise no_choice()
-        return out
+            return eager
+        cost, wait = self._records.get(self._kind, (0.0, 0.0))
+        if wait:
+            self._records[self._kind] = cost, wait - 1
+        return eager if wait else LAZY
+
+    def record(self, latest: float) -> None:
+        """What the lazy pass that was just picked has cost, as a share of the full one."""
+        cost = self._records.get(self._kind, (0.0, 0.0))[0]
+        cost = 0.75 * cost + 0.25 * latest if cost else latest
+        self._records[self._kind] = cost, (cost - 1) // _PROBE_COST if cost > 1 else 0.0
 
     def top_many(
         self,

@@ -6,7 +6,7 @@ import numpy as np
 
 from pgm_bandits.base.arrays import Floats, Ints
 from pgm_bandits.base.jit import kernel
-from pgm_bandits.modelling.structure import GaussianTree
+from pgm_bandits.modelling.structure import GaussianTree, PlainDesign
 
 
 def sum_below(tree: GaussianTree, values: Floats) -> Floats:
@@ -29,6 +29,17 @@ def _add_upwards(parent: Ints, totals: Floats) -> None:
     """Make each of the ``(M,)`` totals the sum over its node's subtree. Parents come first."""
     for node in range(len(parent) - 1, 0, -1):
         totals[parent[node]] += totals[node]
+
+
+def scalar_tree(like: GaussianTree, variance: Floats) -> GaussianTree:
+    """The same nodes and gains, with no context, no offset, and these ``(M,)`` variances."""
+    return replace(
+        like,
+        column_node=np.arange(len(variance), dtype=np.int32),
+        loading=np.sqrt(variance)[:, None],
+        design=PlainDesign(np.ones((1, 1)), np.zeros((1, 1)), np.ones(1)),
+        scales=None,
+    )
 
 
 def flatten(tree: GaussianTree, *, share_root: bool) -> GaussianTree:

@@ -11,16 +11,19 @@ from pgm_bandits.gaussian import planner
 from pgm_bandits.gaussian.choice import ANY, IDENTITY, LOG, LOGIT, Choice, Values
 from pgm_bandits.gaussian.planner import FULL, LAZY, PATHS
 from pgm_bandits.gaussian.random import new_stream
-from pgm_bandits.gaussian.scalar.tree import ScalarTree
-from pgm_bandits.gaussian.vector.tree import VectorTree
 from tests.gaussian.trees import (
     ONE,
     ZERO,
+    add_row,
+    add_rows,
     balanced,
     ragged,
     same_distribution,
+    scalar,
+    set_leaves,
     uneven_scalar,
     uneven_vector,
+    vector,
 )
 
 NO_CODES = np.empty(0, np.int64)
@@ -107,8 +110,8 @@ def test_a_vector_tree_takes_a_temperature_and_values():
 
 def test_the_lazy_pass_can_start_at_a_category():
     rng, (parent, leaf) = np.random.default_rng(6), balanced(6, 3)
-    tree = ScalarTree(parent, leaf, np.ones(len(parent)), ZERO, rng.uniform(0.2, 2, len(leaf)))
-    tree.set_leaves(np.arange(30, 50), np.ones(20), rng.normal(3, 1, 20))
+    tree = scalar(parent, leaf, np.ones(len(parent)), ZERO, rng.uniform(0.2, 2, len(leaf)))
+    set_leaves(tree, np.arange(30, 50), np.ones(20), rng.normal(3, 1, 20))
     codes = np.arange(36, 72)  # those below node 2
     lazy, paths = (forced(tree, way, 100_000, 2, codes, True, under=2) for way in (LAZY, PATHS))
     assert_same_ranking(lazy, paths)
@@ -124,7 +127,7 @@ def test_the_lazy_pass_gives_a_subtree_its_exact_chance_against_a_constant(leaf_
     parent = np.r_[-1, 0, 0, np.full(families, 2), 3 + np.repeat(np.arange(families), size)]
     leaf = np.r_[1, 3 + families + np.arange(families * size)]
     variance = np.r_[0, 0, 0, np.ones(families), np.full(families * size, leaf_sd**2)]
-    tree = ScalarTree(parent, leaf, variance, bar * (leaf == 1), ONE)
+    tree = scalar(parent, leaf, variance, bar * (leaf == 1), ONE)
     family_is_under = stats.norm.cdf(bar)
     if leaf_sd:
         family_is_under = stats.norm.expect(lambda z: stats.norm.cdf((bar - z) / leaf_sd) ** size)
@@ -154,11 +157,11 @@ def test_ties_are_broken_uniformly(method, d):
     parent, leaf = ragged(np.random.default_rng(3), 80)
     variance, codes = np.eye(80)[0], np.arange(len(leaf))
     if d:
-        tree = VectorTree(parent, leaf, variance[:, None, None] * np.eye(d), 0.7 * ONE)
-        tree.add_rows(codes[:9], np.random.default_rng(0).normal(size=(9, d)), np.arange(9.0))
+        tree = vector(parent, leaf, variance[:, None, None] * np.eye(d), 0.7 * ONE)
+        add_rows(tree, codes[:9], np.random.default_rng(0).normal(size=(9, d)), np.arange(9.0))
     else:
-        tree = ScalarTree(parent, leaf, variance, 0.1 * ONE, 0.7 * ONE)
-        tree.set_leaves(codes[:9], np.ones(9), np.arange(9.0))
+        tree = scalar(parent, leaf, variance, 0.1 * ONE, 0.7 * ONE)
+        set_leaves(tree, codes[:9], np.ones(9), np.arange(9.0))
     out = forced(tree, method, 5000, 2, codes, True, np.array([0.3, -1.7]) if d else None)
     assert (out[:, 0] != out[:, 1]).all()
     for place in out.T:
@@ -167,7 +170,7 @@ def test_ties_are_broken_uniformly(method, d):
 
 def prior(branching, height, variance=1.0):
     parent, leaf = balanced(branching, height)
-    return ScalarTree(parent, leaf, np.full(len(parent), variance), ZERO, ONE)
+    return scalar(parent, leaf, np.full(len(parent), variance), ZERO, ONE)
 
 
 def methods_used(tree, choose, rounds):
@@ -184,7 +187,7 @@ def test_the_lazy_pass_matches_the_full_pass_on_a_deep_tree_after_play():
     rng, stream, tree = np.random.default_rng(8), new_stream(8), prior(2, 8)
     truth, rewards = tree.draw(rng.normal(size=(1, 511)))[0, 255:], defaultdict(list)
     for _ in range(20):
-        action = tree.top(1, ANY, stream).item()
+        action = tree.top(1, None, ANY, stream).item()
         rewards[action].append(truth[action] + 3 * rng.normal())
         tree.set_leaf(action, len(rewards[action]) / 9, np.mean(rewards[action]))
     assert_same_ranking(*(forced(tree, method, 100_000, 2) for method in (LAZY, FULL)))
@@ -193,11 +196,17 @@ def test_the_lazy_pass_matches_the_full_pass_on_a_deep_tree_after_play():
 def test_the_planner_picks_the_cheap_pass():
     stream, wide, tied, small = new_stream(0), prior(10, 5), prior(10, 4, 0.0), prior(3, 2)
     few = np.arange(0, 10**5, 999)
-    assert set(methods_used(wide, lambda: wide.top(1, ANY, stream).item(), 50)) == {LAZY}
-    assert set(methods_used(wide, lambda: wide.top(10, Choice(exclude=few), stream), 50)) == {LAZY}
-    assert set(methods_used(wide, lambda: wide.top(1, Choice(available=few), stream), 5)) == {PATHS}
-    assert LAZY not in methods_used(small, lambda: small.top(1, ANY, stream).item(), 5)
-    assert 1 < methods_used(tied, lambda: tied.top(1, ANY, stream).item(), 600).count(LAZY) < 20
+    assert set(methods_used(wide, lambda: wide.top(1, None, ANY, stream).item(), 50)) == {LAZY}
+    assert set(methods_used(wide, lambda: wide.top(10, None, Choice(exclude=few), stream), 50)) == {
+        LAZY
+    }
+    assert set(methods_used(wide, lambda: wide.top(1, None, Choice(available=few), stream), 5)) == {
+        PATHS
+    }
+    assert LAZY not in methods_used(small, lambda: small.top(1, None, ANY, stream).item(), 5)
+    assert (
+        1 < methods_used(tied, lambda: tied.top(1, None, ANY, stream).item(), 600).count(LAZY) < 20
+    )
 
 
 @pytest.mark.parametrize("shape", [(10, 4), (2, 8), (3, 7)])
@@ -205,30 +214,30 @@ def test_a_rebuilt_scalar_tree_makes_the_same_choices(shape):
     rng, stream = np.random.default_rng(4), new_stream(4)
     played, rebuilt, targets = prior(*shape), prior(*shape), {}
     for _ in range(300):
-        action = played.top(1, ANY, stream).item()
+        action = played.top(1, None, ANY, stream).item()
         targets[action] = rng.normal()
         played.set_leaf(action, 2.0, targets[action])
-    rebuilt.set_leaves(np.array([*targets]), np.full(len(targets), 2.0), [*targets.values()])
+    set_leaves(rebuilt, np.array([*targets]), np.full(len(targets), 2.0), [*targets.values()])
     rebuilt.restore(played.state())
-    played.top_many(20, 1, ANY, new_stream(0))[:, 0]
+    played.top_many(1, np.empty((20, 0)), ANY, new_stream(0))[:, 0]
     copy = stream.copy()
-    assert [played.top(1, ANY, stream).item() for _ in range(300)] == [
-        rebuilt.top(1, ANY, copy).item() for _ in range(300)
+    assert [played.top(1, None, ANY, stream).item() for _ in range(300)] == [
+        rebuilt.top(1, None, ANY, copy).item() for _ in range(300)
     ]
 
 
 def test_a_vector_tree_rebuilt_in_another_order_makes_the_same_choices():
     rng, stream = np.random.default_rng(5), new_stream(5)
     played, arguments, data = uneven_vector(rng, 5000, 3, 60)
-    rebuilt, xs = VectorTree(*arguments), rng.normal(size=(100, 3))
+    rebuilt, xs = vector(*arguments), rng.normal(size=(100, 3))
     for row in list(zip(*data, strict=True))[::-1]:
-        rebuilt.add_row(*row)
-    rebuilt.add_row(7, np.zeros(3), 1.0)
-    played.top(1, xs[0], ZERO, ANY, stream).item()
+        add_row(rebuilt, *row)
+    add_row(rebuilt, 7, np.zeros(3), 1.0)
+    played.top(1, xs[0], ANY, stream).item()
     rebuilt.restore(played.state())
     copy = stream.copy()
-    assert [played.top(1, x, ZERO, ANY, stream).item() for x in xs] == [
-        rebuilt.top(1, x, ZERO, ANY, copy).item() for x in xs
+    assert [played.top(1, x, ANY, stream).item() for x in xs] == [
+        rebuilt.top(1, x, ANY, copy).item() for x in xs
     ]
 
 
@@ -238,12 +247,12 @@ def test_a_vector_trees_choices_follow_its_updates_and_a_copy_goes_its_own_way()
     rows = list(zip(*data, strict=True))
     for step in range(60):
         played, x = deepcopy(played), rng.normal(size=3)
-        actions = played.top(int(rng.choice([1, 1, 3, 100])), x, ZERO, ANY, new_stream(step))[0]
+        actions = played.top(int(rng.choice([1, 1, 3, 100])), x, ANY, new_stream(step))[0]
         batch = actions, rng.normal(size=(len(actions), 3)), rng.normal(size=len(actions))
-        played.add_rows(*batch) if len(actions) > 1 else played.add_row(*(c[0] for c in batch))
+        add_rows(played, *batch) if len(actions) > 1 else add_row(played, *(c[0] for c in batch))
         rows += zip(*batch, strict=True)
-        rebuilt = VectorTree(*arguments)
-        rebuilt.add_rows(*map(np.array, zip(*rows, strict=True)))
+        rebuilt = vector(*arguments)
+        add_rows(rebuilt, *map(np.array, zip(*rows, strict=True)))
         np.testing.assert_array_equal(*(forced(t, FULL, 20, 5, x=x) for t in (played, rebuilt)))
 
 
@@ -252,31 +261,34 @@ def test_a_batch_is_independent_draws_whatever_the_number_of_cores(monkeypatch):
     batches = []
     for cores in 1, 3:
         monkeypatch.setattr(planner, "_cores", lambda cores=cores: cores)
-        batches.append(tree.top_many(20_000, 1, ANY, new_stream(6))[:, 0])
+        batches.append(tree.top_many(1, np.empty((20_000, 0)), ANY, new_stream(6))[:, 0])
     np.testing.assert_array_equal(*batches)
     assert same_distribution(batches[0], forced(tree, FULL, 20_000)[:, 0]) > LEVEL
     assert len(np.unique(np.lib.stride_tricks.sliding_window_view(batches[0], 30), axis=0)) > 19_950
-    assert tree.top_many(0, 1, ANY, new_stream(0))[:, 0].shape == (0,)
+    assert tree.top_many(1, np.empty((0, 0)), ANY, new_stream(0))[:, 0].shape == (0,)
 
 
 def test_a_vector_batch_answers_each_request_with_its_own_context_and_offsets():
     parent, leaf = balanced(30, 2)
-    tree, n = VectorTree(parent, leaf, np.tile(np.eye(2), (len(parent), 1, 1)), ONE), 1000
-    tree.add_rows(np.array([5, 700]), 100 * np.eye(2), np.full(2, 1e4))
+    tree, n = vector(parent, leaf, np.tile(np.eye(2), (len(parent), 1, 1)), ONE), 1000
+    add_rows(tree, np.array([5, 700]), 100 * np.eye(2), np.full(2, 1e4))
     which = np.random.default_rng(7).integers(2, size=n)
     xs, stream = np.eye(2)[which], new_stream(7)
-    chosen = tree.top_many(1, xs, np.zeros((n, 1)), ANY, stream)[:, 0]
+    chosen = tree.top_many(1, xs, ANY, stream)[:, 0]
     np.testing.assert_array_equal(chosen, np.array([5, 700])[which])
-    chosen = tree.top_many(1, xs, 1e3 * np.eye(900)[np.arange(n) % 900], ANY, stream)[:, 0]
-    np.testing.assert_array_equal(chosen, np.arange(n) % 900)
+    offset_map = np.eye(900, 3) * [0, 1e3, 1e3]
+    tree = vector(parent, leaf, np.tile(np.eye(2), (len(parent), 1, 1)), ONE, offset_map)
+    np.testing.assert_array_equal(tree.top_many(1, xs, ANY, stream)[:, 0], 1 + which)
 
 
 def test_one_action_a_whole_ranking_and_a_branch_without_actions():
     stream = new_stream(0)
-    assert ScalarTree(np.array([-1]), np.array([0]), ONE, ZERO, ONE).top(1, ANY, stream).item() == 0
-    assert sorted(prior(30, 2).top(900, ANY, stream)[0]) == list(range(900))
+    assert (
+        scalar(np.array([-1]), np.array([0]), ONE, ZERO, ONE).top(1, None, ANY, stream).item() == 0
+    )
+    assert sorted(prior(30, 2).top(900, None, ANY, stream)[0]) == list(range(900))
     parent, leaf = balanced(3, 2)
-    barren = ScalarTree(parent, leaf[3:], np.ones(13), ZERO, ONE)
+    barren = scalar(parent, leaf[3:], np.ones(13), ZERO, ONE)
     assert_same_ranking(*(forced(barren, method, 20_000, 2) for method in (LAZY, FULL)))
 
 
@@ -284,4 +296,4 @@ def test_values_that_overflow_are_an_error_and_not_an_action():
     tree = prior(2, 2)
     tree.set_leaf(0, 1.0, np.nan)
     with pytest.raises(ValueError, match="finite"):
-        tree.top(1, ANY, new_stream(0)).item()
+        tree.top(1, None, ANY, new_stream(0)).item()

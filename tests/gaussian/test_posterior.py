@@ -9,10 +9,19 @@ from hypothesis import strategies as st
 
 from pgm_bandits.gaussian.choice import ANY
 from pgm_bandits.gaussian.random import new_stream
-from pgm_bandits.gaussian.scalar.tree import ScalarTree
 from pgm_bandits.gaussian.vector.columns import node_factors
-from pgm_bandits.gaussian.vector.tree import VectorTree
-from tests.gaussian.trees import ONE, ZERO, balanced, ragged, random_gains
+from tests.gaussian.trees import (
+    ONE,
+    ZERO,
+    add_row,
+    add_rows,
+    balanced,
+    ragged,
+    random_gains,
+    scalar,
+    set_leaves,
+    vector,
+)
 from validation.oracles import Problem, appendix_a, dense, random_problem
 
 EPS = np.finfo(float).eps
@@ -26,7 +35,7 @@ def centred(rng, **options):
 
 def scalar_tree(problem, gain=ONE):
     """The tree, and the log of what pooling each action's rows leaves out of their density."""
-    tree = ScalarTree(problem.parent, problem.leaves, problem.factor[:, 0, 0] ** 2, ZERO, gain)
+    tree = scalar(problem.parent, problem.leaves, problem.factor[:, 0, 0] ** 2, ZERO, gain)
     weight = np.broadcast_to(problem.weight, len(problem.action))
     constant = -0.5 * weight.sum() * np.log(2 * np.pi)
     for action in np.unique(problem.action):
@@ -37,14 +46,14 @@ def scalar_tree(problem, gain=ONE):
 
 
 def vector_tree(problem, gain=ONE, batch=True):
-    tree = VectorTree(problem.parent, problem.leaves, problem.factor, gain)
+    tree = vector(problem.parent, problem.leaves, problem.factor, gain)
     root = np.sqrt(np.broadcast_to(problem.weight, len(problem.action)))
     rows = problem.action, root[:, None] * problem.context, root * problem.reward
     if batch:
-        tree.add_rows(*rows)
+        add_rows(tree, *rows)
     else:
         for row in zip(*rows, strict=True):
-            tree.add_row(*row)
+            add_row(tree, *row)
     return tree, -0.5 * root @ root * np.log(2 * np.pi)
 
 
@@ -81,7 +90,7 @@ def test_scalar_tree_matches_dense_conditioning(seed, nodes, rows):
     assert_close(tree.node_moments(), (mean, np.diag(cov)))
     for action, leaf in enumerate(problem.leaves):
         g = gain[action]
-        assert_close(tree.leaf_moments(action), (g * mean[leaf], g * g * cov[leaf, leaf]))
+        assert_close(tree.moments_one(action), (g * mean[leaf], g * g * cov[leaf, leaf]))
     assert_close(tree.log_evidence() + constant, truth.log_evidence)
     assert_draws_match(tree, (nodes,), truth)
 
@@ -96,7 +105,7 @@ def test_vector_tree_matches_dense_conditioning(seed, nodes, d, rows, batch):
     assert_close(tree.node_moments(x), (mean, np.diag(cov)))
     by_action = np.array([gain * mean[leaves], gain**2 * np.diag(cov)[leaves]])
     assert_close(tree.row_moments(np.arange(len(leaves)), np.tile(x, (len(leaves), 1))), by_action)
-    assert_close(tree.leaf_moments(0, x), by_action[:, 0])
+    assert_close(tree.moments_one(0, x, x), by_action[:, 0])
     assert_close(tree.log_evidence() + constant, truth.log_evidence)
     assert_draws_match(tree, (nodes, d), truth)
 
@@ -152,27 +161,27 @@ def test_evidence_survives_a_large_common_offset():
 def test_replaced_potentials_leave_no_trace():
     rng = np.random.default_rng(0)
     parent, leaf = ragged(rng, 200)
-    played, fresh = (ScalarTree(parent, leaf, np.ones(200), ZERO, ONE) for _ in range(2))
+    played, fresh = (scalar(parent, leaf, np.ones(200), ZERO, ONE) for _ in range(2))
     actions, potentials = np.arange(len(leaf)), np.zeros((2, len(leaf)))
     for action in rng.choice(actions, 3000):
         potentials[:, action] = rng.choice([0, 5e-324, 1e-310, 1e-12, 1, 1e12]), rng.normal()
         played.set_leaf(action, *potentials[:, action])
-    fresh.set_leaves(actions, *potentials)
+    set_leaves(fresh, actions, *potentials)
     np.testing.assert_array_equal(played.node_moments(), fresh.node_moments())
     assert played.log_evidence() == fresh.log_evidence() > -np.inf
 
 
 def test_a_chain_ten_thousand_deep():
     parent, leaf = np.r_[np.arange(-1, 9999), 9998], np.array([9999, 10_000])
-    scalar = ScalarTree(parent, leaf, np.ones(10_001), ZERO, ONE)
-    vector = VectorTree(parent, leaf, np.ones((10_001, 1, 1)), ONE)
-    scalar.set_leaf(1, 1.0, 50.0)
-    vector.add_row(1, ONE, 50.0)
+    flat = scalar(parent, leaf, np.ones(10_001), ZERO, ONE)
+    wide = vector(parent, leaf, np.ones((10_001, 1, 1)), ONE)
+    flat.set_leaf(1, 1.0, 50.0)
+    add_row(wide, 1, ONE, 50.0)
     expected = 50 * 9999 / 10_001, 10_000 - 9999**2 / 10_001
-    assert_close([scalar.leaf_moments(0), vector.leaf_moments(0, ONE)], [expected] * 2)
+    assert_close([flat.moments_one(0), wide.moments_one(0, ONE, ONE)], [expected] * 2)
     stream = new_stream(0)
-    assert set(scalar.top_many(30, 1, ANY, stream)[:, 0]) == {0, 1}
-    assert set(vector.top(2, ONE, ZERO, ANY, stream)[0]) == {0, 1}
+    assert set(flat.top_many(1, np.empty((30, 0)), ANY, stream)[:, 0]) == {0, 1}
+    assert set(wide.top(2, ONE, ANY, stream)[0]) == {0, 1}
 
 
 @given(seeds, st.integers(1, 4), st.integers(0, 12))
@@ -191,10 +200,10 @@ def test_node_factors_square_nothing():
 def test_arrays_that_would_be_read_out_of_bounds_are_refused():
     parent, leaf = balanced(2, 2)
     with pytest.raises(ValueError, match="breadth-first"):
-        ScalarTree(np.array([-1, 0, 1, 0]), np.array([2, 3]), np.ones(4), ZERO, ONE)
+        scalar(np.array([-1, 0, 1, 0]), np.array([2, 3]), np.ones(4), ZERO, ONE)
     with pytest.raises(ValueError, match="one for each action"):
-        ScalarTree(parent, leaf, np.ones(7), np.zeros(3), ONE)
+        scalar(parent, leaf, np.ones(7), np.zeros(3), ONE)
     with pytest.raises(ValueError, match="one precision"):
-        ScalarTree(parent, leaf, np.ones(7), ZERO, ONE).set_leaves(np.arange(2), ONE, ONE)
+        set_leaves(scalar(parent, leaf, np.ones(7), ZERO, ONE), np.arange(2), ONE, ONE)
     with pytest.raises(ValueError, match="node of the tree"):
         node_factors(np.array([3]), np.ones((1, 1)), 3)

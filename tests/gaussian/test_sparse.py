@@ -1,7 +1,5 @@
 """The sparse solver against dense conditioning, on random designs."""
 
-from functools import partial
-
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -12,12 +10,12 @@ from hypothesis import strategies as st
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import pgm_bandits as pb
-from pgm_bandits.engines.backends.protocol import Potentials
-from pgm_bandits.engines.backends.sparse import SparseGaussian
 from pgm_bandits.gaussian.choice import ANY, IDENTITY, Choice, Values
+from pgm_bandits.gaussian.protocol import Potentials
 from pgm_bandits.gaussian.random import new_stream
+from pgm_bandits.gaussian.sparse.batch import SparseBatch
+from pgm_bandits.gaussian.sparse.graph import SparseGraph
 from pgm_bandits.gaussian.sparse.lines import Lines
-from pgm_bandits.gaussian.sparse.solver import SparseSolver
 from pgm_bandits.gaussian.sparse.threads import threads_for
 from pgm_bandits.modelling.structure import GaussianTerms, PlainDesign
 
@@ -84,7 +82,7 @@ class Design:
         return covariance @ shift, covariance, twice / 2
 
     def gaussian(self, rows):
-        return SparseGaussian(self.lines, ONE, rows, None, partial(SparseSolver, self.lines))
+        return SparseGraph(self.lines, ONE, rows)
 
     def everything(self, context):
         return self.matrix(np.arange(self.n_actions), np.tile(context, (self.n_actions, 1)))
@@ -103,7 +101,7 @@ def part(rows, which):
 def test_a_batch_has_the_dense_marginals_and_evidence(design, n):
     rows = design.rows(n)
     (mean, covariance, log_evidence), matrix = design.posterior(rows), design.matrix(*rows[:2])
-    found = SparseSolver(design.lines, *rows[:2]).marginals(ONE, *rows[2:])
+    found = SparseBatch(design.lines, *rows[:2]).marginals(ONE, *rows[2:])
     np.testing.assert_allclose(found[0], matrix @ mean, atol=1e-9)
     np.testing.assert_allclose(found[1], (matrix @ covariance * matrix).sum(axis=1), atol=1e-9)
     assert found[2] == pytest.approx(log_evidence, abs=1e-9)
@@ -119,7 +117,7 @@ def test_rows_rotated_into_a_batch_give_the_dense_joint_law(design, before, afte
     wanted = matrix @ mean, (matrix @ covariance * matrix).sum(axis=1)
     np.testing.assert_allclose(gaussian.moments(at), wanted, atol=1e-9)
     # A draw is affine in its noise, so unit vectors show its whole law.
-    draws = gaussian._graph.draw(np.eye(len(mean) + 1, len(mean), -1))
+    draws = gaussian.draw(np.eye(len(mean) + 1, len(mean), -1))
     columns = gaussian.columns(draws, None)
     root = columns[1:] - columns[0]
     np.testing.assert_allclose(columns[0], mean, atol=1e-9)
@@ -183,7 +181,7 @@ def test_an_action_may_have_several_own_columns_and_an_offset(size=200, n=30_000
     prior = pb.compile(model, actions=size, context_dim=1)
     # A context of 0 touches one of an action's own columns, and not the other.
     posterior = prior.condition(range(40), rng.normal(size=40), rng.integers(2, size=(40, 1)))
-    assert len(posterior._inference.compiled.engine.backend._lines.plan.own_column) == 2
+    assert len(posterior._inference.compiled.engine.solver.lines.plan.own_column) == 2
     chosen = pb.HierTS(posterior, seed=0).select_many(n, np.full((n, 1), 0.8))
     wanted = posterior.sample(n, [0.8], seed=0).argmax(axis=1)
     ours, theirs = (np.bincount(x, minlength=size) for x in (chosen, wanted))
@@ -192,8 +190,8 @@ def test_an_action_may_have_several_own_columns_and_an_offset(size=200, n=30_000
 
 def test_ties_at_infinity_reach_every_block():
     design, at = Design(3, 150, 20, 3), np.ones((2000, 2))
-    graph = design.gaussian(design.rows(5))._graph
-    chosen = graph.top_many(1, at, at, np.full((2000, 1), np.inf), ANY, new_stream(0))
+    graph = design.gaussian(design.rows(5))
+    chosen = graph._best(1, at, at, np.full((2000, 1), np.inf), ANY, new_stream(0))
     assert len(np.unique(chosen)) == 150
 
 

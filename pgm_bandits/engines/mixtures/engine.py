@@ -1,5 +1,6 @@
 """The steps that every engine on a Gaussian part takes in the same way."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -10,18 +11,20 @@ import numpy as np
 from pgm_bandits.base.arrays import Arrays, Floats
 from pgm_bandits.base.errors import FitError
 from pgm_bandits.base.progress import steps
-from pgm_bandits.engines.backends.fingerprint import fingerprint, probe
-from pgm_bandits.engines.backends.protocol import Backend
-from pgm_bandits.engines.backends.trees import ScalarBackend, VectorBackend
+from pgm_bandits.engines.mixtures.component import Builder, Component
+from pgm_bandits.engines.mixtures.fingerprint import fingerprint, probe
 from pgm_bandits.engines.mixtures.fit import MixtureFit
 from pgm_bandits.engines.mixtures.importance import importance_sample
-from pgm_bandits.engines.mixtures.mixture import Mixture, effective_size
+from pgm_bandits.engines.mixtures.mixture import Fitted, Mixture, effective_size
 from pgm_bandits.engines.mixtures.peak import find_peak, stencil_size
 from pgm_bandits.engines.mixtures.player import MixturePlayer
-from pgm_bandits.engines.mixtures.protocol import Method
-from pgm_bandits.engines.protocol import Diagnostics, Player
+from pgm_bandits.engines.protocol import Diagnostics, Engine, Player
 from pgm_bandits.evidence.protocol import Evidence
+from pgm_bandits.gaussian.protocol import Solver
+from pgm_bandits.gaussian.scalar.tree import ScalarSolver
+from pgm_bandits.gaussian.vector.tree import VectorSolver
 from pgm_bandits.modelling.scales import Scales
+from pgm_bandits.modelling.structure import GaussianTerms, GaussianTree
 
 _PRIOR_DRAWS = 2_000
 _POINT_WORK = 1_000.0  # of proposing and weighing one value of the scales
@@ -39,19 +42,43 @@ class Likelihood(NamedTuple):
     work: float
 
 
-class MixtureEngine(Method):
+class MixtureEngine(Engine):
     """A subclass says how likely each value of the scales is, and how to build its Gaussian."""
 
-    @cached_property
-    def backend(self) -> Backend:
-        if self.structure.tree is None:
-            from pgm_bandits.engines.backends.sparse import SparseBackend  # which imports SciPy
+    round_factor = 1.0  # the work of a round, over that of its Gaussian alone
 
-            return SparseBackend(self.structure)
-        return (VectorBackend if self.structure.context.width else ScalarBackend)(self.structure)
+    @abstractmethod
+    def posterior_mixture(self, evidence: Evidence, previous: Mixture | None, size: int) -> Mixture:
+        """`mixture`, for evidence that is not empty. A ``size`` of 0 leaves that to the engine."""
+
+    @abstractmethod
+    def builder(self, evidence: Evidence, start: Fitted | None, is_settled: bool) -> Builder:
+        """``start`` holds potentials to fit from, or to take as they are if ``is_settled``."""
+
+    def log_evidence(self, evidence: Evidence, component: Component) -> float | None:
+        """With fixed scales, where the one component determines it."""
+        return None
+
+    @property
+    def latent(self) -> GaussianTree | GaussianTerms:
+        assert self.structure.latent is not None
+        return self.structure.latent
+
+    def factors(self, u: Floats) -> Floats:
+        """At one value of the scales, ``(H,)``."""
+        scales = self.latent.scales
+        return scales.law.evaluate(u[None])[1][0] if scales else np.ones(1)
+
+    @cached_property
+    def solver(self) -> Solver:
+        if self.structure.tree is None:
+            from pgm_bandits.gaussian.sparse.graph import SparseSolver  # which imports SciPy
+
+            return SparseSolver(self.structure)
+        return (VectorSolver if self.structure.context.width else ScalarSolver)(self.structure)
 
     def describe(self) -> str:
-        return self.backend.description
+        return self.solver.description
 
     @property
     def scales(self) -> Scales:
@@ -59,6 +86,7 @@ class MixtureEngine(Method):
         return self.latent.scales
 
     def mixture(self, evidence: Evidence, previous: Mixture | None, size: int = 0) -> Mixture:
+        """A finished fit of ``size`` draws or, given the ``previous`` one, a cheap running one."""
         if len(evidence.observed()):
             evidence = evidence.at_full_strength() if self.latent.scales else evidence
             return self.posterior_mixture(evidence, previous, size or self.draws or 0)
@@ -89,7 +117,7 @@ class MixtureEngine(Method):
             spread = np.sqrt(near.weight @ (near.u - near.weight @ near.u) ** 2)
             size, spacing = 0, np.clip(spread / 2, 1e-5, 0.3)
         elif not size:
-            small = _SMALL_WORK * (1 if self.backend.replaces else 8)  # the others cost more anyway
+            small = _SMALL_WORK * (1 if self.solver.replaces else 8)  # the others cost more anyway
             affordable = max(min(small / work, _PRIOR_DRAWS), min(256, _LARGE_WORK / work))
             size = int(max(affordable, 64, 12 * len(start)))
             is_costly = size * work > _LARGE_WORK / 4
@@ -155,6 +183,6 @@ class MixtureEngine(Method):
 
     def fingerprint(self) -> Floats:
         if self.latent.scales is None:
-            return fingerprint(self.backend, np.ones(1), 0.0)
+            return fingerprint(self.structure, self.solver, np.ones(1), 0.0)
         log_prior, factors = self.scales.law.evaluate(probe(len(self.scales.is_log))[None] - 0.5)
-        return fingerprint(self.backend, factors[0], float(log_prior[0]))
+        return fingerprint(self.structure, self.solver, factors[0], float(log_prior[0]))

@@ -2,20 +2,23 @@
 
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pgm_bandits.base.arrays import Floats, Ints
-from pgm_bandits.engines.backends.trees import TreeGaussian
+from pgm_bandits.engines.mixtures.component import Component
 from pgm_bandits.engines.mixtures.links import LINKS
 from pgm_bandits.engines.mixtures.mixture import Mixture
 from pgm_bandits.engines.mixtures.player import MixturePlayer
-from pgm_bandits.engines.mixtures.protocol import Component, Method
 from pgm_bandits.engines.mixtures.skew import bend_draws
 from pgm_bandits.engines.protocol import Chains, Fit, Learned, Player, World
 from pgm_bandits.evidence.protocol import Evidence
+from pgm_bandits.gaussian.trees import TreeGaussian
 from pgm_bandits.modelling.topology import average_below
+
+if TYPE_CHECKING:
+    from pgm_bandits.engines.mixtures.engine import MixtureEngine
 
 # Budgets, in numbers of values.
 _DRAWN_AT_ONCE = 2**22
@@ -36,15 +39,15 @@ Cumulants = tuple[Floats, Floats, Floats]  # the mean, variance and skew of η, 
 class MixtureFit(Fit):
     """``p(θ | data) = Σ_s weight_s p(θ | data, u_s)``. Each Gaussian is built when it is needed."""
 
-    def __init__(self, method: Method, evidence: Evidence, mixture: Mixture) -> None:
-        self._method, self._evidence, self._mixture = method, evidence, mixture
-        self._latent, self._design = method.latent, method.latent.design
-        self._link = LINKS[method.structure.reward.family]
-        self._builder = builder = method.builder(
+    def __init__(self, engine: "MixtureEngine", evidence: Evidence, mixture: Mixture) -> None:
+        self._engine, self._evidence, self._mixture = engine, evidence, mixture
+        self._latent, self._design = engine.latent, engine.latent.design
+        self._link = LINKS[engine.structure.reward.family]
+        self._builder = builder = engine.builder(
             evidence, mixture.potentials, not self._latent.scales
         )
         kept = lru_cache(max(1, int(_KEPT / builder.work)))
-        self._built = kept(lambda u: builder.build(method.factors(np.frombuffer(u))))
+        self._built = kept(lambda u: builder.build(engine.factors(np.frombuffer(u))))
         fewest = max(_FEWEST_AVERAGED, 9 * min(mixture.u.shape[1], 7))  # as `Mixture.thin` likes
         self._n_averaged = int(np.clip(_AVERAGED / builder.work, fewest, _MOST_AVERAGED))
         self.diagnostics = mixture.diagnostics
@@ -68,7 +71,7 @@ class MixtureFit(Fit):
 
     def player(self, phase: float = 0.5) -> Player:
         return MixturePlayer.start(
-            self._method, self._evidence, self._mixture, phase, self._builder
+            self._engine, self._evidence, self._mixture, phase, self._builder
         )
 
     def learned(self) -> Learned:
@@ -76,9 +79,9 @@ class MixtureFit(Fit):
 
     def log_evidence(self) -> float | None:
         if self._mixture.log_evidence is None and self._latent.scales is None:
-            return self._method.log_evidence(self._evidence, self._component(np.empty(0)))
+            return self._engine.log_evidence(self._evidence, self._component(np.empty(0)))
         if self._latent.scales and self._evidence.at_full_strength() is not self._evidence:
-            return self._method.posterior_mixture(self._evidence, None, 0).log_evidence
+            return self._engine.posterior_mixture(self._evidence, None, 0).log_evidence
         return self._mixture.log_evidence
 
     def moments(self, context: Floats) -> tuple[Floats, Floats]:
@@ -90,7 +93,7 @@ class MixtureFit(Fit):
 
     def node_moments(self, context: Floats) -> tuple[Floats, Floats] | None:
         """A category takes the average offset and gain of its actions."""
-        if (tree := self._method.structure.tree) is None:
+        if (tree := self._engine.structure.tree) is None:
             return None
         offset = average_below(tree, self._design.offsets(context))
         gain = average_below(tree, tree.gain)
@@ -104,7 +107,7 @@ class MixtureFit(Fit):
         return self.average(of_nodes)
 
     def of_actions(self, component: Component, context: Floats) -> Cumulants:
-        (mean, variance), tree = component.gaussian.moments(context), self._method.structure.tree
+        (mean, variance), tree = component.gaussian.moments(context), self._engine.structure.tree
         skew = self._skew(component, context, tree.leaf, tree.gain) if tree else np.zeros(len(mean))
         return self._design.offsets(context) + mean, variance, skew
 
@@ -131,12 +134,12 @@ class MixtureFit(Fit):
         """A draw at ``u[pick]`` for each pick, in groups: their positions, component and draws."""
         order = np.argsort(picks, kind="stable")
         chosen, starts = np.unique(picks[order], return_index=True)
-        step = max(1, _DRAWN_AT_ONCE // self._method.backend.size)
+        step = max(1, _DRAWN_AT_ONCE // self._engine.solver.size)
         for i, positions in zip(chosen.tolist(), np.split(order, starts[1:]), strict=False):
             component = self._component(u[i])
             for start in range(0, len(positions), step):
                 group = positions[start : start + step]
-                yield group, component, component.gaussian.draw(len(group), rng)
+                yield group, component, component.gaussian.sample(len(group), rng)
 
     def _expected(self, component: Component, draws: Any, context: Floats) -> Floats:
         """The expected rewards, ``(n, K)``."""
@@ -146,18 +149,18 @@ class MixtureFit(Fit):
         return self._link.expected(eta)
 
     def sample(self, n: int, context: Floats, rng: np.random.Generator) -> Floats:
-        expected, (u, weight) = np.empty((n, self._method.structure.n_actions)), self._thinned()
+        expected, (u, weight) = np.empty((n, self._engine.structure.n_actions)), self._thinned()
         for positions, component, draws in self._draws(u, rng.choice(len(u), n, p=weight), rng):
             expected[positions] = self._expected(component, draws, context)
         return expected
 
     def _in_detail(self) -> Mixture:
         """The scales' own intervals need more draws than a fit does, so add some if cheap."""
-        method, mixture = self._method, self._mixture
+        engine, mixture = self._engine, self._mixture
         size = int(min(_CHAINS * _DRAWS, _DETAILED / self._builder.work))
-        if mixture.log_density is None or method.draws or size < 2 * len(mixture.u):
+        if mixture.log_density is None or engine.draws or size < 2 * len(mixture.u):
             return mixture
-        self._detailed = self._detailed or method.mixture(self._evidence, None, size)
+        self._detailed = self._detailed or engine.mixture(self._evidence, None, size)
         return self._detailed
 
     def _sites(
@@ -170,7 +173,7 @@ class MixtureFit(Fit):
     ) -> tuple[dict[str, Floats], Floats | None]:
         """The model's sites, and, given a context, the same draws' expected rewards."""
         eps = np.empty((len(picks), self._latent.n_columns))
-        shape = len(picks), self._method.structure.n_actions
+        shape = len(picks), self._engine.structure.n_actions
         expected = None if context is None else np.empty(shape)
         for positions, component, draws in self._draws(u, picks, rng):
             eps[positions] = component.gaussian.columns(draws, rng)
@@ -198,17 +201,17 @@ class MixtureFit(Fit):
             n = (
                 n
                 if mixture.log_density is None
-                else _CHAINS * -(-(self._method.draws or n) // _CHAINS)
+                else _CHAINS * -(-(self._engine.draws or n) // _CHAINS)
             )
             places = np.cumsum(mixture.weight[order])[:-1].searchsorted((np.arange(n) + 0.5) / n)
             picks = order[places].reshape(_CHAINS, -1)
         if mixture.log_density is not None:
             stats = {"lp": mixture.log_density[picks], "diverging": np.zeros(picks.shape, bool)}
-        values = picks.size * (self._method.backend.size + more)
+        values = picks.size * (self._engine.solver.size + more)
         stride = min(-(-values // _EXPORTED), max(1, picks.shape[1] // 4))
         picks, context = (
             picks[:, ::stride],
-            None if self._method.structure.context_dim else np.empty(0),
+            None if self._engine.structure.context_dim else np.empty(0),
         )
         sites, expected = self._sites(mixture.u, picks.ravel(), rng, context, watch)
         return Chains(
@@ -218,7 +221,7 @@ class MixtureFit(Fit):
         )
 
     def world(self, rng: np.random.Generator) -> World:
-        mixture, action = self._mixture, np.arange(self._method.structure.n_actions)
+        mixture, action = self._mixture, np.arange(self._engine.structure.n_actions)
         pick = rng.choice(len(mixture.u), 1, p=mixture.weight)
         _, component, draws = next(self._draws(mixture.u, pick, rng))
 

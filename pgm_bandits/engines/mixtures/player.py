@@ -7,18 +7,21 @@ Blocks and refits are spaced by counted work, so that each costs less than the r
 import math
 from dataclasses import replace
 from statistics import NormalDist
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from pgm_bandits.base.arrays import Arrays, Floats, Ints, Stream, nest, unnest
+from pgm_bandits.engines.mixtures.component import Builder
 from pgm_bandits.engines.mixtures.links import LINKS
 from pgm_bandits.engines.mixtures.mixture import Fitted, Mixture
-from pgm_bandits.engines.mixtures.protocol import Builder, Method
 from pgm_bandits.engines.protocol import Diagnostics, Learned, Outlook, Player
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.evidence.rows import Row, Rows
 from pgm_bandits.gaussian.choice import Choice
+
+if TYPE_CHECKING:
+    from pgm_bandits.engines.mixtures.engine import MixtureEngine
 
 _KEPT_DRAWS = 128
 _GOLDEN = (math.sqrt(5) - 1) / 2
@@ -30,39 +33,44 @@ class MixturePlayer(Player):
     """``phase``, from 0 to 1, is the quantile of the ``mixture`` that it plays on."""
 
     def __init__(
-        self, method: Method, mixture: Mixture, builder: Builder, phase: float, pending: int = 0
+        self,
+        engine: "MixtureEngine",
+        mixture: Mixture,
+        builder: Builder,
+        phase: float,
+        pending: int = 0,
     ) -> None:
-        self._method, self._mixture, self._phase, self.pending = method, mixture, phase, pending
-        self._link, self._design = LINKS[method.structure.reward.family], method.latent.design
-        self._is_learning = not method.is_exact
+        self._engine, self._mixture, self._phase, self.pending = engine, mixture, phase, pending
+        self._link, self._design = LINKS[engine.structure.reward.family], engine.latent.design
+        self._is_learning = not engine.is_exact
         place = np.cumsum(mixture.weight)[:-1].searchsorted(phase)
-        self._component = builder.build(method.factors(mixture.u[place]))
+        self._component = builder.build(engine.factors(mixture.u[place]))
         self.gaussian = self._component.gaussian
-        if method.latent.scales:
+        if engine.latent.scales:
             self.block = math.ceil(_PATIENCE * builder.work / self._round_work())
 
     @classmethod
     def start(
         cls,
-        method: Method,
+        engine: "MixtureEngine",
         evidence: Evidence,
         mixture: Mixture,
         phase: float,
         builder: Builder | None = None,
     ) -> Self:
         """From a new fit, of which it keeps only what later blocks and refits need."""
-        builder = builder or method.builder(evidence, mixture.potentials, not method.latent.scales)
+        builder = builder or engine.builder(evidence, mixture.potentials, not engine.latent.scales)
         chosen, weight = mixture.thin(_KEPT_DRAWS)
         kept = Mixture(mixture.u[chosen], weight, mixture.diagnostics, work=mixture.work)
-        return cls(method, kept, builder, phase)
+        return cls(engine, kept, builder, phase)
 
     @classmethod
-    def resume(cls, method: Method, evidence: Evidence, state: Arrays) -> Self:
+    def resume(cls, engine: "MixtureEngine", evidence: Evidence, state: Arrays) -> Self:
         found = Diagnostics.from_state(state)
         mixture = Mixture(state["u"], state["weight"], found, work=float(state["work"]))
         potentials = unnest("potentials", state)
-        builder = method.builder(evidence, Fitted(**potentials) if potentials else None, True)
-        player = cls(method, mixture, builder, float(state["phase"]), int(state["pending"]))
+        builder = engine.builder(evidence, Fitted(**potentials) if potentials else None, True)
+        player = cls(engine, mixture, builder, float(state["phase"]), int(state["pending"]))
         player.block = float(state["block"])
         player._component.restore(state)
         player.gaussian.restore(unnest("kernel", state))
@@ -89,7 +97,7 @@ class MixturePlayer(Player):
         return self.gaussian.top_many(k, contexts, choice, stream)
 
     def draw(self, context: Floats, temperature: float, rng: np.random.Generator) -> Floats:
-        (values,) = self.gaussian.values(self.gaussian.draw(1, rng, temperature), context)
+        (values,) = self.gaussian.values(self.gaussian.sample(1, rng, temperature), context)
         return self._link.expected(self._design.offsets(context) + values)
 
     def link_moments(self, context: Floats) -> tuple[Floats, Floats]:
@@ -107,9 +115,9 @@ class MixturePlayer(Player):
         return self._link.expected(mean + NormalDist().inv_cdf(level) * np.sqrt(variance))
 
     def outlook(self, context: Floats) -> Outlook:
-        action = np.arange(self._method.structure.n_actions)
+        action = np.arange(self._engine.structure.n_actions)
         known = self._design.noise(action, np.broadcast_to(context, (len(action), len(context))))
-        noise = known * self._method.latent.noise_at(self._component.factors)
+        noise = known * self._engine.latent.noise_at(self._component.factors)
         mean, variance = self.link_moments(context)
         return Outlook(mean, np.sqrt(variance), self._link.noise(mean, noise), self._link.code)
 
@@ -126,32 +134,32 @@ class MixturePlayer(Player):
         self.pending += self._is_learning * rows.size
 
     def _round_work(self) -> float:
-        return self.gaussian.round_work * self._method.round_factor
+        return self.gaussian.round_work * self._engine.round_factor
 
     def cadence(self, fitted_rows: int) -> int:
-        method = self._method
-        if method.backend.replaces and not method.latent.scales:
+        engine = self._engine
+        if engine.solver.replaces and not engine.latent.scales:
             # The running sweep keeps the potentials current, and a refit passes over the tree.
-            return max(100, fitted_rows, method.structure.n_actions)
-        work = self._mixture.work + method.backend.work
+            return max(100, fitted_rows, engine.structure.n_actions)
+        work = self._mixture.work + engine.solver.work
         rows = min(fitted_rows * min(work / _DEAR, 1.0), _PATIENCE * work / self._round_work())
-        return int(max(4 if method.latent.scales else 50, fitted_rows / 4, rows))
+        return int(max(4 if engine.latent.scales else 50, fitted_rows / 4, rows))
 
     def is_degenerate(self) -> bool:
         return self._component.is_outrun
 
     def refit(self, evidence: Evidence) -> Player:
         previous = replace(self._mixture, potentials=self._component.potentials())
-        mixture = self._method.mixture(evidence, previous)
-        return self.start(self._method, evidence, mixture, (self._phase + _GOLDEN) % 1)
+        mixture = self._engine.mixture(evidence, previous)
+        return self.start(self._engine, evidence, mixture, (self._phase + _GOLDEN) % 1)
 
     def redraw(self, evidence: Evidence, phase: float | None = None) -> Player:
-        builder = self._method.builder(evidence, self._component.potentials(), False)
+        builder = self._engine.builder(evidence, self._component.potentials(), False)
         phase = (self._phase + _GOLDEN) % 1 if phase is None else phase
-        return MixturePlayer(self._method, self._mixture, builder, phase, self.pending)
+        return MixturePlayer(self._engine, self._mixture, builder, phase, self.pending)
 
     def diagnostics(self) -> Diagnostics:
         return self._mixture.diagnostics
 
     def learned(self) -> Learned:
-        return self._mixture.learned(self._method.latent.scales)
+        return self._mixture.learned(self._engine.latent.scales)

@@ -6,16 +6,16 @@ from typing import cast
 import numpy as np
 
 from pgm_bandits.base.arrays import Arrays, Floats
-from pgm_bandits.engines.backends.protocol import Gaussian
-from pgm_bandits.engines.backends.trees import ScalarGaussian
+from pgm_bandits.engines.mixtures.component import Component
 from pgm_bandits.engines.mixtures.mixture import Fitted
-from pgm_bandits.engines.mixtures.protocol import Component
 from pgm_bandits.engines.mixtures.skew import spread_skew
 from pgm_bandits.engines.propagation.potentials import refresh
 from pgm_bandits.engines.propagation.tilting import tilt
 from pgm_bandits.evidence.counts import Counts
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.evidence.rows import Row, Rows
+from pgm_bandits.gaussian.protocol import Gaussian
+from pgm_bandits.gaussian.scalar.tree import ScalarTree
 from pgm_bandits.modelling.structure import Design, by_action
 
 _SHORT_BATCH = 100  # rows; one that is longer, and a large share of all, calls for a refit
@@ -28,11 +28,11 @@ class EpByAction(Component):
     Each reward also refreshes one other potential in turn, so a sweep is always under way.
     """
 
-    gaussian: ScalarGaussian
+    gaussian: ScalarTree
 
     def __init__(self, gaussian: Gaussian, factors: Floats, design: Design, fitted: Fitted) -> None:
         super().__init__(gaussian, factors)
-        self._kernel, n_actions = self.gaussian.kernel, len(self.gaussian.tree.leaf)
+        n_actions = len(self.gaussian.tree.leaf)
         self._offset = np.broadcast_to(design.offsets(np.empty(0)), n_actions)
         self._values = np.zeros((n_actions, 3))
         self._values[fitted.cell] = fitted.values
@@ -43,13 +43,13 @@ class EpByAction(Component):
     def _refresh(self, counts: Counts, action: int) -> None:
         old_precision, old_target, _ = self._values[action].tolist()
         events, trials = counts.totals_one(action)
-        mean, variance = self._kernel.leaf_moments(action)
+        mean, variance = self.gaussian.moments_one(action)
         precision, target = refresh(
             counts.is_poisson, events, trials, self._offset.item(action),
             mean, variance, old_precision, old_target,
         )  # fmt: skip
         self._values[action, 0], self._values[action, 1] = precision, target
-        self._kernel.set_leaf(action, precision, target)
+        self.gaussian.set_leaf(action, precision, target)
         if old_precision == 0.0:
             self._observed.append(action)
 
@@ -81,7 +81,7 @@ class EpByAction(Component):
             tree, (action, values) = self.gaussian.tree, self.potentials()
             own = np.zeros(len(tree.parent))
             own[tree.leaf[action]] = values[:, 2] * np.sign(by_action(tree.gain, action))
-            variance = self._kernel.node_moments()[1]
+            variance = self.gaussian.node_moments()[1]
             self._skew = spread_skew(tree.parent, self.gaussian.variances(), variance, own)
         return self._skew
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from pgm_bandits.base.arrays import Floats
-from pgm_bandits.engines.backends.protocol import Backend
 from pgm_bandits.engines.mixtures.mixture import Fitted
 from pgm_bandits.engines.propagation.potentials import largest_move, newton_step, sweep
 from pgm_bandits.evidence.counts import Counts
+from pgm_bandits.gaussian.protocol import Solver
 from pgm_bandits.modelling.structure import Design
 
 _NEWTON_STEPS, _SWEEPS = 60, 200
@@ -32,13 +32,13 @@ class Solution(NamedTuple):
 class Sweeps:
     """Parallel EP, with one potential for each cell that has been observed."""
 
-    def __init__(self, backend: Backend, design: Design, evidence: Counts) -> None:
+    def __init__(self, solver: Solver, design: Design, evidence: Counts) -> None:
         self.cell = evidence.observed()
         self.rows = evidence.keys(self.cell)
         self._counts = np.column_stack([*evidence.totals(self.cell), design.offset(*self.rows)])
         self._is_poisson, self._constant = evidence.is_poisson, evidence.total_log_constant()
-        self.solver = backend.solver(*self.rows)
-        self.work = 15_000 + 3 * self.solver.work + _TILT_WORK * len(self.cell)  # of one sweep
+        self.batch = solver.batch(*self.rows)
+        self.work = 15_000 + 3 * self.batch.work + _TILT_WORK * len(self.cell)  # of one sweep
 
     def aligned(self, fitted: Fitted | None) -> Floats | None:
         """Earlier potentials for our cells, if they cover enough of them to be a start."""
@@ -76,12 +76,12 @@ class Sweeps:
         self, factors: Floats, tolerance: float, values: Floats, damping: float, most: int,
         advance: Callable[[int], None], slack: float = 0.0,
     ) -> Solution:  # fmt: skip
-        mean, variance, gaussian_part = self.solver.marginals(factors, values[:, 0], values[:, 1])
+        mean, variance, gaussian_part = self.batch.marginals(factors, values[:, 0], values[:, 1])
         change, sweeps, total = math.inf, 0, math.nan
         while change > tolerance and sweeps < most:
             old, new = sweep(self._is_poisson, self._counts, mean, variance, values, damping)
             before, old_change, old_total = (mean, variance), change, gaussian_part + old
-            mean, variance, gaussian_part = self.solver.marginals(
+            mean, variance, gaussian_part = self.batch.marginals(
                 factors, values[:, 0], values[:, 1]
             )
             change, sweeps = largest_move(mean, variance, *before) / damping, sweeps + 1
@@ -99,7 +99,7 @@ class Sweeps:
         eta, values = np.zeros(len(self._counts)), np.zeros((len(self._counts), 3))
         for _ in range(_NEWTON_STEPS):
             newton_step(self._is_poisson, self._counts, eta, values)
-            step = self.solver.marginals(factors, values[:, 0], values[:, 1])[0] - eta
+            step = self.batch.marginals(factors, values[:, 0], values[:, 1])[0] - eta
             advance(1)
             if not np.abs(step).max() > 0.05:
                 break

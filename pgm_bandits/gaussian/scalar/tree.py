@@ -4,60 +4,73 @@ from typing import Any
 
 import numpy as np
 
-from pgm_bandits.base.arrays import Arrays, Floats, Ints, Stream
+from pgm_bandits.base.arrays import Floats, Ints, Stream
 from pgm_bandits.base.jit import pinned, plain
 from pgm_bandits.gaussian.choice import Choice
 from pgm_bandits.gaussian.layout import Layout, lay_out
-from pgm_bandits.gaussian.planner import FULL, PATHS, Planner
+from pgm_bandits.gaussian.planner import FULL, LAZY, PATHS, Planner, no_choice
+from pgm_bandits.gaussian.protocol import Potentials, Solver
 from pgm_bandits.gaussian.scalar import bounds, messages
+from pgm_bandits.gaussian.scalar.batch import ScalarBatch
 from pgm_bandits.gaussian.scalar.lazy import lazy_pass
 from pgm_bandits.gaussian.scalar.passes import full_pass, path_pass
+from pgm_bandits.gaussian.trees import TreeGaussian
+from pgm_bandits.gaussian.vector.columns import node_variances
+from pgm_bandits.modelling.structure import GaussianTree, Structure
 
 _update_path = pinned(messages.update_path)
 
 
-class ScalarTree:
-    """A zero-mean Gaussian tree, with one replaceable Gaussian potential for each action.
+class ScalarSolver(Solver):
+    """For a tree without context."""
 
-    Action ``a`` is worth ``offset[a] + gain[a] θ_leaf[a]``, and its potential is
-    ``exp(-precision (target - gain[a] θ_leaf[a])² / 2)``. The moments, `draw` and `log_evidence`
-    only read, so threads may share them. In a choice, ties are broken uniformly at random.
+    description = "the recursion of HierTS"
+    replaces = True
+    row_work = 60.0
 
-    Parameters
-    ----------
-    parent : (M,) ints
-        In breadth-first order, with -1 at the root.
-    leaf : (K,) ints
-        Each action's node.
-    variance : (M,) floats
-        Of each node around its parent. May be zero.
-    offset, gain : (K,) or (1,) floats
-        Gains may be zero or negative.
-    layout
-        `lay_out` of the tree, if that is at hand. It is copied.
+    def __init__(self, structure: Structure) -> None:
+        assert structure.tree is not None
+        self._tree = tree = structure.tree
+        self.size, self.work = len(tree.parent), 80_000 + 30.0 * len(tree.parent)
+        # It is kept only where unknown scales have the tree built again and again.
+        self._layout = lay_out(tree.parent, tree.leaf) if tree.scales else None
+
+    def batch(self, action: Ints, context: Floats) -> ScalarBatch:
+        return ScalarBatch(self._tree, action)
+
+    def gaussian(self, factors: Floats, potentials: Potentials, batch: Any = None) -> "ScalarTree":
+        gaussian = ScalarTree(self._tree, factors, self._layout)
+        gaussian.add(potentials)
+        return gaussian
+
+
+class ScalarTree(TreeGaussian):
+    """One number at each node: `top` is the paper's Algorithm 1, and `set_leaf` its Algorithm 2.
+
+    Action ``a`` is worth ``offset[a] + gain[a] θ_leaf[a]``. It has one potential, which a new one
+    replaces. Variances and gains may be zero. ``layout`` is the tree's, if that is at hand.
     """
 
-    def __init__(
-        self,
-        parent: Ints,
-        leaf: Ints,
-        variance: Floats,
-        offset: Floats,
-        gain: Floats,
-        layout: Layout | None = None,
-    ) -> None:
-        self.layout = layout = lay_out(parent, leaf) if layout is None else layout.copy()
+    def __init__(self, tree: GaussianTree, factors: Floats, layout: Layout | None = None) -> None:
+        super().__init__(tree, factors)
+        self.layout = layout = lay_out(tree.parent, tree.leaf) if layout is None else layout.copy()
         self._nodes, self._branches, self._place, self._leaf, self._depth = layout
-        self._parent, self._offset, self._gain = plain(parent, np.int32), plain(offset), plain(gain)
-        if not {self._offset.shape, self._gain.shape} <= {(1,), (len(leaf),)}:
+        self._parent, self._gain = plain(tree.parent, np.int32), plain(tree.gain)
+        self._offset = plain(tree.design.offsets(np.empty(0)))
+        if not {self._offset.shape, self._gain.shape} <= {(1,), tree.leaf.shape}:
             raise ValueError("offset and gain need one value, or one for each action.")
         self._beliefs = np.zeros(len(self._nodes), messages.BELIEF)
-        variance = plain(np.broadcast_to(variance, len(parent)))
         messages.start(
-            self._nodes, len(leaf), self._beliefs, self._place, variance, self._offset, self._gain
-        )
+            self._nodes, len(tree.leaf), self._beliefs, self._place, self.variances(),
+            self._offset, self._gain,
+        )  # fmt: skip
         self._is_bounded = False
         self._planner = Planner(layout)
+
+    def variances(self) -> Floats:
+        """Each node's prior variance around its parent."""
+        tree = self.tree
+        return node_variances(tree.column_node, tree.loading_at(self.factors), len(tree.parent))
 
     def set_leaf(self, action: int, precision: float, target: float) -> None:
         """Replace one action's potential, touching only its path."""
@@ -66,9 +79,14 @@ class ScalarTree:
             self._leaf.item(action), float(precision), float(target),
         )  # fmt: skip
 
-    def set_leaves(self, actions: Ints, precision: Floats, target: Floats) -> None:
-        """Replace ``(n,)`` potentials. The result is that of `set_leaf`, bit for bit."""
-        leaves, precision, target = self._leaf[actions], plain(precision), plain(target)
+    def add_one(
+        self, action: int, context: Floats, x: Floats, precision: float, target: float
+    ) -> None:
+        self.set_leaf(action, precision, target)
+
+    def add(self, potentials: Potentials) -> None:
+        """The result is that of `set_leaf`, bit for bit."""
+        leaves, (precision, target) = self._leaf[potentials.action], map(plain, potentials[2:])
         if not leaves.shape == precision.shape == target.shape:
             raise ValueError("Each action needs one precision and one target.")
         rebuild = len(leaves) * self._depth > len(self._branches)
@@ -77,38 +95,46 @@ class ScalarTree:
             leaves, precision, target, rebuild,
         )  # fmt: skip
 
-    def leaf_moments(self, action: int) -> tuple[float, float]:
-        """The mean and variance of ``gain θ_leaf``, from the action's path alone."""
+    def moments_one(self, action: int, context: Any = None, x: Any = None) -> tuple[float, float]:
         mean, variance = messages.path_moments(self._nodes, self._beliefs, self._leaf.item(action))
         gain = self._gain.item(action if len(self._gain) > 1 else 0)
         return gain * mean, gain * gain * variance
 
-    def node_moments(self) -> tuple[Floats, Floats]:
-        """The mean and variance of every θ, both ``(M,)``."""
+    def row_moments(self, action: Ints, context: Floats) -> tuple[Floats, Floats]:
+        mean, variance = self.moments(np.empty(0))
+        return mean[action], variance[action]
+
+    def node_moments(self, context: Any = None) -> tuple[Floats, Floats]:
         mean, variance = np.empty(len(self._parent)), np.empty(len(self._parent))
         messages.all_moments(self._parent, self._place, self._beliefs, mean, variance)
         return mean, variance
 
     def log_evidence(self) -> float:
-        """The log of the prior expectation of the product of the potentials."""
         return messages.log_evidence(self._nodes, self._beliefs)
 
     def draw(self, noise: Floats) -> Floats:
-        """Joint draws of θ, affine in the standard normal ``noise``. Both are ``(n, M)``."""
         theta = np.empty((len(noise), len(self._parent)))
-        noise = plain(noise).reshape(theta.shape)
-        messages.draw_nodes(self._parent, self._place, self._beliefs, noise, theta)
-        return theta
+        flat = plain(noise).reshape(theta.shape)
+        messages.draw_nodes(self._parent, self._place, self._beliefs, flat, theta)
+        return theta.reshape(noise.shape)
 
-    def top(self, k: int, choice: Choice, stream: Stream) -> Ints:
-        """The best ``k`` actions under one draw, best first, as ``(1, k)``."""
-        lazy = choice.values is None or choice.values.is_monotone
-        return self._planner.top(self._run, None, k, choice, stream, lazy)
+    def top(self, k: int, context: Any, choice: Choice, stream: Stream) -> Ints:
+        """Algorithm 1: draw each node given its parent, from the root down, and take the best.
 
-    def top_many(self, n: int, k: int, choice: Choice, stream: Stream) -> Ints:
-        """The same for ``n`` independent draws, on all cores."""
-        lazy = choice.values is None or choice.values.is_monotone
-        return self._planner.top_many(self._run, lambda _: None, (n, k), choice, stream, lazy)
+        `full_pass` does just that. The other passes give the same law, and skip what cannot win.
+        """
+        out = np.empty((1, k), np.int64)
+        method = self._planner.pick(k, choice, choice.values is None or choice.values.is_monotone)
+        cost = self._run(method, choice, stream, out, None)
+        if method == LAZY:
+            self._planner.record(cost)
+        if out.item(k - 1) < 0:
+            raise no_choice()
+        return out
+
+    def top_many(self, k: int, contexts: Floats, choice: Choice, stream: Stream) -> Ints:
+        shape, lazy = (len(contexts), k), choice.values is None or choice.values.is_monotone
+        return self._planner.top_many(self._run, lambda _: None, shape, choice, stream, lazy)
 
     def _run(self, method: int, choice: Choice, stream: Stream, out: Ints, _: None) -> float:
         nodes, branches, (codes, keep) = self._nodes, self._branches, choice.filter()
@@ -138,11 +164,3 @@ class ScalarTree:
         """Build the lazy pass's bounds. From then on, updates keep them fresh."""
         bounds.build(self._nodes, self._branches, self._beliefs)
         self._is_bounded = True
-
-    def state(self) -> Arrays:
-        """What a tree with the same potentials needs, to make the same choices from a stream."""
-        return self._planner.state()
-
-    def restore(self, state: Arrays) -> None:
-        """Take up another tree's `state`."""
-        self._planner.restore(state)

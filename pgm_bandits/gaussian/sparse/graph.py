@@ -1,28 +1,61 @@
 """The exact posterior of a Gaussian that is no tree."""
 
 import math
+from typing import Any, cast
 
 import numpy as np
 
 from pgm_bandits.base.arrays import Floats, Ints, Stream
+from pgm_bandits.base.cells import Cells
 from pgm_bandits.base.jit import plain
 from pgm_bandits.gaussian.choice import Choice
 from pgm_bandits.gaussian.planner import in_chunks, no_choice
-from pgm_bandits.gaussian.sparse import draws, rotations
-from pgm_bandits.gaussian.sparse.lines import Lines
+from pgm_bandits.gaussian.protocol import CALL_WORK, Gaussian, Potentials, Solver, requests
+from pgm_bandits.gaussian.sparse import draws as kernels
+from pgm_bandits.gaussian.sparse import rotations
+from pgm_bandits.gaussian.sparse.batch import SparseBatch
+from pgm_bandits.gaussian.sparse.lines import Lines, Without
 from pgm_bandits.gaussian.sparse.pattern import MOST_ENTRIES, too_large
-from pgm_bandits.gaussian.sparse.solver import SparseSolver
+from pgm_bandits.modelling.structure import GaussianTerms, Structure
+
+_FEW_ROWS = 1_000  # that may wait to be pooled
+_FEW_QUERIES = 3e6  # of work, up to which solving for each row beats a new factor for them all
 
 
-class SparseGraph:
-    """The columns' posterior, given rows with the potentials of ``gaussian/solver.py``.
+class SparseSolver(Solver):
+    """For a `GaussianTerms`: crossed effects, item features, and whatever else is no tree."""
 
-    It can start from a batch of rows, and takes more one at a time.
-    Draws of ``eps`` are in the order of elimination. In a choice, ties are broken at random.
+    description = "a sparse Cholesky factor"
+
+    def __init__(self, structure: Structure) -> None:
+        assert isinstance(structure.latent, GaussianTerms)
+        self.lines = Lines(structure.latent, structure.n_actions, structure.context.sizes)
+        self.size = structure.latent.n_columns + structure.n_actions
+        self.work = 200_000 + 30.0 * self.size
+
+    def batch(self, action: Ints, context: Floats) -> SparseBatch:
+        return SparseBatch(self.lines, action, context)
+
+    def gaussian(self, factors: Floats, potentials: Potentials, batch: Any = None) -> "SparseGraph":
+        return SparseGraph(self.lines, factors, potentials, batch)
+
+
+class SparseGraph(Gaussian):
+    """Its draws are the columns, in the order of elimination.
+
+    It keeps its potentials, since the variances of many rows come from a factor that has room
+    for those rows.
     """
 
-    def __init__(self, lines: Lines, factors: Floats) -> None:
-        self._lines, n_columns = lines, len(lines.place)
+    def __init__(
+        self,
+        lines: Lines,
+        factors: Floats,
+        potentials: Potentials,
+        batch: SparseBatch | None = None,
+    ) -> None:
+        self._lines, self._factors, self._design = lines, factors, lines.terms.design
+        self.noise_shape = (n_columns := len(lines.place),)
         self._loading = plain(lines.terms.loading_at(factors))
         self._steps = lines.plan.shared, lines.plan.own(self._loading)
         self._own = list(lines.plan.own_column)
@@ -34,12 +67,14 @@ class SparseGraph:
         self._work = np.zeros(n_columns), np.empty(n_columns, np.int32)
         self._scratch = self._new_scratch()
         self._misfit = 0.0
+        self._pooled, self._waiting = potentials, list[tuple[Any, ...]]()
+        if not self._start_from(batch or SparseBatch(lines, *potentials[:2]), *potentials[2:]):
+            self._pooled = Potentials._make(column[:0] for column in potentials)
+            self.add(potentials)
 
-    def start_from(
-        self, solver: SparseSolver, factors: Floats, precision: Floats, target: Floats
-    ) -> bool:
-        """Take the solver's rows at once. False, with nothing done, if that would lose digits."""
-        factor, pattern = solver.factor(factors, precision, target), solver.pattern
+    def _start_from(self, batch: SparseBatch, precision: Floats, target: Floats) -> bool:
+        """Take the batch's rows at once. False, with nothing done, if that would lose digits."""
+        factor, pattern = batch.factor(self._factors, precision, target), batch.pattern
         if not factor.is_accurate:
             return False
         self._always[pattern.used] = self._lines.always[pattern.used]
@@ -49,7 +84,7 @@ class SparseGraph:
             self._factor, pattern.used, first, pattern.column,
             factor.value, factor.diagonal, factor.tail, factor.solved,
         )  # fmt: skip
-        self._misfit = solver.means(factor, precision, target)[1]
+        self._misfit = batch.means(factor, precision, target)[1]
         return True
 
     def _grow(self, size: int) -> None:
@@ -63,10 +98,20 @@ class SparseGraph:
         """About how many numbers a choice reads."""
         return self._factor[3].item() + len(self._lines.place) + self._lines.n_actions
 
-    def add_row(
+    @property
+    def round_work(self) -> float:  # type: ignore[override]
+        return 4 * CALL_WORK + self.size / 2 + 8 * self._lines.n_actions
+
+    def add(self, potentials: Potentials) -> None:
+        action, context, precision, target = potentials
+        for row in zip(
+            action, context, self._design.features(context), precision, target, strict=True
+        ):
+            self.add_one(*row)
+
+    def add_one(
         self, action: int, context: Floats, x: Floats, precision: float, target: float
     ) -> None:
-        """Multiply in one row, whose features are ``x``."""
         row = (
             int(action),
             plain(context),
@@ -84,41 +129,97 @@ class SparseGraph:
         self._misfit += misfit
         for column in self._own:
             self._always[column.item(action)] = 1
+        self._waiting.append((action, *context.tolist(), precision, precision * target))
+        if len(self._waiting) > max(_FEW_ROWS, len(self._pooled.action)):
+            self._pool()
 
-    def row_moments(self, action: int, context: Floats, x: Floats) -> tuple[float, float]:
-        """The mean and variance of one row's η, less its offset."""
+    def _pool(self) -> Potentials:
+        """One potential for each distinct action and context."""
+        if self._waiting:
+            action, context, precision, target = self._pooled
+            rows = np.vstack([np.c_[action, context, precision, precision * target], self._waiting])
+            cells = Cells(rows.shape[1] - 2)
+            which = cells.add(rows[:, :-2])
+            precision, shift = (np.bincount(which, x).astype(float) for x in rows[:, -2:].T)
+            action, context = cells.keys[:, 0].astype(np.int64), cells.keys[:, 1:]
+            self._pooled = Potentials(action, context, precision, shift / precision.clip(1e-300))
+            self._waiting = []
+        return self._pooled
+
+    def moments_one(self, action: int, context: Floats, x: Floats) -> tuple[float, float]:
         row = int(action), plain(context), plain(x), *self._work
         return rotations.row_moments(self._factor, self._lines.table, self._loading, *row)
+
+    def row_moments(self, action: Ints, context: Floats) -> tuple[Floats, Floats]:
+        if len(action) * (CALL_WORK / 3 + self.size) < _FEW_QUERIES:
+            rows = zip(action, context, self._design.features(context), strict=True)
+            mean, variance = np.reshape([self.moments_one(*row) for row in rows], (-1, 2)).T
+            return mean, variance
+        return self._marginals(self._lines, action, context)
+
+    def renewed_moments(
+        self, action: Ints, context: Floats, is_fresh: np.ndarray
+    ) -> tuple[Floats, Floats]:
+        """`row_moments`, if the rows had new copies of some of the model's columns, ``(E,)``."""
+        lines = cast(Lines, Without(self._lines, len(action), is_fresh))
+        mean, variance = self._marginals(lines, action, context)
+        fresh = self._lines.rows(self._factors, action, context)[:, self._lines.place[is_fresh]]
+        return mean, variance + (fresh * fresh).sum(axis=1)
+
+    def _marginals(self, lines: Lines, action: Ints, context: Floats) -> tuple[Floats, Floats]:
+        none = np.zeros(len(action))
+        pairs = zip((action, context, none, none), self._pool(), strict=True)
+        both = Potentials._make(map(np.concatenate, pairs))
+        mean, variance, _ = _query(lines, *both[:2]).marginals(self._factors, *both[2:])
+        return mean[: len(action)], variance[: len(action)]
+
+    def moments(self, context: Floats) -> tuple[Floats, Floats]:
+        action = np.arange(self._lines.n_actions)
+        return self.row_moments(action, np.tile(context, (len(action), 1)))
 
     def log_evidence(self) -> float:
         return 0.0 - self._misfit / 2 - float(np.log(self._factor[0]["diagonal"]).sum())
 
     def draw(self, noise: Floats) -> Floats:
-        """Joint draws of the columns, affine in the standard normal ``noise``. Both ``(n, E)``."""
         eps = np.array(noise, np.float64, order="C")
-        draws.solve(self._factor, eps)
+        kernels.solve(self._factor, eps)
         return eps
 
-    def scores(self, eps: Floats, context: Floats, x: Floats) -> Floats:
-        """Every action's η, less its offset, under ``(n, E)`` draws: ``(n, K)``."""
-        lines, out = self._lines, np.empty((len(eps), self._lines.n_actions))
+    def values(self, draws: Floats, context: Floats) -> Floats:
+        lines, out = self._lines, np.empty((len(draws), self._lines.n_actions))
         fixed = lines.table, lines.spans, *self._steps, self._loading
-        draws.scores(*fixed, plain(context), plain(x), eps, out)
+        x = self._design.features(context[None])[0]
+        kernels.scores(*fixed, plain(context), plain(x), draws, out)
         return out
 
-    def top_many(
+    def row_values(self, draws: Floats, action: Ints, context: Floats) -> Floats:
+        return (self._lines.rows(self._factors, action, context) @ draws.T).T
+
+    def columns(self, draws: Floats, rng: np.random.Generator) -> Floats:
+        return draws[:, self._lines.place]
+
+    def top(self, k: int, context: Floats, choice: Choice, stream: Stream) -> Ints:
+        design, contexts = self._design, context[None]
+        request = contexts, design.features(contexts), design.offsets(context)[None]
+        return self._best(k, *request, choice, stream)
+
+    def top_many(self, k: int, contexts: Floats, choice: Choice, stream: Stream) -> Ints:
+        batches = requests(self._design, contexts)
+        return np.concatenate([self._best(k, *each, choice, stream) for each in batches])
+
+    def _best(
         self, k: int, contexts: Floats, xs: Floats, offsets: Floats, choice: Choice, stream: Stream
     ) -> Ints:
-        """The best ``k`` actions for each of ``n`` requests, ``(n, k)``, on all cores."""
+        """The best ``k`` actions for each of ``n`` requests, ``(n, k)``."""
         lines, out = self._lines, np.empty((len(contexts), k), np.int64)
         fixed = self._factor, lines.table, lines.spans, *self._steps, self._always, self._loading
         asked = *choice.filter(), choice.temperature, choice.worth()
 
         def answer(chunk: slice, own: Stream) -> None:
-            requests = plain(contexts[chunk]), plain(xs[chunk]), plain(offsets[chunk])
+            request = plain(contexts[chunk]), plain(xs[chunk]), plain(offsets[chunk])
             scratch = self._scratch if own is stream else self._new_scratch()
-            draws.top[choice.values is not None](
-                *fixed, *requests, *asked, scratch, own, out[chunk]
+            kernels.top[choice.values is not None](
+                *fixed, *request, *asked, scratch, own, out[chunk]
             )
 
         if len(out) == 1:
@@ -133,3 +234,11 @@ class SparseGraph:
         lines, n = self._lines, len(self._lines.place)
         by_column = np.empty(n, np.uint8), np.empty(n, np.int32), np.zeros(n)
         return *by_column, np.zeros(lines.terms.start[-1]), np.empty(lines.n_actions)
+
+
+def _query(lines: Lines, action: Ints, context: Floats) -> SparseBatch:
+    """The last is kept, since every Gaussian of a mixture is asked about the same rows."""
+    last, key = lines.last_query, (action.tobytes(), context.tobytes())
+    if last is None or last[0] != key:
+        last = lines.last_query = key, SparseBatch(lines, action, context)
+    return last[1]

@@ -1,9 +1,10 @@
 """The terms as the kernels read them, with the columns in the order of their elimination."""
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from pgm_bandits.base.arrays import Floats, Ints
 from pgm_bandits.base.jit import inline, kernel, plain, signed, unsigned
@@ -29,6 +30,7 @@ class Lines:
 
     def __init__(self, terms: GaussianTerms, n_actions: int, sizes: tuple[int, ...]) -> None:
         self.terms, self.n_actions = terms, n_actions
+        self.last_query: Any = None  # a cache that the Gaussians of one model share
         share = np.zeros(terms.n_columns)
         always = np.zeros(terms.n_columns, np.uint8)
         # Each term's lines for one class of actions.
@@ -60,6 +62,32 @@ class Lines:
         features = plain(self.terms.design.features(context))
         rows = plain(action, np.int64), plain(context), features
         return Matrix(*_matrix(self.table, self.kind, plain(self.terms.loading), *rows))
+
+    def rows(self, factors: Floats, action: Ints, context: Floats) -> sparse.csr_array:
+        """The rows' loadings, ``(n, E)``."""
+        first, column, kind, value = self.matrix(action, context)
+        rows = sparse.csr_array(
+            (value * factors[kind], column, first), (len(action), len(self.place))
+        )
+        rows.sum_duplicates()
+        return rows
+
+
+class Without:
+    """`Lines` whose first ``n`` rows leave out some of the model's columns."""
+
+    last_query = None
+
+    def __init__(self, lines: Lines, n: int, is_left_out: np.ndarray) -> None:
+        self._lines, self._n, self.place = lines, n, lines.place
+        self._is_kept = np.ones(len(lines.place), bool)
+        self._is_kept[lines.place[is_left_out]] = False
+
+    def matrix(self, action: Ints, context: Floats) -> Matrix:
+        matrix = self._lines.matrix(action, context)
+        end = matrix.first[self._n]
+        matrix.value[:end] *= self._is_kept[matrix.column[:end]]
+        return matrix
 
 
 @inline

@@ -221,7 +221,7 @@ def adopt(
     factor: tuple, columns: Ints, first: Ints, index: Ints, value: Floats, diagonal: Floats,
     tail: Floats, solved: Floats,
 ) -> None:  # fmt: skip
-    """Fill an empty factor, whose pools have room, from a `SparseSolver`'s."""
+    """Fill an empty factor, whose pools have room, from a `SparseBatch`'s."""
     heads, pool_index, pool_value, used = factor
     m, lead = len(columns), len(columns) - len(tail)
     for j in range(m):

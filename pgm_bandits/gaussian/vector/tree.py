@@ -1,44 +1,62 @@
 """The exact posterior of a tree of vector nodes."""
 
+from functools import partial
+from typing import Any
+
 import numpy as np
 
-from pgm_bandits.base.arrays import Arrays, Floats, Ints, Stream
+from pgm_bandits.base.arrays import Floats, Ints, Stream
 from pgm_bandits.base.jit import plain
 from pgm_bandits.gaussian.choice import Choice
-from pgm_bandits.gaussian.layout import Layout
-from pgm_bandits.gaussian.planner import LAZY, PATHS, Planner
+from pgm_bandits.gaussian.layout import Layout, lay_out
+from pgm_bandits.gaussian.planner import LAZY, PATHS, Planner, no_choice
+from pgm_bandits.gaussian.protocol import CALL_WORK, Potentials, Solver, requests
 from pgm_bandits.gaussian.scalar.tree import ScalarTree
+from pgm_bandits.gaussian.trees import TreeGaussian
 from pgm_bandits.gaussian.vector import contextual, givens, marginals, steps
+from pgm_bandits.gaussian.vector.batch import VectorBatch
+from pgm_bandits.gaussian.vector.columns import node_factors
+from pgm_bandits.modelling.structure import GaussianTree, Structure
+from pgm_bandits.modelling.topology import scalar_tree
 
 
-class VectorTree:
-    """A zero-mean Gaussian tree of ``d``-vectors, conditioned on whitened rows.
+class VectorSolver(Solver):
+    """For a tree whose rewards are linear in features of the context."""
 
-    At features ``x``, action ``a`` is worth ``offset[a] + gain[a] x·θ_leaf[a]``. A row multiplies
-    in ``exp(-(target - gain[a] features·θ_leaf[a])² / 2)``. Only nodes with data below them hold a
-    matrix. Threads and ties are as for `ScalarTree`.
+    description = "the recursion of HierTS on vectors, in square-root form"
 
-    Parameters
-    ----------
-    parent : (M,) ints
-        In breadth-first order, with -1 at the root.
-    leaf : (K,) ints
-        Each action's node.
-    factor : (M, d, d) floats
-        ``L``, where ``L Lᵀ`` is a node's covariance around its parent. May be singular.
-    gain : (K,) or (1,) floats
-    layout
-        As for `ScalarTree`.
+    def __init__(self, structure: Structure) -> None:
+        assert structure.tree is not None
+        self._tree, d = (tree := structure.tree), tree.loading.shape[1]
+        self.size, self.row_work = len(tree.parent) * d, 500.0 + 15 * d**2
+        self.work = 400_000 + self.size * (100.0 + 10 * d)
+        self._layout = lay_out(tree.parent, tree.leaf) if tree.scales else None
+
+    def batch(self, action: Ints, context: Floats) -> VectorBatch:
+        return VectorBatch(self._tree, action, context)
+
+    def gaussian(self, factors: Floats, potentials: Potentials, batch: Any = None) -> "VectorTree":
+        gaussian = VectorTree(self._tree, factors, self._layout)
+        gaussian.add(potentials)
+        return gaussian
+
+
+class VectorTree(TreeGaussian):
+    """``d`` coefficients at each node. A new potential is one more row for its action.
+
+    At features ``x``, action ``a`` is worth ``offset[a] + gain[a] x·θ_leaf[a]``. A node's
+    covariance around its parent may be singular. Only nodes with data below them hold a matrix.
     """
 
-    def __init__(
-        self, parent: Ints, leaf: Ints, factor: Floats, gain: Floats, layout: Layout | None = None
-    ) -> None:
-        self._parent, self._d = plain(parent, np.int32), factor.shape[1]
-        self._gain = np.broadcast_to(plain(gain), len(leaf))
+    def __init__(self, tree: GaussianTree, factors: Floats, layout: Layout | None = None) -> None:
+        super().__init__(tree, factors)
+        factor = node_factors(tree.column_node, tree.loading_at(factors), len(tree.parent))
+        self._parent, self._d = plain(tree.parent, np.int32), factor.shape[1]
+        self._design, self._gain = tree.design, np.broadcast_to(plain(tree.gain), len(tree.leaf))
         distinct, which = _distinct(factor)
+
         # It has no variance and no data. It lends its layout, and its gains as slopes and bounds.
-        self._gains = ScalarTree(parent, leaf, np.zeros(len(parent)), np.zeros(1), gain, layout)
+        self._gains = ScalarTree(scalar_tree(tree, np.zeros(len(tree.parent))), np.ones(1), layout)
         self._gains.bound()
         self._nodes, self._branches, self._place, self._leaf, self._depth = self._gains.layout
         self._planner = Planner(self._gains.layout)
@@ -72,9 +90,11 @@ class VectorTree:
     def _tree(self) -> tuple:
         return self._nodes, self._kind, self._factors, self._slot, self._pool[: self._used]
 
-    def add_row(self, action: int, features: Floats, target: float) -> None:
-        """Multiply in one row, touching only its path. ``features`` is ``(d,)``."""
-        features = self._gain.item(action) * self._one(features)
+    def add_one(
+        self, action: int, context: Floats, x: Floats, precision: float, target: float
+    ) -> None:
+        scale = precision**0.5  # the kernels take whitened rows
+        features, target = self._gain.item(action) * scale * self._one(x), target * scale
         if not np.count_nonzero(features):
             self._misfit += target * target
             return
@@ -83,9 +103,12 @@ class VectorTree:
             self._grow(givens.claim(self._nodes, self._slot, leaves, self._used))
         self._absorb(leaves, features, np.array([target], np.float64))
 
-    def add_rows(self, actions: Ints, features: Floats, targets: Floats) -> None:
-        """Multiply in ``n`` rows. ``features`` is ``(n, d)``."""
-        features, targets = self._scaled(actions, features), plain(targets).reshape(len(actions))
+    def add(self, potentials: Potentials) -> None:
+        actions, context, precision, target = potentials
+        if not len(actions):
+            return
+        scale = np.sqrt(precision)
+        features, targets = self._scaled(actions, context) * scale[:, None], plain(target * scale)
         leaves, informs = self._leaf[actions], features.any(axis=1)
         if not informs.all():  # such rows claim no slot, so they cannot change a stream's choices
             self._misfit += float(np.square(targets[~informs]).sum())
@@ -118,26 +141,24 @@ class VectorTree:
     def _one(self, x: Floats) -> Floats:
         return plain(x).reshape(1, self._d)
 
-    def _scaled(self, actions: Ints, features: Floats) -> Floats:
-        return self._gain[actions][:, None] * plain(features).reshape(len(actions), self._d)
+    def _scaled(self, actions: Ints, context: Floats) -> Floats:
+        return plain(self._gain[actions][:, None] * self._design.features(context))
 
-    def leaf_moments(self, action: int, x: Floats) -> tuple[float, float]:
-        """The mean and variance of ``gain x·θ_leaf``, from the action's path alone."""
+    def moments_one(self, action: int, context: Floats, x: Floats) -> tuple[float, float]:
         mean, variance, gain = np.empty(1), np.empty(1), self._gain.item(action)
         leaves = self._leaf[action : action + 1]
         marginals.path_moments(self._tree, leaves, self._one(x), mean, variance)
         return gain * mean.item(), gain * gain * variance.item()
 
-    def row_moments(self, actions: Ints, features: Floats) -> tuple[Floats, Floats]:
-        """`leaf_moments` for ``n`` rows, as two ``(n,)`` arrays."""
-        mean, variance = np.empty(len(actions)), np.empty(len(actions))
-        features = self._scaled(actions, features)
-        marginals.path_moments(self._tree, self._leaf[actions], features, mean, variance)
+    def row_moments(self, action: Ints, context: Floats) -> tuple[Floats, Floats]:
+        mean, variance = np.empty(len(action)), np.empty(len(action))
+        features = self._scaled(action, context)
+        marginals.path_moments(self._tree, self._leaf[action], features, mean, variance)
         return mean, variance
 
-    def node_moments(self, x: Floats) -> tuple[Floats, Floats]:
-        """The mean and variance of every ``x·θ``, both ``(M,)``."""
+    def node_moments(self, context: Floats) -> tuple[Floats, Floats]:
         mean, variance = np.empty(len(self._nodes)), np.empty(len(self._nodes))
+        x = self._design.features(context[None])
         marginals.all_moments(self._tree, len(self._branches), self._one(x), mean, variance)
         return mean[self._place], variance[self._place]
 
@@ -147,34 +168,31 @@ class VectorTree:
         return 0.0 - 0.5 * self._misfit - float(np.log(diagonals).sum())
 
     def draw(self, noise: Floats) -> Floats:
-        """Joint draws of θ, affine in the standard normal ``noise``. Both are ``(n, M, d)``."""
         noise = plain(noise).reshape(len(noise), len(self._parent), self._d)
         theta = np.zeros((len(noise), len(self._parent) + 1, self._d))
         marginals.draw_nodes(self._tree, self._parent, self._place, noise, theta)
         return theta[:, 1:]
 
-    def top(self, k: int, x: Floats, offset: Floats, choice: Choice, stream: Stream) -> Ints:
-        """The best ``k`` under one draw, as ``(1, k)``. ``offset`` is ``(K,)`` or ``(1,)``."""
-        shared = len(offset) == 1
-        request = self._one(x), plain(offset).reshape(1, 1 if shared else len(self._leaf))
-        return self._planner.top(self._run, request, k, choice, stream, _is_lazy(shared, choice))
+    def top(self, k: int, context: Floats, choice: Choice, stream: Stream) -> Ints:
+        """Algorithm 1, as in `ScalarTree.top`."""
+        x, offsets = self._design.features(context[None]), self._design.offsets(context)[None]
+        out = np.empty((1, k), np.int64)
+        method = self._planner.pick(k, choice, _is_lazy(offsets, choice))
+        cost = self._run(method, choice, stream, out, (plain(x), plain(offsets)))
+        if method == LAZY:
+            self._planner.record(cost)
+        if out.item(k - 1) < 0:
+            raise no_choice()
+        return out
 
-    def top_many(self, k: int, xs: Floats, offsets: Floats, choice: Choice, stream: Stream) -> Ints:
-        """The same for each of ``(n, d)`` features, independently and on all cores.
-
-        ``offsets`` is ``(n, K)`` or ``(n, 1)``.
-        """
-        n, shared = len(xs), offsets.shape[1] == 1
-        xs, width = plain(xs).reshape(n, self._d), 1 if shared else len(self._leaf)
-
-        def requests(chunk: slice) -> tuple[Floats, Floats]:
-            return xs[chunk], plain(offsets[chunk]).reshape(len(xs[chunk]), width)
-
+    def top_many(self, k: int, contexts: Floats, choice: Choice, stream: Stream) -> Ints:
         self._ready_steps()  # before the threads start
-        node_cost = 1 + self._d**2 * self._used / (10 * len(self._nodes))
-        return self._planner.top_many(
-            self._run, requests, (n, k), choice, stream, _is_lazy(shared, choice), node_cost
-        )
+        node_cost, parts = 1 + self._d**2 * self._used / (10 * len(self._nodes)), []
+        for _, xs, offsets in requests(self._design, contexts):
+            chunks, lazy = partial(_chunk, xs, offsets), _is_lazy(offsets, choice)
+            asked = (len(xs), k), choice, stream, lazy, node_cost
+            parts.append(self._planner.top_many(self._run, chunks, *asked))
+        return np.concatenate(parts)
 
     def _run(
         self, method: int, choice: Choice, stream: Stream, out: Ints, request: tuple[Floats, Floats]
@@ -193,22 +211,17 @@ class VectorTree:
         return 1.0
 
     @property
-    def size(self) -> int:
-        """The numbers that it holds for the nodes with data."""
-        return self._pool[: self._used].size
-
-    def state(self) -> Arrays:
-        """What a tree with the same rows needs, to make the same choices from a stream."""
-        return self._planner.state()
-
-    def restore(self, state: Arrays) -> None:
-        """Take up another tree's `state`."""
-        self._planner.restore(state)
+    def round_work(self) -> float:  # type: ignore[override]
+        return 3 * CALL_WORK + self._pool[: self._used].size / 3
 
 
-def _is_lazy(shares_offset: bool, choice: Choice) -> bool:
+def _chunk(xs: Floats, offsets: Floats, chunk: slice) -> tuple[Floats, Floats]:
+    return plain(xs[chunk]), plain(offsets[chunk])
+
+
+def _is_lazy(offsets: Floats, choice: Choice) -> bool:
     """Whether the lazy pass applies: it searches the whole tree, for the highest ``x·θ``."""
-    return shares_offset and choice.values is None and not choice.under
+    return offsets.shape[1] == 1 and choice.values is None and not choice.under
 
 
 def _distinct(factor: Floats) -> tuple[Floats, Ints]:

@@ -10,9 +10,10 @@ from scipy.special import ndtr, ndtri
 
 from pgm_bandits.base.arrays import Floats, Ints
 from pgm_bandits.base.progress import progress
+from pgm_bandits.engines.mixtures.component import Component
+from pgm_bandits.engines.mixtures.engine import MixtureEngine
 from pgm_bandits.engines.mixtures.fit import Cumulants, MixtureFit
 from pgm_bandits.engines.mixtures.links import LINKS
-from pgm_bandits.engines.mixtures.protocol import Component, Method
 from pgm_bandits.engines.mixtures.skew import bend_draws
 from pgm_bandits.engines.protocol import Chains
 from pgm_bandits.evidence.rows import Rows
@@ -45,9 +46,12 @@ class GaussianReader(Reader):
 
     def __init__(self, inference: Inference) -> None:
         super().__init__(inference)
-        self._fit, method = cast(MixtureFit, inference.fit), cast(Method, inference.compiled.engine)
-        self._latent, self._design = method.latent, method.latent.design
-        self._size, self._family = method.backend.size, self.structure.reward.family
+        self._fit, engine = (
+            cast(MixtureFit, inference.fit),
+            cast(MixtureEngine, inference.compiled.engine),
+        )
+        self._latent, self._design = engine.latent, engine.latent.design
+        self._size, self._family = engine.solver.size, self.structure.reward.family
         self._link = LINKS[self._family]
 
     def _of_rows(self, component: Component, action: Ints, context: Floats) -> Cumulants:
@@ -96,7 +100,7 @@ class GaussianReader(Reader):
         self, component: Component, n: int, rng: np.random.Generator, width: int = 0
     ) -> Iterator[Any]:
         step = max(1, BLOCK_VALUES // max(self._size, width))
-        return (component.gaussian.draw(min(step, n - i), rng) for i in range(0, n, step))
+        return (component.gaussian.sample(min(step, n - i), rng) for i in range(0, n, step))
 
     def _etas(
         self, component: Component, n: int, context: Floats, rng: np.random.Generator,

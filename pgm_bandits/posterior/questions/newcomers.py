@@ -14,15 +14,15 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from pgm_bandits.base.arrays import Floats, Ints
-from pgm_bandits.engines.backends.protocol import Gaussian
-from pgm_bandits.engines.backends.trees import TreeGaussian
+from pgm_bandits.gaussian.protocol import Gaussian
+from pgm_bandits.gaussian.trees import TreeGaussian
 from pgm_bandits.modelling.categories import actions_below
 from pgm_bandits.modelling.hierarchy import Hierarchy
 from pgm_bandits.modelling.structure import GaussianTerms, GaussianTree, by_action
 from pgm_bandits.posterior.questions.categories import ancestors
 
 if TYPE_CHECKING:
-    from pgm_bandits.engines.backends.sparse import SparseGaussian
+    from pgm_bandits.gaussian.sparse.graph import SparseGraph
 
 _MOST_EXAMPLES = 200
 Mask = np.ndarray
@@ -102,7 +102,7 @@ def on_terms(newcomer: Newcomer, terms: GaussianTerms, context: Floats) -> ReadM
     rows, shape = newcomer.rows(context), (len(context), -1)
 
     def moments(gaussian: Gaussian, factors: Floats) -> tuple[Floats, Floats]:
-        mean, variance = cast("SparseGaussian", gaussian).renewed_moments(*rows, fresh)
+        mean, variance = cast("SparseGraph", gaussian).renewed_moments(*rows, fresh)
         return mean.reshape(shape), variance.reshape(shape)
 
     return moments

@@ -13,15 +13,15 @@ import numpy as np
 
 from pgm_bandits.base.arrays import Floats, Ints
 from pgm_bandits.base.jit import kernel, plain, unsigned
-from pgm_bandits.gaussian.solver import paths
+from pgm_bandits.gaussian.paths import paths
 from pgm_bandits.modelling.hierarchy import level_starts
 from pgm_bandits.modelling.structure import GaussianTree, by_action
 
 _AT_ONCE = 2**20  # matrix entries
 
 
-class VectorSolver:
-    """A `Solver`."""
+class VectorBatch:
+    """A `Batch`."""
 
     def __init__(self, tree: GaussianTree, action: Ints, context: Floats) -> None:
         self._parent, self._leaf, column, self._first = paths(tree, action)

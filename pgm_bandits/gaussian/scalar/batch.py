@@ -9,15 +9,15 @@ import numpy as np
 
 from pgm_bandits.base.arrays import Floats, Ints
 from pgm_bandits.base.jit import kernel, plain, unsigned
-from pgm_bandits.gaussian.solver import paths
+from pgm_bandits.gaussian.paths import paths
 from pgm_bandits.modelling.structure import GaussianTree, by_action
 
 _LANES = 32  # values of the scales that go through the tree together, in SIMD registers
 _FLUSH = 1e100  # a product is turned into a log at this size, which spares a log for each node
 
 
-class ScalarSolver:
-    """A `Solver`."""
+class ScalarBatch:
+    """A `Batch`."""
 
     def __init__(self, tree: GaussianTree, action: Ints) -> None:
         parent, leaf, column, first = paths(tree, action)

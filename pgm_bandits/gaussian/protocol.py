@@ -1,22 +1,30 @@
-"""What the engines ask of a solver. Values of ``η`` here are less their offsets."""
+"""What the engines ask of a solver. ``scalar``, ``vector`` and ``sparse`` each provide all of it.
+
+A `Solver` belongs to one compiled model. To fit, it gives a `Batch`, which conditions on one set of
+rows again and again. To answer and to choose, it gives a `Gaussian`, which also takes more rows.
+
+Values of ``η`` here are less their offsets. A row's *potential* is
+``exp(-precision (target - η)² / 2)``, and the *log evidence* is the log of the prior expectation of
+the potentials' product. ``factors`` are those of ``modelling/scales.py``. *Work* is counted, in
+rough nanoseconds, so that no clock sways a result.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
 from pgm_bandits.base.arrays import Arrays, Floats, Ints, Stream
 from pgm_bandits.gaussian.choice import Choice
-from pgm_bandits.gaussian.solver import Solver
 from pgm_bandits.modelling.structure import Design, Structure
 
 _OFFSETS_AT_ONCE = 2**22  # bounds the memory of a batch of requests with per-action offsets
-CALL_WORK = 10_000.0  # of a round's Python alone, in the units of ``gaussian/solver.py``
+CALL_WORK = 10_000.0  # of a round's Python alone
 
 
 class Potentials(NamedTuple):
-    """``n`` rows, each of which multiplies in ``exp(-precision (target - η)² / 2)``."""
+    """``n`` rows, each with its potential."""
 
     action: Ints
     context: Floats
@@ -24,15 +32,35 @@ class Potentials(NamedTuple):
     target: Floats
 
 
+class Batch(Protocol):
+    """A fixed set of ``n`` rows, at whatever scales and potentials a fit tries."""
+
+    work: float  # of one log evidence
+
+    def log_evidences(
+        self, factors: Floats, precision: Floats, target: Floats, noise_kind: Ints
+    ) -> Floats:
+        """For ``(S, J)`` factors, ``(S,)``. A row's precision is divided by its factor squared."""
+
+    def marginals(
+        self, factors: Floats, precision: Floats, target: Floats
+    ) -> tuple[Floats, Floats, float]:
+        """For ``(J,)`` factors: each row's posterior mean and variance, and the log evidence."""
+
+
 class Gaussian(ABC):
     """The posterior of the Gaussian part, at one value of the scales.
 
-    For one row, ``x`` is the design's features of its context.
+    For one row, ``x`` is the design's features of its context. What only reads may be shared
+    between threads. In a choice, ties are broken uniformly at random.
     """
+
+    noise_shape: tuple[int, ...]  # of the standard normal values behind one draw
+    round_work = CALL_WORK  # of one choice and one row
 
     @abstractmethod
     def add(self, potentials: Potentials) -> None:
-        """Multiply them in. Where the backend `replaces`, each action's earlier one goes."""
+        """Multiply them in. Where the solver `replaces`, each action's earlier one goes."""
 
     @abstractmethod
     def add_one(
@@ -57,19 +85,23 @@ class Gaussian(ABC):
         """The log of the prior expectation of the potentials' product."""
 
     @abstractmethod
-    def draw(self, n: int, rng: np.random.Generator, temperature: float = 1.0) -> Any:
-        """``n`` joint draws, in a form that only `values` and `columns` read."""
+    def draw(self, noise: Floats) -> Floats:
+        """Joint draws, affine in the ``(n, *noise_shape)`` noise, for the next three to read."""
+
+    def sample(self, n: int, rng: np.random.Generator, temperature: float = 1.0) -> Floats:
+        """`draw`, with every sd multiplied by ``temperature``."""
+        return self.draw(temperature * rng.standard_normal((n, *self.noise_shape)))
 
     @abstractmethod
-    def values(self, draws: Any, context: Floats) -> Floats:
+    def values(self, draws: Floats, context: Floats) -> Floats:
         """Every action's ``η`` under each draw, ``(n, K)``."""
 
     @abstractmethod
-    def row_values(self, draws: Any, action: Ints, context: Floats) -> Floats:
+    def row_values(self, draws: Floats, action: Ints, context: Floats) -> Floats:
         """The same for ``m`` rows, ``(n, m)``."""
 
     @abstractmethod
-    def columns(self, draws: Any, rng: np.random.Generator) -> Floats:
+    def columns(self, draws: Floats, rng: np.random.Generator) -> Floats:
         """The same draws' standard normal columns, ``(n, E)``."""
 
     @abstractmethod
@@ -78,12 +110,7 @@ class Gaussian(ABC):
 
     @abstractmethod
     def top_many(self, k: int, contexts: Floats, choice: Choice, stream: Stream) -> Ints:
-        """As `Player.top_many`."""
-
-    @property
-    def round_work(self) -> float:
-        """Of one choice and one row."""
-        return CALL_WORK
+        """As `Player.top_many`, on all cores."""
 
     def state(self) -> Arrays:
         """What another with the same potentials needs, to make the same choices from a stream."""
@@ -93,33 +120,25 @@ class Gaussian(ABC):
         """Take up another's `state`."""
 
 
-class Backend(ABC):
-    """One solver, bound to one compiled model."""
+class Solver(ABC):
+    """One way to solve the Gaussian part of one compiled model."""
 
     description: ClassVar[str]
     replaces: ClassVar[bool] = False  # whether each action has one potential, which can be replaced
-    row_work: float = 0.0  # of each potential, when a `Gaussian` is made without a solver
     size: int  # the numbers in one joint draw
-
-    def __init__(self, structure: Structure) -> None:
-        self.structure = structure
-
-    @property
-    @abstractmethod
-    def work(self) -> float:
-        """Of making a `Gaussian`, apart from its potentials."""
+    work: float  # of making a `Gaussian`, apart from its potentials
+    row_work: float = 0.0  # of each potential, when a `Gaussian` is made without a batch
 
     @abstractmethod
-    def solver(self, action: Ints, context: Floats) -> Solver:
-        """For fitting these rows. Where the backend `replaces`, their actions are distinct."""
+    def __init__(self, structure: Structure) -> None: ...
 
     @abstractmethod
-    def gaussian(self, factors: Floats, potentials: Potentials, solver: Any = None) -> Gaussian:
-        """``solver`` is that of the potentials' rows, if it is at hand."""
+    def batch(self, action: Ints, context: Floats) -> Batch:
+        """Where the solver `replaces`, the rows' actions must be distinct."""
 
     @abstractmethod
-    def properties(self, factors: Floats) -> list[Floats]:
-        """For a fingerprint: properties of the prior that no spelling can change."""
+    def gaussian(self, factors: Floats, potentials: Potentials, batch: Any = None) -> Gaussian:
+        """``batch`` is that of the potentials' rows, if it is at hand."""
 
 
 def requests(design: Design, contexts: Floats) -> Iterator[tuple[Floats, Floats, Floats]]:

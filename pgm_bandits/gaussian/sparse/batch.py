@@ -28,8 +28,8 @@ class Factor(NamedTuple):
         return -misfit / 2 - float(np.log(self.diagonal).sum())
 
 
-class SparseSolver:
-    """A `Solver`."""
+class SparseBatch:
+    """A `Batch`."""
 
     def __init__(self, lines: Lines, action: Ints, context: Floats) -> None:
         self._matrix = lines.matrix(action, context)

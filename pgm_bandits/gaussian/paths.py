@@ -1,33 +1,12 @@
-"""What a fit asks of the Gaussian part, many times over, for one fixed set of ``n`` rows.
+"""The part of a tree that a batch of rows reaches."""
 
-Each row has a *potential* ``exp(-precision (target - η)² / 2)``, with ``η`` less its offset. The
-*log evidence* is the log of the prior expectation of their product. ``factors`` are those of
-``modelling/scales.py``. *Work* is counted, in rough nanoseconds, so that no clock sways a result.
-"""
-
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
-from pgm_bandits.base.arrays import Floats, Ints
+from pgm_bandits.base.arrays import Ints
 from pgm_bandits.base.jit import kernel, plain
 from pgm_bandits.modelling.structure import GaussianTree
-
-
-class Solver(Protocol):
-    """Conditions on one set of rows again and again, at other scales and potentials."""
-
-    work: float  # of one log evidence
-
-    def log_evidences(
-        self, factors: Floats, precision: Floats, target: Floats, noise_kind: Ints
-    ) -> Floats:
-        """For ``(S, J)`` factors, ``(S,)``. A row's precision is divided by its factor squared."""
-
-    def marginals(
-        self, factors: Floats, precision: Floats, target: Floats
-    ) -> tuple[Floats, Floats, float]:
-        """For ``(J,)`` factors: each row's posterior mean and variance, and the log evidence."""
 
 
 class Paths(NamedTuple):

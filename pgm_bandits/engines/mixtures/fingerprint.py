@@ -3,13 +3,17 @@
 Saved files hold these values, so their definition must stay as it is.
 """
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 
 from pgm_bandits.base.arrays import Floats, Ints
-from pgm_bandits.engines.backends.protocol import Backend
+from pgm_bandits.gaussian.protocol import Potentials
 from pgm_bandits.gaussian.scalar.tree import ScalarTree
 from pgm_bandits.gaussian.vector.columns import node_factors
 from pgm_bandits.modelling.structure import Family, Structure, by_action
+from pgm_bandits.modelling.topology import scalar_tree
 
 _BINS = 32
 _FAMILY_CODES = {Family.NORMAL: 0, Family.BINOMIAL: 1, Family.POISSON: 2}
@@ -31,29 +35,39 @@ def probe_rows(structure: Structure) -> tuple[Ints, Floats]:
     return row % structure.n_actions, context
 
 
-def tree_properties(structure: Structure, factors: Floats) -> list[Floats]:
+def _tree_properties(structure: Structure, factors: Floats) -> list[Floats]:
     """Each action's variance, and what remains of it once each action has been seen."""
     tree, action = structure.tree, np.arange(structure.n_actions)
     assert tree is not None
     features = tree.design.features(probe(structure.context.width)[None])[0]
     roots = node_factors(tree.column_node, tree.loading_at(factors), len(tree.parent))
     variance = np.square(features @ roots).sum(axis=1)
-    values = ScalarTree(tree.parent, tree.leaf, variance, np.zeros(1), np.ones(1))
+    values = ScalarTree(replace(scalar_tree(tree, variance), gain=np.ones(1)), np.ones(1))
     before = values.node_moments()[1][tree.leaf]
     precision = probe(len(action)) / np.where(before > 0, before, 1.0)
-    values.set_leaves(action, precision, np.zeros(len(action)))
+    values.add(Potentials(action, np.empty((len(action), 0)), precision, 0 * precision))
     after = values.node_moments()[1][tree.leaf]
     gain = by_action(tree.gain, action)
     return [before * gain**2, after * gain**2, np.sign(gain * gain[np.abs(gain).argmax()])]
 
 
-def fingerprint(backend: Backend, factors: Floats, log_prior: float) -> Floats:
-    """Weighted sums of the backend's properties, the offset and the noise at `probe_rows`."""
-    structure, latent = backend.structure, backend.structure.latent
+def _graph_properties(structure: Structure, solver: Any, factors: Floats) -> list[Floats]:
+    """Each probe row's variance, and its covariance with a weighted sum of them all."""
+    rows = solver.lines.rows(factors, *probe_rows(structure))
+    return [(rows * rows).sum(axis=1), rows @ (rows.T @ probe(rows.shape[0]) ** 2)]
+
+
+def fingerprint(structure: Structure, solver: Any, factors: Floats, log_prior: float) -> Floats:
+    """Weighted sums of those properties, the offset and the noise at `probe_rows`."""
+    latent = structure.latent
     assert latent is not None
     action, context = probe_rows(structure)
     properties = [
-        *backend.properties(factors),
+        *(
+            _tree_properties(structure, factors)
+            if structure.tree
+            else _graph_properties(structure, solver, factors)
+        ),
         latent.design.offset(action, context),
         latent.design.noise(action, context) * by_action(latent.noise_at(factors), action),
     ]
