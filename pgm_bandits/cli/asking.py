@@ -1,57 +1,80 @@
-"""What the commands that ask a question share: a state's logs in, and frames and plots out."""
+"""A saved agent, and what was typed about it, as the agent takes it."""
 
+import sys
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-from typer import Option
-
-import pgm_bandits as pb
-from pgm_bandits.cli.files.output import Format, say, write_rows
-from pgm_bandits.cli.options import JOURNAL, Columns
+from pgm_bandits.base.arrays import Label
+from pgm_bandits.cli.options import numbers
+from pgm_bandits.cli.output import say
+from pgm_bandits.logs.columns import split
+from pgm_bandits.tables.labels import plain
 
 if TYPE_CHECKING:
-    import pandas as pd
-
-    from pgm_bandits.cli.files.opening import TableFile
-
-Plot = Annotated[
-    Path | None, Option(metavar="FILE", help="Also draw it, as a PNG, SVG or PDF file.")
-]
+    from pgm_bandits.agent.hierts import HierTS
 
 
-def named(path: tuple[Any, ...]) -> Any:
-    """A typed path as the questions take it: one name alone may be of any depth."""
-    return path if len(path) > 1 else path[0]
+@cache
+def announce_compiling() -> None:
+    """From now on, tell a terminal once if numba compiles a kernel that is not in its cache."""
+    from numba.core import event
+
+    class Notice(event.Listener):
+        is_due = True
+
+        def on_start(self, _: event.Event) -> None:
+            if self.is_due and sys.stderr.isatty():
+                self.is_due = False
+                say("Compiling for this machine, which may take a minute. Later runs reuse it ...")
+
+        def on_end(self, _: event.Event) -> None:
+            pass
+
+    event.register("numba:compile", Notice())
 
 
-def write_frame(table: "pd.DataFrame", form: Format) -> None:
-    columns = (table[name].tolist() for name in table.columns)
-    write_rows(list(table.columns), zip(*columns, strict=True), form)
+def load(path: Path, model: str | None = None, seed: int | None = None) -> "HierTS":
+    from pgm_bandits.logs.models import load_state
+
+    announce_compiling()
+    return load_state(path, model, seed)
 
 
-def draw(plot: str, result: Any, path: Path | None) -> None:
-    if path is not None:
-        from matplotlib.figure import Figure  # which, unlike pyplot's, needs no screen
+def context(agent: "HierTS", text: str | None) -> Any:
+    """``--context``. A name that is repeated gives a value for each slot."""
+    from pgm_bandits.logs.states import Notes
 
-        figure = Figure(figsize=(8.0, 4.5), layout="constrained")
-        getattr(pb, plot)(result, ax=figure.subplots())
-        figure.savefig(path, dpi=150)
-        say(f"Wrote {path}.")
+    notes, cells = Notes.of(agent), split(text)
+    spec, names = notes.context, notes.columns().context
+    given: dict[Any, list[str]] = {}
+    if names and any("=" in cell for cell in cells):
+        for name, _, value in (cell.partition("=") for cell in cells):
+            given.setdefault(name.strip(), []).append(plain(value))
+    elif len(cells) == spec.width:
+        names = names or list(range(spec.width))  # type: ignore[arg-type]
+        given = {name: [plain(cell)] for name, cell in zip(names, cells, strict=False)}
+    is_whole = given.keys() == set(names) and len(given) == spec.width
+    if not is_whole or (len(cells) != spec.width and not spec.names):
+        form = ",".join([f"{name}=X" for name in names] or ["X"] * spec.width)
+        raise ValueError(
+            f"this model needs --context {form}" if spec.width else "this model takes no --context"
+        )
+    if not spec.names:
+        return numbers([given[name][0] for name in names], "--context") or None
+    fields = {
+        name: [x or None for x in given[name]] if category else numbers(given[name], "--context")
+        for name, category in zip(names, spec.categories, strict=True)
+    }
+    return {name: values if len(values) > 1 else values[0] for name, values in fields.items()}
 
 
-def open_log(
-    path: Path, usual: Columns, given: dict[str, Any], more: list[str], encoding: str | None
-) -> tuple["TableFile", Columns]:
-    """A log under the state's ``usual`` names, or a journal's export under its own."""
-    from pgm_bandits.cli.files.opening import TableFile
-    from pgm_bandits.cli.files.tables import MissingColumn, holds
-    from pgm_bandits.cli.files.text import InputFile
+def category(agent: "HierTS", text: str) -> tuple[Label, ...]:
+    """The path ``A > B``, with numbers where the tree has them."""
+    from pgm_bandits.agent.hierts import learner_of
 
-    served = Columns(context=usual.context, categories=usual.categories)
-    options = [each.overridden(**given) for each in (usual, served)]
-    layouts = [[*options[0].names(), *more], [*JOURNAL, *options[1].names(), *more]]
-    try:
-        file = TableFile(InputFile(path, encoding), layouts)
-    except MissingColumn:  # name only what the usual log lacks
-        file = TableFile(InputFile(path, encoding), layouts[:1])
-    return file, options[not holds(file.names, layouts[0])]
+    path, tree = tuple(map(plain, text.split(">"))), learner_of(agent).compiled.hierarchy
+    if tree is None or not any(part.lstrip("-").isdecimal() for part in path):
+        return path
+    whole = (path, (*map(str, tree.nodes[0]), *path))  # a named root may be left out
+    return next((node for node in tree.nodes if tuple(map(str, node)) in whole), path)

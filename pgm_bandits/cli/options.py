@@ -1,169 +1,152 @@
-"""Arguments and options that several commands share."""
+"""Arguments, options and groups of options that several commands share."""
 
-from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from pgm_bandits.cli.files.output import Format
+import pgm_bandits as pb
+from pgm_bandits.cli.groups import Group
+from pgm_bandits.cli.output import Format
 from pgm_bandits.engines.table import METHODS
+from pgm_bandits.logs.columns import Reading, Seen, split
 
-if TYPE_CHECKING:
-    from pgm_bandits.modelling.contexts import ContextSpec
-    from pgm_bandits.policies import Policy
-
-PRESETS = ("gaussian", "clicks", "counts")
-JOURNAL = ("id", "time", "action", "position", "propensity", "reward")  # as `export` writes them
-
-# Column names under "levels", "path" or "parent", and perhaps "id"; and perhaps a "join".
-CatalogueColumns: TypeAlias = dict[str, list[str]]
-
-
-@dataclass(frozen=True)
-class Columns:
-    """The log's column names, by role."""
-
-    action: str = "action"
-    reward: str = "reward"
-    context: list[str] = field(default_factory=list)
-    weight: str | None = None
-    trials: str | None = None
-    failures: str | None = None  # in place of trials, for a formula's cbind(y, failures)
-    event: str | None = None
-    # None if the context is read by position. Else those of its columns that are not numbers.
-    categories: list[str] | None = None
-
-    def overridden(self, **names: Any) -> "Columns":
-        """None keeps a name, and an empty one clears it."""
-        return replace(self, **{role: name for role, name in names.items() if name is not None})
-
-    def for_context(self, spec: "ContextSpec") -> "Columns":
-        """A model with a named context says which columns it reads."""
-        if not spec.names:
-            return self
-        categories = [each.name for each in spec.categories if each]
-        return replace(self, context=list(spec.names), categories=categories)
-
-    def numeric(self) -> list[str]:
-        context = [name for name in self.context if name not in (self.categories or [])]
-        return [*filter(None, (self.reward, *context, self.weight, self.trials, self.failures))]
-
-    def names(self) -> list[str]:
-        return [self.action, *self.numeric(), *(self.categories or []), *names(self.event or None)]
-
-
-class Decimal(StrEnum):
-    POINT = "point"
-    COMMA = "comma"
-
-    @property
-    def mark(self) -> str:
-        return "." if self is Decimal.POINT else ","
-
-
-class Seen(StrEnum):
-    """What to do with a log that has been applied before."""
-
-    REFUSE = "refuse"
-    SKIP = "skip"
-    APPLY = "apply"
-
-
+Decimal = StrEnum("Decimal", ["POINT", "COMMA"])
 EngineName = StrEnum("EngineName", {name.upper(): name for name in METHODS})  # type: ignore[misc]
 AUTO = EngineName("auto")
 
 
-def _text(help: str, metavar: str = "COLUMN", *names: str) -> typer.models.OptionInfo:
+def text(help: str, metavar: str = "COLUMN", *names: str) -> typer.models.OptionInfo:
     return Option(*names, help=help, metavar=metavar, show_default=False)
+
+
+def whole(help: str, least: int = 1, metavar: str = "N") -> typer.models.OptionInfo:
+    return Option(min=least, metavar=metavar, help=help)
 
 
 State = Annotated[
     Path, Argument(metavar="STATE", help="A state file, written by fit or by HierTS.save.")
 ]
+CataloguePath = Annotated[Path, Argument(metavar="CATALOGUE", help="A table with a row per item.")]
 Logs = Annotated[
     list[Path] | None,
     Argument(metavar="LOG", help="Logs, with a row per reward.", show_default=False),
 ]
-SourcePath = Annotated[
-    Path | None,
-    Argument(
-        metavar="SOURCE",
-        help="A state file, or a catalogue to go with --model.",
-        show_default=False,
-    ),
-]
-
-LevelColumns = Annotated[
-    str | None, _text("The catalogue's columns, from the top down.", "A,B,...")
-]
-PathColumn = Annotated[str | None, _text("The catalogue's column of 'A > B > C' paths.")]
-ParentColumn = Annotated[str | None, _text("The catalogue's column of parents' ids.")]
-IdColumn = Annotated[str | None, _text("The catalogue's column of ids.", "COLUMN", "--id")]
-Join = Annotated[str | None, _text("Label items by their whole path, joined by this.", "TEXT")]
-
-ActionColumn = Annotated[str | None, _text("The log's column of items.")]
-RewardColumn = Annotated[str | None, _text("The log's column of rewards.")]
-ContextColumns = Annotated[str | None, _text("The log's columns of context.", "A,B,...")]
-TrialsColumn = Annotated[str | None, _text("The log's column of impressions or exposure.")]
-WeightColumn = Annotated[str | None, _text("The log's column of row weights.")]
-EventColumns = Annotated[
-    str | None, _text("The log's column of ids: a repeat is ignored, or revises the reward.")
-]
-SkipUnknown = Annotated[
-    bool, Option("--skip-unknown", help="Report and leave out rows whose item is unknown.")
-]
-SeenRows = Annotated[Seen, Option(help="What to do with a log that was applied before.")]
-
-Encoding = Annotated[str | None, _text("The files' text encoding, such as cp1250.", "NAME")]
-DecimalMark = Annotated[
-    Decimal | None, Option(help="The decimal mark, where the numbers leave it open.")
-]
-
-ModelName = Annotated[str | None, _text("gaussian, clicks, counts, or FILE.py:FUNCTION.", "MODEL")]
-FormulaText = Annotated[
-    str | None,
-    _text("A model in lme4's syntax, on the columns of both files.", "'Y ~ ...'", "--formula"),
-]
+ModelName = Annotated[str | None, text("gaussian, clicks, counts, or FILE.py:FUNCTION.", "MODEL")]
 SavedModel = Annotated[
-    str | None, _text("The state's own model, where it needs one.", "FILE.py:FUNCTION")
-]
-PresetSettings = Annotated[
-    list[str] | None,
-    _text(
-        "A preset's setting, such as noise=2, or scales=2,0.5,0.2 from the root down. Repeatable.",
-        "NAME=X,...",
-        "--set",
-    ),
+    str | None, text("The state's own model, where it needs one.", "FILE.py:FUNCTION")
 ]
 EngineOption = Annotated[EngineName, Option(help="The inference engine.")]
-ActionCount = Annotated[
-    int | None, Option(min=1, metavar="N", help="The number of actions, in place of a catalogue.")
-]
-ContextDim = Annotated[int | None, Option(min=1, metavar="N", help="The length of a context.")]
-
-HorizonLength = Annotated[
-    int | None,
-    Option(min=0, metavar="N", help="About how many more decisions to explore for. 0 is no end."),
-]
-PolicyName = Annotated[
-    str | None, _text("thompson, thompson=TEMPERATURE, bayes-ucb or greedy.", "NAME", "--policy")
-]
-Floor = Annotated[
-    float | None,
-    Option(min=0, max=1, metavar="SHARE", help="The share of decisions to make at random."),
-]
-
-ContextValues = Annotated[str | None, _text("The context, in order or by name.", "[NAME=]X,...")]
-Exclude = Annotated[list[str] | None, _text("Never choose these. Repeatable.", "ITEM,...")]
-Seed = Annotated[int, Option(min=0, metavar="N", help="Seeds everything random.")]
+SeenRows = Annotated[Seen, Option(help="What to do with rows that may have been applied before.")]
+ContextValues = Annotated[str | None, text("The context, in order or by name.", "[NAME=]X,...")]
+Exclude = Annotated[list[str] | None, text("Never choose these. Repeatable.", "ITEM,...")]
+Seed = Annotated[int, whole("Seeds everything random.", 0)]
 Output = Annotated[Format, Option("--format", help="table for people; csv or json for scripts.")]
+Plot = Annotated[Path | None, text("Also draw it, as a PNG, SVG or PDF file.", "FILE")]
 
 
-def names(text: str | None) -> list[str]:
-    return [] if text is None else [name.strip() for name in text.split(",")]
+def layout(
+    levels: Annotated[str | None, text("The catalogue's columns, top down.", "A,B,...")] = None,
+    path: Annotated[str | None, text("The catalogue's column of 'A > B > C' paths.")] = None,
+    parent: Annotated[str | None, text("The catalogue's column of parents' ids.")] = None,
+    id_column: Annotated[
+        str | None, text("The catalogue's column of ids.", "COLUMN", "--id")
+    ] = None,
+    join: Annotated[str | None, text("Label items by their path, joined by this.", "TEXT")] = None,
+) -> dict[str, list[str]]:
+    """The catalogue's columns by their role, as far as the user has named them."""
+    if sum(option is not None for option in (levels, path, parent)) > 1:
+        raise typer.BadParameter("give only one of --levels, --path and --parent")
+    roles = {"path": path, "parent": parent, "id": id_column, "join": join}
+    found = {role: [name] for role, name in roles.items() if name is not None}
+    return found | ({} if levels is None else {"levels": split(levels)})
+
+
+def _names(
+    action: Annotated[str | None, text("The log's column of items, or several.")] = None,
+    reward: Annotated[str | None, text("The log's column of rewards.")] = None,
+    context: Annotated[str | None, text("The log's columns of context.", "A,B,...")] = None,
+    trials: Annotated[str | None, text("The log's column of impressions or exposure.")] = None,
+    weight: Annotated[str | None, text("The log's column of row weights.")] = None,
+    event: Annotated[str | None, text("The log's columns that identify a row, if any.")] = None,
+) -> dict[str, Any]:
+    """The keywords of `Columns.overridden`."""
+    names = {"action": action, "reward": reward, "trials": trials, "weight": weight, "event": event}
+    return names | {"context": None if context is None else split(context)}
+
+
+def _reading(
+    encoding: Annotated[str | None, text("The files' encoding, such as cp1250.", "NAME")] = None,
+    decimal: Annotated[
+        Decimal | None, Option(help="The decimal mark, where the numbers leave it open.")
+    ] = None,
+    skip_unknown: Annotated[
+        bool, Option("--skip-unknown", help="Report and leave out rows whose item is unknown.")
+    ] = False,
+) -> Reading:
+    return Reading(encoding, decimal and ("." if decimal is Decimal.POINT else ","), skip_unknown)
+
+
+def _settings(
+    settings: Annotated[
+        list[str] | None,
+        text("A preset's setting: noise=2, or scales=2,0.5 from the root down.", "NAME=X", "--set"),
+    ] = None,
+) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for name, _, cells in (option.partition("=") for option in settings or []):
+        values = numbers(cells.split(","), f"--set {name}")
+        found[name.strip().replace("-", "_")] = values if len(values) > 1 else values[0]
+    return found
+
+
+def _largest(
+    largest: Annotated[
+        list[str] | None,
+        text("The largest reward, or number of a named column, that is no mistake.", "[NAME=]X"),
+    ] = None,
+) -> dict[str, float]:
+    pairs = [option.rpartition("=")[::2] for option in largest or []]
+    found = {name or "reward": numbers([value], "--largest")[0] for name, value in pairs}
+    if not all(0 < value <= 1e100 for value in found.values()):
+        raise typer.BadParameter("it must be above 0, and at most 1e100", param_hint="--largest")
+    return found
+
+
+def play(
+    horizon: Annotated[
+        str | None,
+        text("The decisions to explore for. fit's default, auto, grows with them.", "N|auto|none"),
+    ] = None,
+    policy: Annotated[
+        str | None, text("thompson, thompson=TEMPERATURE, bayes-ucb or greedy.", "NAME")
+    ] = None,
+    floor: Annotated[
+        float | None,
+        Option(min=0, max=1, metavar="SHARE", help="The share of decisions to make at random."),
+    ] = None,
+) -> dict[str, Any]:
+    """The agent's keywords, for those of these options that were given."""
+    found: dict[str, Any] = {} if floor is None else {"floor": floor}
+    if horizon is not None:
+        if not (horizon.isdecimal() or horizon in ("auto", "none")):
+            problem = f"expected a whole number, auto or none, not {horizon!r}"
+            raise typer.BadParameter(problem, param_hint="--horizon")
+        is_endless = horizon == "none" or not horizon.strip("0")
+        found["horizon"] = None if is_endless else int(horizon) if horizon.isdecimal() else horizon
+    return found | ({"policy": _policy(policy)} if policy else {})
+
+
+def _policy(given: str) -> Any:
+    name, has_value, value = given.lower().partition("=")
+    if name == "thompson":
+        return pb.policies.Thompson(*numbers([value] if has_value else [], "--policy"))
+    if has_value or name not in ("bayes-ucb", "greedy"):
+        problem = f"expected thompson, thompson=TEMPERATURE, bayes-ucb or greedy, not {given!r}"
+        raise typer.BadParameter(problem, param_hint="--policy")
+    return pb.policies.Greedy() if name == "greedy" else pb.policies.BayesUCB()
 
 
 def numbers(cells: list[str], option: str) -> list[float]:
@@ -174,48 +157,19 @@ def numbers(cells: list[str], option: str) -> list[float]:
         raise typer.BadParameter(problem, param_hint=option) from None
 
 
-def settings(options: list[str] | None) -> dict[str, float | list[float]]:
-    found: dict[str, float | list[float]] = {}
-    for name, _, text in (option.partition("=") for option in options or []):
-        values = numbers(names(text), f"--set {name}")
-        found[name.strip().replace("-", "_")] = values if len(values) > 1 else values[0]
-    return found
+def names(*roles: str) -> Group:
+    """Only some of the log's columns."""
+    return Group(_names, *roles)
 
 
-def policy(text: str) -> "Policy":
-    from pgm_bandits.policies import BayesUCB, Greedy, Thompson
-
-    name, has_value, value = text.lower().partition("=")
-    if name == "thompson":
-        return Thompson(*numbers([value] if has_value else [], "--policy"))
-    if has_value or name not in ("bayes-ucb", "greedy"):
-        problem = f"expected thompson, thompson=TEMPERATURE, bayes-ucb or greedy, not {text!r}"
-        raise typer.BadParameter(problem, param_hint="--policy")
-    return Greedy() if name == "greedy" else BayesUCB()
+def reading(*options: str) -> Group:
+    """Only some of the options for reading."""
+    return Group(_reading, *options)
 
 
-def play(horizon: int | None, name: str | None, floor: float | None) -> dict[str, Any]:
-    """The agent's keywords, for those of --horizon, --policy and --floor that were given."""
-    given = {"horizon": horizon, "policy": name and policy(name), "floor": floor}
-    found = {key: value for key, value in given.items() if value is not None}
-    return found | ({"horizon": None} if horizon == 0 else {})
-
-
-def layout(
-    levels: str | None,
-    path: str | None,
-    parent: str | None,
-    id_column: str | None,
-    join: str | None,
-) -> CatalogueColumns | None:
-    """The catalogue's columns by their role, or None if the user named none."""
-    if sum(option is not None for option in (levels, path, parent)) > 1:
-        raise typer.BadParameter("give only one of --levels, --path and --parent")
-    more = {role: [x] for role, x in {"id": id_column, "join": join}.items() if x is not None}
-    if levels is not None:
-        return {"levels": names(levels)} | more
-    if path is not None:
-        return {"path": [path]} | more
-    if parent is not None or id_column is not None:
-        return {"id": ["id"], "parent": [parent or "parent_id"]} | more
-    return more or None
+Layout = Annotated[dict[str, list[str]], Group(layout)]
+Names = Annotated[dict[str, Any], names()]
+Files = Annotated[Reading, reading()]
+Settings = Annotated[dict[str, Any], Group(_settings)]
+Largest = Annotated[dict[str, float], Group(_largest)]
+Play = Annotated[dict[str, Any], Group(play)]

@@ -13,7 +13,6 @@ from pgm_bandits.evidence.kinds import new_evidence
 from pgm_bandits.evidence.numbers import amounts
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.evidence.rows import Rows
-from pgm_bandits.modelling.contexts import ContextSpec
 from pgm_bandits.modelling.labels import Labels
 from pgm_bandits.modelling.structure import Structure
 from pgm_bandits.posterior.binding import with_levels
@@ -54,6 +53,22 @@ def reduce_frame(
     return _possible(compiled, reducer.reduce(_batches(table, reducer.chunk)))
 
 
+def add_rows(evidence: Evidence, checks: Checks, pieces: Iterable[Sequence[Any]]) -> None:
+    """The one route from a log's rows to evidence, whether they come from a frame or a file.
+
+    Each piece holds the arguments of ``update``. A `RowError` counts from the first piece's start.
+    """
+    start = 0
+    for action, reward, context, weight, trials in pieces:
+        try:
+            levels, rows = checks.to_learn(action, reward, context, weight, trials, evidence.levels)
+        except RowError as error:
+            raise RowError(start + error.row, error.problem, error.others) from None
+        evidence.levels = levels
+        evidence.add(rows.informative())
+        start += rows.size
+
+
 class Log(NamedTuple):
     """A frame in memory, row by row, for what needs more than the sums."""
 
@@ -73,7 +88,8 @@ def read_log(
     table = table.collect() if isinstance(table, nw.LazyFrame) else table
     columns |= _formula_trials(compiled, columns, table.columns)
     _checked_names(table.columns, columns)
-    levels, rows = _Reducer(compiled.structure, compiled.labels, columns).rows(table)
+    reducer = _Reducer(compiled.structure, compiled.labels, columns)
+    levels, rows = reducer.checks.to_learn(*reducer.arguments(table))
     if compiled.engine.check_rows and rows.size:
         compiled.engine.check_rows(rows)
     return Log(rows, table, columns, with_levels(compiled, levels))
@@ -162,18 +178,12 @@ class _Reducer:
     def __init__(self, structure: Structure, labels: Labels, columns: dict[str, str]) -> None:
         self._structure = structure
         self._columns = columns  # by role
-        self._checks = Checks(structure, labels)
+        self.checks = Checks(structure, labels)
         self.chunk = max(CHUNK, 2 * len(labels))  # matching a chunk's labels passes over them all
 
     def reduce(self, batches: Iterable[Any]) -> Evidence:
-        evidence, start = new_evidence(self._structure), 0
-        for chunk in _chunks(batches, self.chunk):
-            try:
-                evidence.levels, rows = self.rows(chunk, evidence.levels)
-                evidence.add(rows)
-            except RowError as error:
-                raise RowError(start + error.row, error.problem, error.others) from None
-            start += len(chunk)
+        evidence = new_evidence(self._structure)
+        add_rows(evidence, self.checks, map(self.arguments, _chunks(batches, self.chunk)))
         return evidence
 
     def reduce_partition(self, partition: Any, number: int) -> Evidence:
@@ -182,7 +192,8 @@ class _Reducer:
         except RowError as error:
             raise ValueError(f"partition {number}, {error}") from None
 
-    def rows(self, chunk: Any, levels: ContextSpec | None = None) -> tuple[ContextSpec, Rows]:
+    def arguments(self, chunk: Any) -> tuple[Any, ...]:
+        """Its columns, as `Checks.to_learn` takes them."""
         columns = {role: chunk[name] for role, name in self._columns.items()}
         action = columns.pop("action").to_native()  # as NumPy, each label would become an object
         fields = [columns.pop(role) for role in list(columns) if role.startswith("context")]
@@ -199,9 +210,7 @@ class _Reducer:
         if "failures" in values:
             shape = (len(chunk),)
             values["trials"] = sum(amounts(x, values[x], shape) for x in ("reward", "failures"))
-        return self._checks.to_learn(
-            action, values["reward"], context, values.get("weight"), values.get("trials"), levels
-        )
+        return action, values["reward"], context, values.get("weight"), values.get("trials")
 
 
 def _chunks(batches: Iterable[Any], rows: int) -> Iterator[Any]:

@@ -10,6 +10,7 @@ from pgm_bandits.base.arrays import Label
 from pgm_bandits.base.errors import RowError
 from pgm_bandits.evidence.numbers import is_scalar, numbers
 from pgm_bandits.evidence.rows import Row
+from pgm_bandits.logs.states import Notes
 from pgm_bandits.modelling.labels import whole_number
 from pgm_bandits.service.journal import ContextFields
 
@@ -20,11 +21,8 @@ class Vocabulary:
     def __init__(self, agent: HierTS) -> None:
         compiled = learner_of(agent).compiled
         self._labels, self._checks = compiled.labels, compiled.checks
-        self._spec = spec = compiled.structure.context
-        columns = agent.metadata.get("cli", {}).get("columns", {}).get("context") or ()
-        if len(columns) != spec.width:
-            columns = [f"context_{j}" for j in range(spec.width)]
-        self.fields: Sequence[str] = spec.names or tuple(columns)
+        self._spec = compiled.structure.context
+        self.fields: Sequence[str] = Notes.of(agent).context_names()
 
     def label(self, given: Any) -> Label | None:
         """The action that this names, if any. JSON's keys are text, so ``"7"`` may name 7."""

@@ -2,6 +2,7 @@ from typing import NamedTuple
 
 import pytest
 
+from pgm_bandits.base.remarks import REMARKS
 from pgm_bandits.cli.app import main
 
 
@@ -14,6 +15,13 @@ class Done(NamedTuple):
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def said(caplog):
+    """The remarks so far, for tests that read files without running a command."""
+    caplog.set_level("INFO", REMARKS.name)
+    return lambda: "\n".join(f"{x.levelname.lower()}: {x.message}" for x in caplog.records)
 
 
 @pytest.fixture

@@ -68,10 +68,11 @@ def typed(rows):
     return [rows[0], *([record.get(name) for name in rows[0]] for record in records(rows))]
 
 
-def workbook(sheets):
+def workbook(sheets, hidden=()):
     book, buffer = openpyxl.Workbook(), io.BytesIO()
     for name, rows in sheets.items():
         sheet = book.create_sheet(name)
+        sheet.sheet_state = "hidden" if name in hidden else "visible"
         for row in rows:
             sheet.append(row)
         for cell in (cell for row in sheet.rows for cell in row if cell.data_type == "f"):

@@ -1,15 +1,25 @@
 """Catalogues in each layout, and as taxonomies, shops and ad platforms export them."""
 
+import os
+import threading
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import pgm_bandits as pb
-from pgm_bandits.cli.files import text as text_module
-from pgm_bandits.cli.files.catalogue import build_tree, read_catalogue, read_rows
-from pgm_bandits.cli.files.opening import open_table
+from pgm_bandits.logs.sources import open_catalogue
+from pgm_bandits.tables import text as text_module
+from pgm_bandits.tables.opening import TableFile
 from tests.cli.files import counts, file_of
 from tests.examples import T
+
+
+FIXED = "--set", "scales=1"
+
+
+def tree_of(path, layout):
+    return open_catalogue(path, layout or {}, None).tree
 
 
 @pytest.mark.parametrize(
@@ -24,7 +34,7 @@ from tests.examples import T
     ],
 )
 def test_every_layout_gives_one_tree(content, layout):
-    tree, _ = read_catalogue(file_of(content), layout)
+    tree = tree_of(file_of(content), layout)
     paths = [tree.nodes[leaf] for leaf in tree.leaves]
     assert paths == [("A", "B", "1"), ("A", "2"), ("C", "D", "3")]
 
@@ -43,25 +53,24 @@ def test_every_layout_gives_one_tree(content, layout):
 )
 def test_bad_catalogues(content, problem):
     with pytest.raises(ValueError, match=problem):
-        read_catalogue(file_of(content), None)
+        tree_of(file_of(content), None)
 
 
 def test_parent_ids_that_pandas_wrote_as_floats():
     frame = pd.DataFrame({"id": [1, 2, 3], "parent_id": [None, 1, 1]})
-    tree, _ = read_catalogue(file_of(frame.to_csv()), None)
+    tree = tree_of(file_of(frame.to_csv()), None)
     assert list(tree.nodes) == [("1",), ("1", "2"), ("1", "3")]
 
 
-def test_doubtful_catalogue_rows_are_pointed_out(capsys):
+def test_doubtful_catalogue_rows_are_pointed_out(said):
     with pytest.raises(ValueError, match="line 3: a is empty"):  # as merged cells leave it
-        read_catalogue(file_of("a,b\nA,1\n,2\n"), {"levels": ["a", "b"]})
-    read_catalogue(file_of("path\naudio > 1\nAudio > 2\nTotal\n"), None)
-    said = capsys.readouterr().err
-    assert "line 3: 'Audio' and 'audio'" in said and "line 4: 'Total'" in said
+        tree_of(file_of("a,b\nA,1\n,2\n"), {"levels": ["a", "b"]})
+    tree_of(file_of("path\naudio > 1\nAudio > 2\nTotal\n"), None)
+    assert "line 3: 'Audio' and 'audio'" in said() and "line 4: 'Total'" in said()
 
 
 def test_the_real_taxonomy(data_dir):
-    tree, _ = read_catalogue(data_dir / "google_taxonomy" / "taxonomy.csv", None)
+    tree = tree_of(data_dir / "google_taxonomy" / "taxonomy.csv", None)
     assert len(tree.actions) == 4719
     assert np.bincount(tree.depth).tolist() == [1, 21, 192, 1349, 2203, 1385, 397, 48]
 
@@ -103,29 +112,29 @@ def listed(form, top=""):
         ("id,parent_id\nA,\nB,\na1,A\na1,\na2,A\nb1,B\nb1,B\n", None),
     ],
 )
-def test_exports_give_the_tree(content, layout, capsys):
-    assert read_catalogue(file_of(content), layout)[0] == T
-    assert "warning" not in capsys.readouterr().err
+def test_exports_give_the_tree(content, layout, said):
+    assert tree_of(file_of(content), layout) == T
+    assert "warning" not in said()
 
 
 def test_a_taxonomy_may_be_labelled_by_its_ids():
-    tree, _ = read_catalogue(file_of(listed("{} - {}")), {"path": ["path"], "id": ["id"]})
+    tree = tree_of(file_of(listed("{} - {}")), {"path": ["path"], "id": ["id"]})
     assert tree == pb.Hierarchy.from_paths([("A", "11"), ("A", "12"), ("B", "14")])
 
 
 def test_an_item_may_have_the_number_of_its_category():
-    assert read_catalogue(file_of("id,path\n1,1\n2,1\n3,2\n"), None)[0].actions == ("1", "2", "3")
+    assert tree_of(file_of("id,path\n1,1\n2,1\n3,2\n"), None).actions == ("1", "2", "3")
 
 
 def test_numbered_categories_are_not_ids():
-    tree, _ = read_catalogue(file_of("path\n1 - A > x\n1 - A > y\n2 - A > z\n"), None)
+    tree = tree_of(file_of("path\n1 - A > x\n1 - A > y\n2 - A > z\n"), None)
     assert tree.nodes[1:3] == (("1 - A",), ("2 - A",))
 
 
 @pytest.mark.parametrize("content", [listed("{},{}"), listed("{1},9.99"), listed("{1}", "paht\n")])
 def test_other_files_without_the_header_are_refused(content):
     with pytest.raises(ValueError, match="has no column"):
-        read_catalogue(file_of(content), None)
+        tree_of(file_of(content), None)
 
 
 def test_the_real_taxonomy_as_google_publishes_it(data_dir):
@@ -133,14 +142,13 @@ def test_the_real_taxonomy_as_google_publishes_it(data_dir):
     for row in pd.read_csv(data_dir / "google_taxonomy" / "taxonomy.csv").itertuples():
         paths[row.id] = (*paths.get(row.parent_id, ()), row.name)
     lines = [f"{key} - {' > '.join(path)}" for key, path in paths.items()]
-    tree, _ = read_catalogue(file_of("\n".join(["# Version: 2021-09-21", *lines])), None)
+    tree = tree_of(file_of("\n".join(["# Version: 2021-09-21", *lines])), None)
     assert set(tree.nodes) == {(), *paths.values()} and len(tree.actions) == 4719
 
 
 def test_the_other_columns_line_up_with_the_actions():
-    table, layout = read_rows(file_of(SHOP), {"levels": ["Type", "Handle"]})
-    rows = build_tree(table, layout)[1]
-    assert table.take(rows).text("Variant SKU").to_pylist() == ["a1-s", "a2", "b1-s"]
+    items = open_catalogue(file_of(SHOP), {"levels": ["Type", "Handle"]}, None).items
+    assert items.text("Variant SKU").to_pylist() == ["a1-s", "a2", "b1-s"]
 
 
 @pytest.mark.parametrize(
@@ -150,12 +158,11 @@ def test_the_other_columns_line_up_with_the_actions():
         ("d,a,s\nav,tv,\nhome,lamps,\n", {"levels": [*"das"]}, "line 2: 'tv' is"),
         ("id,parent_id\nA,\na1,A\nExported in May,\n", None, "line 4: 'Exported in May' is"),
         ('id,path\n1,A > x\n2,"A > x, B > y"\n3,B\n', None, "line 3: 'x, B' is taken as one"),
-        ("path,n,m\nA > 1,1,1\nA > 2,1,1\nTotal: Account > --,9,9\n", None, "line 4: this row"),
     ],
 )
-def test_rows_that_may_not_be_what_they_seem_get_a_warning(content, layout, warning, capsys):
-    read_catalogue(file_of(content), layout)
-    assert f"warning: f.csv, {warning}" in capsys.readouterr().err
+def test_rows_that_may_not_be_what_they_seem_get_a_warning(content, layout, warning, said):
+    tree_of(file_of(content), layout)
+    assert f"warning: f.csv, {warning}" in said()
 
 
 def test_names_that_repeat_take_join(run):
@@ -182,9 +189,11 @@ def test_an_ad_report_is_its_own_catalogue_and_log(run):
     assert counts() == [1000, 1500, 1500]
 
 
-def test_totals_without_their_trials_get_a_hint(run):
+def test_totals_without_their_trials_are_not_ranked_by_volume(run):
     file_of(HEADER + ADS)
-    assert "pass --trials Impressions" in run(FIT_REPORT, "--set", "noise=1").err
+    assert "pass --trials Impressions" in run(FIT_REPORT, "--set", "noise=1", code=1).err
+    run(FIT_REPORT, "--set", "noise=1", "--trials", "")
+    assert counts() == [1, 1, 1]
 
 
 @pytest.mark.parametrize("block", [1 << 20, 70])
@@ -203,7 +212,7 @@ def test_totals_without_their_trials_get_a_hint(run):
 def test_which_rows_are_totals(rows, kept, block, monkeypatch):
     if block < 100:  # all but the last ad lie in the first piece
         monkeypatch.setattr(text_module, "BLOCK", len(HEADER) + 25)
-    assert len(open_table(file_of(HEADER + rows), ["Ad"]).whole()) == kept
+    assert len(TableFile(text_module.InputFile(file_of(HEADER + rows)), [["Ad"]]).whole()) == kept
 
 
 def test_attributed_conversions_are_fitted(run):
@@ -212,21 +221,69 @@ def test_attributed_conversions_are_fitted(run):
     assert counts() == [40, 10, 60]
 
 
-def test_conversions_without_trials_are_counted_and_get_a_remedy(run, monkeypatch):
-    monkeypatch.setattr(text_module, "BLOCK", 200)
+def test_conversions_without_trials_are_counted_and_get_a_remedy(run):
     file_of(HEADER + ADS + "A,a1,0,1\n" * 71)
     said = run(FIT_REPORT, "--trials=Impressions", code=1).err
     assert "line 6: with 0 trials" in said and "70 more" in said and "name with --trials" in said
 
 
 def test_a_row_of_a_known_item_and_a_column_of_ids_are_never_totals(run):
-    tree, _ = read_catalogue(file_of("id,parent_id\n1,\n2,1\n3,1\n4,1\n10,3\n"), None)
+    tree = tree_of(file_of("id,parent_id\n1,\n2,1\n3,1\n4,1\n10,3\n"), None)
     assert tree.actions == ("2", "4", "10")
     file_of("action,reward,n\n2,1,10\n2,2,10\n4,3,10\n10,6,30\n", "log.csv")
     run("fit f.csv log.csv -o s.npz --trials n --set scales=2,1,1")
     assert counts() == [20, 10, 30]
 
 
-def test_one_mean_for_each_item_cannot_tell_the_noise(run):
-    file_of("path,action,reward,n\nA > a,a,2.5,1000\nA > b,b,2.6,1000\nB > c,c,2.4,1000\n")
-    assert "cannot tell the noise" in run("fit f.csv f.csv -o s.npz --weight n").err
+def test_a_total_with_a_thousands_separator_is_left_out(run):
+    rows = 'a,600,30,1.25\nb,700,20,2.50\nc,800,10,3.75\nTotal,"2,100",60,7.50\n'
+    file_of(f"ad,shown,clicks,cost\n{rows}")
+    run("fit f.csv f.csv -o s.npz --levels ad --action ad --reward clicks --trials shown", *FIXED)
+    assert counts() == [600, 700, 800]
+
+
+@pytest.mark.parametrize(
+    ("last", "items"),
+    [
+        ("Total,,,1880.94", 3),
+        ("Grand total,,,1880.9", 3),
+        ("Total: Account,--,--,5000", 3),
+        ("Total,oil,t1,12.50", 4),
+        ("Total Recall,dvd,t1,9999", 4),
+    ],
+)
+def test_a_catalogues_total_may_sum_a_single_column(last, items):
+    content = f"dept,aisle,sku,price\nA,x,a1,999.99\nA,x,a2,800.5\nB,y,b1,80.45\n{last}\n"
+    assert len(tree_of(file_of(content), {"levels": ["dept", "aisle", "sku"]}).actions) == items
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--levels campaign,adgroup --action adgroup",
+        "--levels campaign,adgroup --action adgroup --join /",
+        "--levels campaign,adgroup --action campaign,adgroup",
+        "--levels campaign --id adgroup --action adgroup",
+    ],
+)
+def test_an_action_may_be_several_columns(run, options):
+    header = "campaign,adgroup,shown,clicks\n"
+    file_of(f"{header}N,control,10,1\nN,test,20,2\nS,control,30,3\nS,test,40,39\n")
+    run(f"fit f.csv f.csv -o s.npz {options} --reward clicks --trials shown", *FIXED)
+    run(f"update s.npz {file_of(f'{header}S,control,5,0')}")
+    assert pb.HierTS.load("s.npz").actions == ("N/control", "N/test", "S/control", "S/test")
+    assert counts() == [10, 20, 35, 40]
+    assert "S/control" in run("predict s.npz f.csv").out
+    assert run("select s.npz --values f.csv:shown --available S/control").out == "S/control\n"
+
+
+def test_a_columns_name_may_hold_a_comma(run):
+    file_of('"ad, name",reward\na,1\nb,0\n'), file_of("path\na\nb\n", "items.csv")
+    run("fit items.csv f.csv -o s.npz", "--action", "ad, name", *FIXED)
+    assert counts() == [1, 1]
+
+
+def test_a_catalogue_may_come_through_a_pipe(run):
+    os.mkfifo("pipe")
+    threading.Thread(target=file_of, args=(listed("{1}"), "pipe"), daemon=True).start()
+    assert "3 actions" in run("explain pipe --model clicks", *FIXED).out

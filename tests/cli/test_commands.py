@@ -15,9 +15,11 @@ from filelock import FileLock
 
 import pgm_bandits as pb
 from pgm_bandits.agent.hierts import learner_of
-from pgm_bandits.cli.choosing import choose_preset, choose_settings
-from pgm_bandits.cli.files.log_files import UncheckedRows
-from pgm_bandits.cli.options import JOURNAL
+from pgm_bandits.cli.app import _typed
+from pgm_bandits.evidence.choosing import choose_family
+from pgm_bandits.logs.columns import EXPORT
+from pgm_bandits.logs.reading import LogRows
+from pgm_bandits.logs.settings import choose_settings
 from tests.cli.files import CATALOGUE, ITEMS, LOG, PATHS, counts, save, write
 from tests.examples import prior
 
@@ -93,14 +95,19 @@ def test_a_log_with_other_names_is_told_the_options(run):
     assert "with --reward." in run("fit items.csv log.csv -o s.npz --action sku", code=1).err
 
 
-def test_an_export_asked_for_the_logs_old_names_says_what_works(run):
+def test_an_export_stands_in_for_a_log_whatever_its_names(run):
     write("items.csv", [["dept", "sku"], ["A", "a1"], ["A", "a2"]])
-    write("served.csv", [list(JOURNAL), [1, 0, "a1", 1, 0.5, 1], [2, 0, "a2", 1, 0.5, 0]])
-    command = "fit items.csv served.csv -o s.npz"
-    done = run(f"{command} --action sku --formula", "click ~ (1 | sku)", code=1)
-    assert "begins 'reward ~', with --id" in done.err
-    run(f"{command} --id sku --formula", "reward ~ (1 | sku)")
+    write("served.csv", [list(EXPORT), [1, 0, "a1", 1, 0.5, 1], [2, 0, "a2", 1, 0.5, 0]])
+    run("fit items.csv served.csv -o s.npz --action sku --formula", "click ~ (1 | sku)")
     assert counts() == [1, 1]
+
+
+def test_windows_expands_wildcards_and_nothing_else(monkeypatch):
+    monkeypatch.setenv("price", "9")
+    write("a.csv", []), write("b.csv", [])
+    rest = ["--retire", "$price,%price%,~", "--formula", "y ~ a*b", "none*.csv", "*"]
+    assert _typed(["*.csv", *rest], is_windows=True) == ["a.csv", "b.csv", *rest]
+    assert _typed(["*.csv"], is_windows=False) == ["*.csv"]
 
 
 def test_a_terminal_is_told_once_why_the_first_use_is_slow(run, t, capsys, monkeypatch):
@@ -164,19 +171,17 @@ def test_fit_needs_only_column_names(run):
     ],
 )
 def test_the_choice_of_preset(reward, trials, preset):
-    rows = UncheckedRows(
+    rows = LogRows(
         np.zeros(len(reward), int), np.array(reward, float), None, None, trials and np.array(trials)
     )
-    assert choose_preset(lambda: [rows])[0] == preset
+    assert choose_family(lambda: [rows])[0] == preset
 
 
 def test_settings_follow_the_log():
-    rows = UncheckedRows(
-        np.zeros(2), np.array([1e9, 1e9 + 4]), np.array([[1.0, 7], [3, 7]]), None, None
-    )
+    rows = LogRows(np.zeros(2), np.array([1e9, 1e9 + 4]), np.array([[1.0, 7], [3, 7]]), None, None)
     expected = {"centre": 1e9 + 2, "size": 2, "context_centre": [2, 7], "context_size": [1, 7]}
     assert choose_settings("gaussian", lambda: [rows]) == expected
-    no_clicks = UncheckedRows(np.zeros(2), np.zeros(2), None, None, np.array([40.0, 59]))
+    no_clicks = LogRows(np.zeros(2), np.zeros(2), None, None, np.array([40.0, 59]))
     assert choose_settings("clicks", lambda: [no_clicks]) == {"base_rate": 0.005}
 
 

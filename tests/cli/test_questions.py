@@ -64,7 +64,7 @@ def test_fit_names_the_remedy_and_the_remedy_mends_it(run):
 
     flags = shlex.split(said.partition("To mend it, fit with ")[2].splitlines()[0])
     assert flags == ["--formula", "clicks ~ (1 | ad) + (1 | ad:day)"]
-    assert "no misfit" in run(f"fit ads.csv log.csv {options}", *flags).err
+    assert "No misfit" in run(f"fit ads.csv log.csv {options}", *flags).err
     table = frame(run("best s.npz --context day= --format csv"))
     assert table.p_best.max() < 0.35 and table.eval("low < 0.03 < high").all()
 

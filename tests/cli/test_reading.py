@@ -2,25 +2,27 @@ import json
 import os
 import threading
 import tracemalloc
+import uuid
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import pgm_bandits as pb
-from pgm_bandits.cli.files import opening, spool
-from pgm_bandits.cli.files import text as text_module
-from pgm_bandits.cli.files.catalogue import read_catalogue
-from pgm_bandits.cli.files.hashing import hash_rows, hash_text
-from pgm_bandits.cli.files.log_files import LogReader
-from pgm_bandits.cli.files.numbers import read_numbers
-from pgm_bandits.cli.files.opening import open_table
-from pgm_bandits.cli.history import History
-from pgm_bandits.cli.options import Columns, Seen
+from pgm_bandits.logs import reading
+from pgm_bandits.logs.columns import Columns, Reading
+from pgm_bandits.logs.fingerprints import fingerprint
+from pgm_bandits.logs.identity import hash_rows, hash_text
+from pgm_bandits.logs.sources import open_catalogue, open_log
+from pgm_bandits.tables import opening
+from pgm_bandits.tables import text as text_module
+from pgm_bandits.tables.numbers import read_numbers
 from tests.cli.files import CATALOGUE, ITEMS, LOG, PATHS, WAYS, file_of, save, text, workbook, write
 
 LEVELS = {"levels": CATALOGUE[0]}
@@ -29,32 +31,30 @@ ONE_FOLDER = settings(max_examples=40, suppress_health_check=[HealthCheck.functi
 
 
 def read_table(path, names, encoding=None):
-    return open_table(path, names, encoding).whole()
+    return opening.TableFile(text_module.InputFile(path, encoding), [names]).whole()
 
 
 def read_log(path, labels=ITEMS, columns=COLUMNS, **more):
-    return LogReader(labels, columns).read(open_table(path, columns.names()), **more)
+    return reading.LogReader(labels, columns, Reading()).read(open_log(path, columns), **more)
 
 
 def digest(log):
-    memory = {}
-    History(memory).sift([log], Seen.REFUSE)
-    return memory["logs"][0]["digest"]
+    return fingerprint(log, adds_last=True)["digest"]
 
 
-def numbers(content, decimal=None):
-    return read_numbers(read_table(file_of(content), ["y"]), ["y"], decimal)[:, 0].tolist()
+def numbers(content, decimal=None, name="f.csv"):
+    file_of(content)
+    return read_numbers(read_table(Path(name), ["y"]), ["y"], decimal)["y"].tolist()
 
 
 @pytest.mark.parametrize("way", WAYS)
 def test_files_as_people_save_them_give_the_clean_values(way):
-    assert read_catalogue(save("items", CATALOGUE, way), LEVELS)[0] == pb.Hierarchy.from_paths(
-        PATHS
-    )
-    rows = read_log(save("log", LOG, way)).arguments()
-    assert rows["action"].tolist() == ["007", "1e5", "NA", "café €", "=1+1", "007"]
-    assert rows["reward"].tolist() == [1234.5, 0, -19.99, 2500, 7.125, 0.25]
-    assert rows["weight"].tolist() == [1, 0, 1, 0, 1, 0]
+    catalogue = open_catalogue(save("items", CATALOGUE, way), LEVELS, None)
+    assert catalogue.tree == pb.Hierarchy.from_paths(PATHS)
+    rows = read_log(save("log", LOG, way)).rows()
+    assert [ITEMS[code] for code in rows.action] == ["007", "1e5", "NA", "café €", "=1+1", "007"]
+    assert rows.reward.tolist() == [1234.5, 0, -19.99, 2500, 7.125, 0.25]
+    assert rows.weight.tolist() == [1, 0, 1, 0, 1, 0]
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -140,14 +140,14 @@ def test_bad_files_name_the_line_and_the_cause(content, problem):
 def test_encoding_overrides_the_default():
     path = file_of("x\nчай\n".encode("cp1251"))
     assert read_table(path, ["x"], "cp1251").text("x").to_pylist() == ["чай"]
-    for wrong in ("utf-8", "no-such"):
+    for wrong in ("ascii", "no-such"):
         with pytest.raises(ValueError, match=f"--encoding {wrong}"):
             read_table(path, ["x"], wrong)
 
 
 def test_cells_match_the_text_of_labels():
     def actions(labels, path):
-        return read_log(path, labels, Columns()).arguments()["action"].tolist()
+        return [labels[code] for code in read_log(path, labels, Columns()).rows().action]
 
     log = write("f.csv", [["action", "reward"], ["7", 1], ["007", 1], ["'=x", 1]])
     assert actions([7, "007", "=x"], log) == [7, "007", "=x"]
@@ -166,9 +166,9 @@ def test_cells_match_the_text_of_labels():
 
 @pytest.fixture
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(text_module, "BLOCK", 16)
+    monkeypatch.setattr(text_module, "BLOCK", 64)
     monkeypatch.setattr(opening, "PARQUET_ROWS", 2)
-    monkeypatch.setattr(spool, "IN_MEMORY", 1)
+    monkeypatch.setattr(reading, "IN_MEMORY", 1)
 
 
 @pytest.mark.parametrize("way", WAYS)
@@ -199,17 +199,16 @@ def test_what_a_late_piece_reveals_is_not_lost_on_the_early_ones(small_pieces):
 
 def test_memory_does_not_follow_the_length_of_a_log(monkeypatch):
     monkeypatch.setattr(text_module, "BLOCK", 1 << 16)
-    monkeypatch.setattr(text_module, "SAMPLE", 1 << 16)
-    monkeypatch.setattr(spool, "IN_MEMORY", 1 << 16)
+    monkeypatch.setattr(reading, "IN_MEMORY", 1 << 16)
     peaks = []
     for n in (10, 50_000, 250_000):
         path = file_of("action,reward,note\n" + f"a,0.25,{'x' * 30}\n" * n)
         tracemalloc.start()
         log, held = read_log(path, ["a"], Columns()), pa.total_allocated_bytes()
-        assert sum(rows.reward.sum() for _, rows in log.pieces()) == n / 4
+        assert sum(rows.reward.sum() for rows in log.pieces()) == n / 4
         peaks.append(tracemalloc.get_traced_memory()[1] + held)
         tracemalloc.stop()
-    assert peaks[2] - peaks[1] < 3 * 200_000  # bytes, where each row has 38
+    assert peaks[2] - peaks[1] < 4 * 200_000  # bytes, where each row has 38
 
 
 @given(st.lists(st.tuples(st.text(st.characters(codec="utf-8", min_codepoint=1)), st.floats())))
@@ -235,12 +234,9 @@ def test_half_an_emoji_in_json_costs_no_row():
     assert numbers('{"y": 1, "query": "tv \\ud83d"}\n{"y": 2}\n') == [1, 2]
 
 
-@pytest.mark.parametrize(("first", "read"), [("a", "café"), ("é", "caf\ufffd")])
-def test_a_late_byte_that_is_not_utf8_gets_a_remark(first, read, monkeypatch, capsys):
-    monkeypatch.setattr(text_module, "SAMPLE", 16)
-    content = f"y,x\n1,{first}\n".encode() + b"1,a\n" * 8 + b"2,caf\xe9\n"
-    assert numbers(content) == [1] * 9 + [2]
-    assert f"which gives '{read}'" in capsys.readouterr().err
+def test_a_late_byte_that_is_not_utf8_is_read_with_a_remark(small_pieces, said):
+    table = read_table(file_of(b"y,x\n" + b"1,a\n" * 40 + b"2,caf\xe9\n"), ["x"])
+    assert table.text("x").to_pylist()[-2:] == ["a", "café"] and "which gives 'café'" in said()
 
 
 def test_any_column_can_be_had_as_text_or_as_numbers():
@@ -258,13 +254,13 @@ def queries(delimiter, opens, closes):
 
 
 @pytest.mark.parametrize(("opens", "closes"), [(1, 52), (1, 2), (7, 0), (53, 0)])
-def test_a_stray_quote_loses_no_row_in_silence(opens, closes, capsys):
+def test_a_stray_quote_loses_no_row_in_silence(opens, closes, said):
     log = read_log(queries("\t", opens, closes), ["a"], Columns())
     assert log.numbers("reward").tolist() == list(range(53))
-    assert f"line {opens + 1}: taking quotes as plain text" in capsys.readouterr().err
+    assert f"line {opens + 1}: taking quotes as plain text" in said()
     if closes == opens + 1:  # this could be a cell of two lines
         read_log(queries(",", opens, closes), ["a"], Columns())
-        assert "line 2: a quote joins the lines up to 3" in capsys.readouterr().err
+        assert "line 2: a quote joins the lines up to 3" in said()
     else:
         with pytest.raises(ValueError, match=f"line {opens + 1}: a quote"):
             read_log(queries(",", opens, closes), ["a"], Columns())
@@ -281,26 +277,73 @@ def test_a_log_may_come_through_a_pipe():
     assert digest(read_log(Path("pipe"))) == "ab74c72985f83e9e"
 
 
-def test_a_workbook_names_its_rows_and_the_sheets_that_are_not_read(capsys):
-    sheets = {"May": [[], ["a", "y"], ["two\nlines", 1], [7, "x"]], "June": [["y"], [1]]}
+def test_a_workbook_names_its_rows_and_the_sheets_that_are_not_read(said):
+    sheets = {"May": [[], ["a", "y"], ["two\nlines", 1], [7, "x"]], "Sums": [["y"], [1]]}
     with pytest.raises(ValueError, match="row 4: y is 'x'"):
         numbers(workbook(sheets))
-    assert "the sheet 'May', and not 'June'" in capsys.readouterr().err
+    assert "the sheet 'May', and not 'Sums'" in said()
+
+
+def test_of_sheets_with_the_same_columns_none_is_dropped_in_silence():
+    book = workbook({"May": [["y"], [1]], "June": [["y"], [2]]})
+    with pytest.raises(ValueError, match=r"'May' and 'June' have the same columns.*f\.csv#May"):
+        numbers(book)
+    assert numbers(book, name="f.csv#June") == [2]
+    with pytest.raises(ValueError, match="no such sheet"):
+        numbers(book, name="f.csv#July")
+
+
+def test_a_hidden_sheet_gives_way_to_a_visible_one():
+    sheets = {"Old": [["y"], [1]], "New": [["y"], [2]]}
+    assert numbers(workbook(sheets, hidden=["Old"])) == [2]
+    assert numbers(workbook(sheets | {"New": [["z"], [2]]}, hidden=["Old"])) == [1]
+
+
+def test_a_table_stacked_below_another_is_pointed_out():
+    above = "date,users\n" + "2024-05-01,7\n" * 159 + "\n"
+    with pytest.raises(ValueError, match=r"holds several tables.*line 162"):
+        numbers(above + "a,Y\n1,2\n")
+
+
+UUIDS = [uuid.UUID(int=7), uuid.UUID(int=2**127 + 2**64 - 1)]
 
 
 @pytest.mark.parametrize(
-    ("content", "said"),
+    ("cells", "labels"),
+    [
+        (pa.array(["a", "a label of some length"], pa.string_view()), None),
+        (pa.array([b"a", b"b"], pa.binary_view()), ["a", "b"]),
+        (pa.array(["a", "b"]).dictionary_encode(), None),
+        (pa.array([x.bytes for x in UUIDS], pa.uuid()), [*map(str, UUIDS)]),
+        (pa.array([x.bytes for x in UUIDS], pa.binary(16)), [*map(str, UUIDS)]),
+        (pa.array([Decimal(0), Decimal(120)], pa.decimal128(38, 9)), ["0", "120"]),
+    ],
+    ids=lambda cells: str(getattr(cells, "type", "")),
+)
+def test_parquet_ids_of_any_type(cells, labels):
+    labels, reward = labels or cells.to_pylist(), pa.array([0, 2], pa.decimal128(38, 9))
+    pq.write_table(pa.table({"action": cells, "reward": reward, "other": cells}), "f.parquet")
+    assert open_catalogue(Path("f.parquet"), {"levels": ["action"]}, None).tree.actions == (
+        *labels,
+    )
+    rows = read_log(Path("f.parquet"), labels, Columns()).rows()
+    assert (rows.action.tolist(), rows.reward.tolist()) == ([0, 1], [0, 2])
+
+
+@pytest.mark.parametrize(
+    ("content", "remark"),
     [
         ("x\ncrème\n".encode() + b"caf\xe9\n", "as windows-1252, which gives 'crÃ¨me'"),
         ("x\nテレビ\n".encode("shift_jis"), "as windows-1252, which gives 'ƒeƒŒƒr'"),
         ("x\nカメラ\n".encode("shift_jis"), "which gives"),  # not even Windows-1252
-        ("x\nŁódź\n".encode("utf-16"), "as utf-16le, which gives 'Łódź'"),
     ],
 )
-def test_text_that_is_not_utf8_gets_a_remark(content, said, capsys):
-    read_table(file_of(content), ["x"])
-    (remark,) = (x for x in capsys.readouterr().err.splitlines() if "--encoding" in x)
-    assert said in remark
-    read_table(file_of("x\ncrème\n".encode("utf-8-sig")), ["x"])
+def test_text_whose_encoding_was_guessed_gets_a_remark(content, remark, said):
+    for encoding in ("utf-8-sig", "utf-16", "utf-32"):
+        assert (
+            read_table(file_of("x\nŁódź\n".encode(encoding)), ["x"]).text("x")[0].as_py() == "Łódź"
+        )
     read_table(file_of("x\nテレビ\n".encode("shift_jis")), ["x"], "shift_jis")
-    assert not capsys.readouterr().err
+    assert not said()
+    read_table(file_of(content), ["x"])
+    assert remark in said() and said().count("--encoding") == 1

@@ -72,7 +72,7 @@ def test_a_request_may_name_a_category_values_and_unknown_items(run):
     assert run("select t.npz --under B").out == "b1\n"
     assert run("select t.npz --exclude new,a1 --skip-unknown").out == "a2\n"
     file_of('action;price\na1;1\na2;"1,75"\nb1;3\nnew;9\n', "p.csv")
-    assert "line 5: 'new'" in run("select t.npz --values p.csv:price", code=1).err
+    assert "line 5: action 'new'" in run("select t.npz --values p.csv:price", code=1).err
     assert run("select t.npz --values p.csv:price --skip-unknown").out == "a2\n"
     file_of("action,price\na1,1\na1,2\n", "p.csv")
     assert "line 3: 'a1' has another" in run("select t.npz --values p.csv:price", code=1).err

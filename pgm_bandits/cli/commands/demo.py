@@ -7,7 +7,8 @@ from typing import Annotated, Any
 import typer
 
 import pgm_bandits as pb
-from pgm_bandits.cli.files.output import Format, say, write_rows
+from pgm_bandits.cli.asking import announce_compiling
+from pgm_bandits.cli.output import Format, say, write_rows
 
 
 def demo(
@@ -24,7 +25,6 @@ def demo(
     """Find New York's most punctual flight from noisy feedback, with and without a hierarchy."""
     from matplotlib.figure import Figure
 
-    from pgm_bandits.cli.compiling import announce_compiling
     from pgm_bandits.studies.flights import Flights
 
     if plot.suffix.lower() not in (".png", ".pdf", ".svg") or not plot.parent.is_dir():
@@ -67,7 +67,7 @@ def demo(
     write_rows(["agent", "regret", "standard error", "runs"], rows, Format.TABLE)
     print(
         "FlatTS keeps only the tree's root, and TS none of it. An agent that is told its horizon\n"
-        "explores only as much as can pay off by then: give yours horizon=, or fit --horizon."
+        "explores only as much as can pay off by then: give yours horizon=. fit does by itself."
     )
 
     curves = {name: regret for result in results for name, regret in result.regrets.items()}

@@ -1,20 +1,22 @@
 """``pgm-bandits evaluate``."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 import pgm_bandits as pb
 from pgm_bandits.cli import asking
 from pgm_bandits.cli import options as o
-from pgm_bandits.cli.files.items import LabelReader, plain
-from pgm_bandits.cli.files.output import Format, count, say, write_rows
+from pgm_bandits.cli.output import Format, count, say, write_rows
+from pgm_bandits.logs.columns import EXPORT
+from pgm_bandits.tables.labels import LabelReader, plain
 
 if TYPE_CHECKING:
     from pgm_bandits.base.arrays import Label
-    from pgm_bandits.cli.files.log_files import LogFile
+    from pgm_bandits.logs.reading import Log
 
 
 def evaluate(
@@ -39,17 +41,13 @@ def evaluate(
         str | None,
         Option(metavar="COLUMN", help="Its column of the items on offer, between commas or |."),
     ] = None,
-    action: o.ActionColumn = None,
-    reward: o.RewardColumn = None,
-    context: o.ContextColumns = None,
+    names: Annotated[dict[str, Any], o.names("action", "reward", "context")],
     exclude: o.Exclude = None,
     learn: Annotated[bool, Option("--learn", help="Let the replayed agent learn.")] = False,
     level: Annotated[float, Option(metavar="P", help="The intervals' coverage.")] = 0.95,
     draws: Annotated[int, Option(min=1, metavar="N", help="The agent's choices per row.")] = 100,
     model: o.SavedModel = None,
-    encoding: o.Encoding = None,
-    decimal: o.DecimalMark = None,
-    skip_unknown: o.SkipUnknown = False,
+    reading: o.Files,
     seed: o.Seed = 0,
     form: o.Output = Format.TABLE,
 ) -> None:
@@ -64,29 +62,28 @@ def evaluate(
       pgm-bandits evaluate shop.npz last-week.csv
       pgm-bandits evaluate shop.npz last-week.csv --propensity score --format json
     """
-    from pgm_bandits.cli import serving, state
-    from pgm_bandits.cli.files.tables import holds
+    from pgm_bandits.logs.sources import open_log
+    from pgm_bandits.logs.states import Notes
+    from pgm_bandits.tables.numbers import holds_numbers
+    from pgm_bandits.tables.table import holds
 
-    memory, usual = state.saved_memory(state_file), state.saved_columns(state_file)
-    given = {
-        "action": action,
-        "reward": reward,
-        "context": None if context is None else o.names(context),
-    }
-    given |= dict.fromkeys(["trials", "failures", "weight", "event"], "")
+    usual = Notes.saved(state_file).columns()
+    columns = usual.overridden(**names | dict.fromkeys(["trials", "failures", "weight"], ""))
+    columns = replace(columns, event=None)
     more = [name for name in (propensity, position, slate, available) if name]
-    table_file, columns = asking.open_log(log, usual, given, more, encoding)
-    if slate is None and holds(table_file.names, o.JOURNAL):
+    table_file = open_log(log, columns, reading.encoding, more)
+    if slate is None and holds(table_file.names, EXPORT):
         slate = "id"
     amounts = [x for x in (usual.trials, usual.weight) if x and holds(table_file.names, [x])]
 
-    from pgm_bandits.cli.files.log_files import LogReader
-    from pgm_bandits.cli.history import History
+    from pgm_bandits.logs.learning import has_served
+    from pgm_bandits.logs.ledger import Ledger
+    from pgm_bandits.logs.reading import LogReader
 
-    agent = state.load(state_file, model)
-    reader = LogReader(agent.actions, columns, decimal, skip_unknown)
+    agent = asking.load(state_file, model)
+    reader = LogReader(agent.actions, columns, reading)
     is_guessed = position is None and holds(table_file.names, ["position"])
-    if is_guessed and not table_file.text_columns(["position"]):
+    if is_guessed and holds_numbers(table_file.top.column("position")):
         position = "position"
     texts = [name for name in (slate, available) if name]
     file = reader.read(table_file, [propensity, *amounts, *filter(None, [position])], texts)
@@ -95,21 +92,21 @@ def evaluate(
         say(f"warning: {log} has a column position that does not count from 1, so it is ignored.")
         places = None
     _require_single_decisions(file, amounts)
-    if serving.has_learned(agent, [log]):
+    if has_served(agent, file):
         say(f"warning: {state_file} has learned from its journal, so the estimates flatter it.")
-    if earlier := History(memory).rows_seen(file):
+    if earlier := Ledger(Notes.of(agent)).rows_seen(file):
         say(
             f"warning: {state_file} has learned from {count(earlier, 'row')} of this log, "
             "so the estimates flatter it. Evaluate on a log before applying it."
         )
-    rows = file.arguments()
+    rows = file.rows()
     with file.naming_lines():
         result = pb.evaluate(
             agent,
-            rows["action"],
-            rows["reward"],
+            [agent.actions[code] for code in rows.action.tolist()],
+            rows.reward,
             file.numbers(propensity),
-            rows["context"],
+            rows.context,
             position=places,
             slate=file.text(slate) if slate else None,
             available=_menus(file, available) if available else None,
@@ -123,14 +120,14 @@ def evaluate(
     write_rows(["estimate", *table.columns], [*table.itertuples(), ("lift", *result.lift)], form)
 
 
-def _require_single_decisions(file: "LogFile", names: list[str]) -> None:
+def _require_single_decisions(file: "Log", names: list[str]) -> None:
     for name in names:
         if (rows := file.used.nonzero()[0][file.numbers(name) != 1]).size:
             problem = f"{name} is not 1, and an offline estimate needs a row per decision."
             raise ValueError(file.remark(rows, problem))
 
 
-def _menus(file: "LogFile", name: str) -> list[list["Label"] | None]:
+def _menus(file: "Log", name: str) -> list[list["Label"] | None]:
     """An empty cell means all the items. Those that the state lacks, it could not choose anyway."""
     reader, cells = LabelReader(file.labels), file.text(name).tolist()
 

@@ -2,7 +2,7 @@
 
 from pgm_bandits.cli import options as o
 from pgm_bandits.cli import serving
-from pgm_bandits.cli.files.output import Format, write_rows
+from pgm_bandits.cli.output import Format, write_rows
 
 
 def export(state_file: o.State, *, database: serving.DatabaseUrl = None) -> None:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pgm_bandits.cli import options as o
 from pgm_bandits.cli import serving
-from pgm_bandits.cli.files.output import count, say
+from pgm_bandits.cli.output import count, say
 
 
 def prune(

@@ -6,9 +6,10 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from pgm_bandits.cli import asking
 from pgm_bandits.cli import options as o
-from pgm_bandits.cli.files.items import LabelReader
-from pgm_bandits.cli.files.output import Format, say, write_rows
+from pgm_bandits.cli.output import Format, say, write_rows
+from pgm_bandits.tables.labels import LabelReader
 
 
 def select(
@@ -17,20 +18,13 @@ def select(
     count: Annotated[
         int, Option("--count", "-n", min=1, metavar="N", help="Answer N independent requests.")
     ] = 1,
-    top: Annotated[
-        int | None, Option(min=1, metavar="K", help="Rank K distinct items for each request.")
-    ] = None,
+    top: Annotated[int | None, o.whole("Rank K distinct items for each request.", 1, "K")] = None,
     context: o.ContextValues = None,
-    available: Annotated[
-        list[str] | None, Option(metavar="ITEM,...", help="Choose among these. Repeatable.")
-    ] = None,
+    available: Annotated[list[str] | None, o.text("Choose among these.", "ITEM,...")] = None,
     exclude: o.Exclude = None,
-    under: Annotated[
-        str | None, Option(metavar="'A > B'", help="Choose within this category.")
-    ] = None,
+    under: Annotated[str | None, o.text("Choose within this category.", "'A > B'")] = None,
     values: Annotated[
-        str | None,
-        Option(metavar="FILE:COLUMN", help="Choose by this column, such as price, times reward."),
+        str | None, o.text("Choose by this column, such as price, times reward.", "FILE:COLUMN")
     ] = None,
     skip_unknown: Annotated[
         bool, Option("--skip-unknown", help="Pass over items that the state does not know yet.")
@@ -38,10 +32,8 @@ def select(
     propensity: Annotated[
         bool, Option("--propensity", help="Add the chance that each item had of its place, to log.")
     ] = False,
-    draws: Annotated[int | None, Option(min=1, hidden=True)] = None,
-    seed: Annotated[
-        int | None, Option(min=0, metavar="N", help="Repeat a draw. By default each call is new.")
-    ] = None,
+    draws: Annotated[int | None, Option(min=1, hidden=True)] = None,  # accepted, and not needed
+    seed: Annotated[int | None, o.whole("Repeat a draw. By default each call is new.", 0)] = None,
     model: o.SavedModel = None,
     form: o.Output = Format.TABLE,
 ) -> None:
@@ -55,19 +47,18 @@ def select(
       pgm-bandits select shop.npz --context age=31,country=de
       pgm-bandits select shop.npz --under audio --values items.csv:price
     """
-    from pgm_bandits.cli import requests, state
-
     # The saved stream would give every call the same draw.
-    agent = state.load(state_file, model, secrets.randbits(63) if seed is None else seed)
-    x, labels = state.context_values(agent, context), LabelReader(agent.actions)
+    agent = asking.load(state_file, model, secrets.randbits(63) if seed is None else seed)
+    x, labels = asking.context(agent, context), LabelReader(agent.actions)
     choice: dict[str, Any] = {
         "available": labels.typed(available, skip_unknown),
         "exclude": labels.typed(exclude, skip_unknown),
-        "under": None if under is None else requests.category(agent, under),
-        "values": None if values is None else requests.values(agent, values, skip_unknown),
+        "under": None if under is None else asking.category(agent, under),
     }
-    if draws is not None:
-        say("--draws is not needed, since a propensity is exact.")
+    if values is not None:
+        from pgm_bandits.logs.lookups import read_values
+
+        choice["values"] = read_values(agent, values, skip_unknown)
     if propensity and not agent.floor:
         say(
             "warning: without a floor, estimates from these propensities miss the items that had "

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from pgm_bandits.cli import asking, serving
 from pgm_bandits.cli import options as o
-from pgm_bandits.cli import serving
-from pgm_bandits.cli.files.output import say
+from pgm_bandits.cli.output import say
 
 if TYPE_CHECKING:
     from pgm_bandits.service.replica import Replica
@@ -79,7 +79,6 @@ def worker() -> Any:
 
 
 def _replica(model: str | None, **settings: Any) -> "Replica":
-    from pgm_bandits.cli import state
     from pgm_bandits.service.replica import Replica
 
-    return Replica(load=partial(state.load, model=model), **settings)
+    return Replica(load=partial(asking.load, model=model), **settings)

@@ -1,14 +1,18 @@
 """``pgm-bandits update``."""
 
-from dataclasses import asdict
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Option
 
+from pgm_bandits.base.errors import NeedsModel
+from pgm_bandits.cli import asking
 from pgm_bandits.cli import options as o
-from pgm_bandits.cli.files.output import count, say
+from pgm_bandits.cli.output import count, say
+from pgm_bandits.logs.columns import Seen
+from pgm_bandits.tables.labels import LabelReader
 
 
 def update(
@@ -16,7 +20,7 @@ def update(
     logs: o.Logs = None,
     *,
     catalogue: Annotated[
-        Path | None, Option(metavar="FILE", help="Move the evidence to this new catalogue.")
+        Path | None, o.text("Move the evidence to this catalogue.", "FILE")
     ] = None,
     drop: Annotated[
         bool, Option("--drop", help="Discard the evidence of items that the catalogue lacks.")
@@ -25,36 +29,20 @@ def update(
         float | None, Option(min=0, max=1, metavar="FACTOR", help="Discount the older evidence.")
     ] = None,
     retire: Annotated[
-        list[str] | None,
-        Option(metavar="ITEM,...", help="Never choose these again, but keep their evidence."),
+        list[str] | None, o.text("Never choose these again, but keep their evidence.", "ITEM,...")
     ] = None,
-    reinstate: Annotated[
-        list[str] | None, Option(metavar="ITEM,...", help="Undo --retire for these.")
-    ] = None,
-    horizon: o.HorizonLength = None,
-    policy: o.PolicyName = None,
-    floor: o.Floor = None,
-    levels: o.LevelColumns = None,
-    path: o.PathColumn = None,
-    parent: o.ParentColumn = None,
-    id_column: o.IdColumn = None,
-    join: o.Join = None,
-    action: o.ActionColumn = None,
-    reward: o.RewardColumn = None,
-    context: o.ContextColumns = None,
-    trials: o.TrialsColumn = None,
-    weight: o.WeightColumn = None,
-    event: o.EventColumns = None,
+    reinstate: Annotated[list[str] | None, o.text("Undo --retire for these.", "ITEM,...")] = None,
+    play: o.Play,
+    layout: o.Layout,
+    names: o.Names,
     expire: Annotated[
-        int | None,
-        Option(min=0, metavar="DAYS", help="Forget events unseen for so long. At first, 90."),
+        int | None, o.whole("Forget the ids of rows unseen for so long. At first, 90.", 0, "DAYS")
     ] = None,
     model: o.SavedModel = None,
-    settings: o.PresetSettings = None,
-    encoding: o.Encoding = None,
-    decimal: o.DecimalMark = None,
-    skip_unknown: o.SkipUnknown = False,
-    seen: o.SeenRows = o.Seen.REFUSE,
+    given: o.Settings,
+    reading: o.Files,
+    limits: o.Largest,
+    seen: o.SeenRows = Seen.REFUSE,
 ) -> None:
     """Apply a new catalogue, decay and logs to a state file.
 
@@ -67,76 +55,46 @@ def update(
       pgm-bandits update shop.npz tonight.csv --catalogue items.csv --decay 0.98
       pgm-bandits update shop.npz --retire hp-1,hp-2 --horizon 50000
     """
-    layout, given = o.layout(levels, path, parent, id_column, join), o.settings(settings)
-    play = o.play(horizon, policy, floor)
-    is_steered = bool(play or retire or reinstate or expire is not None)
+    is_steered = bool(play or retire or reinstate or limits or expire is not None)
     if not (logs or catalogue or given or is_steered or decay is not None):
         raise typer.BadParameter("give a log, or an option such as --catalogue, --set or --decay")
     if catalogue is None and (drop or layout):
         raise typer.BadParameter("--drop and the catalogue's column names need --catalogue")
-
-    from pgm_bandits.cli import state
-    from pgm_bandits.cli.files.catalogue import read_rows
-    from pgm_bandits.cli.files.opening import open_table
+    from pgm_bandits.logs.sources import open_catalogue, open_log
+    from pgm_bandits.logs.states import Notes, locked
 
     state_file.stat()  # fail before leaving a lock file beside a mistyped name
-    with state.locked(state_file):
-        # A wrong column name should not wait for the agent.
-        memory = state.saved_memory(state_file)
-        names = None if context is None else o.names(context)
-        columns = o.Columns(**memory["columns"]).overridden(
-            action=action, reward=reward, context=names, trials=trials, weight=weight, event=event
-        )
-        files = [open_table(log, columns.names(), encoding) for log in logs or []]
-        items = catalogue and read_rows(catalogue, _layout(layout, memory), encoding)
+    with locked(state_file):
+        notes = Notes.saved(state_file)  # a wrong column name should not wait for the agent
+        columns = notes.columns().overridden(**names)
+        files = [open_log(log, columns, reading.encoding) for log in logs or []]
+        usual = notes.layout()
+        items = open_catalogue(catalogue, layout, reading.encoding, usual) if catalogue else None
 
-        from pgm_bandits.agent.hierts import learner_of
-        from pgm_bandits.cli import serving, training
-        from pgm_bandits.cli.files.log_files import LogReader
-        from pgm_bandits.cli.history import History
-        from pgm_bandits.cli.moving import Move, load_to_move
+        from pgm_bandits.logs import learning, ranges
+        from pgm_bandits.logs.moving import Move
 
-        agent = (load_to_move if items or given else state.load)(state_file, model)
-        if seen is not o.Seen.APPLY and serving.has_learned(agent, logs or []):
-            raise ValueError(
-                f"{state_file} learns from its journal as it is served, so an export would count "
-                "twice. If this one is of another journal, pass --seen apply."
-            )
-        memory = state.memory(agent)
-        move = Move(agent, items or None, given, decimal) if items or given else None
-        memory |= {} if expire is None else {"expire": expire}
-        learner = learner_of(agent)
-        history = History(memory, learner.attachments)
-        reader = LogReader(((move and move.tree) or agent).actions, columns, decimal, skip_unknown)
-        changes = history.sift([reader.read(file) for file in files], seen)
-        if logs and not changes.has_new_log:  # a job that is run again must not decay twice
-            decay, move = None, move if move and move.is_needed else None
-            is_changed = changes.n_rows or changes.revisions or changes.has_new_records
-            if not (move or is_steered or is_changed):
-                say(f"No new rows, so {state_file} is unchanged.")
-                return
-        if move:
-            move.apply(model, drop=drop)
-        evidence = training.evidence_of(learner.compiled, changes.logs)
-        training.revise(agent, changes.revisions)
-        # Decaying, even by 1, also makes the agent refit in full rather than on its usual cadence.
-        agent.decay(1.0 if decay is None else decay)
-        learner.merge(evidence)
-        history.save(learner.attachments, learner.log_decay)
-        training.steer(agent, play, retire, reinstate)
-        if files:
-            usual = memory.setdefault("columns", asdict(columns))
-            usual["event"] = columns.event or usual.get("event")  # or the next repeat would count
+        agent = None
+        if items or given:  # the model's file may have been edited for the new catalogue
+            with suppress(NeedsModel):
+                agent = asking.load(state_file)
+        agent = agent or asking.load(state_file, model)
+        largest = notes.read("habits").get("largest", {}) | ranges.by_role(limits, columns)
+        Notes.of(agent).remember(expire=expire, largest=largest)
+        move = Move(agent, items, given, reading, model, drop) if items or given else None
+        changes = learning.update(agent, files, columns, reading, seen, decay, move)
+        if logs and not (changes or is_steered or (move and move.is_needed)):
+            say(f"No new rows, so {state_file} is unchanged.")
+            return
+        for name, value in play.items():
+            setattr(agent, name, value)
+        if retire or reinstate:
+            labels = LabelReader(agent.actions)
+            agent.retire(labels.typed(retire) or [])
+            agent.reinstate(labels.typed(reinstate) or [])
+            say(f"Retired: {len(agent.retired):,} of {count(len(agent.actions), 'item')}.")
         agent.save(state_file)
-    decayed = "" if decay is None else f", after decaying the older evidence by {decay:g}"
     revised = f" and revised {changes.n_revised:,}" * bool(changes.revisions)
+    is_decayed = decay is not None and (changes.has_new_log or not logs)
+    decayed = f", after decaying the older evidence by {decay:g}" if is_decayed else ""
     say(f"Applied {count(changes.n_rows, 'row')}{revised}{decayed}. Wrote {state_file}.")
-
-
-def _layout(given: o.CatalogueColumns | None, memory: dict[str, Any]) -> o.CatalogueColumns:
-    """Column names that are given replace the usual ones, and so does a --join."""
-    usual, given = memory.get("catalogue") or {}, given or {}
-    if usual.keys() == {"id"} and given.get("parent") == ["parent_id"]:  # a formula's, and --id
-        return {"id": given["id"]}
-    has_names = bool(given.keys() - {"join"})
-    return {role: x for role, x in usual.items() if role == "join" or not has_names} | given

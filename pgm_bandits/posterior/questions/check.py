@@ -8,7 +8,6 @@ though the model has learned from them (Johnson, 2007). Averaging over draws err
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +16,7 @@ from scipy.special import gammaincc
 
 from pgm_bandits.base.arrays import Floats, Ints
 from pgm_bandits.base.errors import warn
+from pgm_bandits.base.names import term_name
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.evidence.rows import Rows
 from pgm_bandits.modelling.structure import Family
@@ -27,7 +27,6 @@ from pgm_bandits.posterior.questions.groupings import (
     groupings,
     likely_columns,
     named_columns,
-    term_name,
 )
 from pgm_bandits.posterior.questions.readers import reader_of
 
@@ -52,18 +51,32 @@ class Check:
         A row for each band of predictions: its ``trials``, the ``predicted`` and ``observed``
         mean reward, and the ``low`` and ``high`` between which the latter should lie.
     warnings
-        What is wrong, and the remedy. It is empty if the model fits.
+        What is wrong, and the remedy. It is empty if no misfit was found.
+    unchecked
+        The log's other columns, by which the rows were not grouped. ``by=`` can name them.
+    term
+        The formula's term that would mend the misfit, if one on the log's own columns would.
     """
 
     dispersion: pd.DataFrame
     calibration: pd.DataFrame
     warnings: tuple[str, ...]
+    unchecked: tuple[str, ...] = ()
+    term: str | None = None
 
     def __str__(self) -> str:
         tables = (
             x.to_string(float_format="{:.4g}".format) for x in (self.calibration, self.dispersion)
         )
-        return "\n\n".join([*tables, "\n".join(self.warnings) or "No misfit was found."])
+        return "\n\n".join([*tables, "\n".join([*self.warnings, scope(self)])])
+
+
+def scope(result: Check) -> str:
+    """What was checked, and what was not."""
+    ways = ", ".join(result.dispersion.index).replace(EACH_ROW, "row")
+    said = "Checked the" if result.warnings else "No misfit was found in the"
+    said += f" calibration{f' and the totals by {ways}' * bool(ways)}."
+    return said + f" Not checked: {', '.join(result.unchecked)}." * bool(result.unchecked)
 
 
 def fitted_to(inference: Inference, evidence: Evidence) -> Inference:
@@ -78,18 +91,9 @@ def check(inference: Inference, log: Log, by: Sequence[str] | None) -> Check:
     compiled, rows = log.compiled, log.rows
     evidence = compiled.new_evidence()
     evidence.add(rows.informative())
-    inference = fitted_to(inference, evidence)
     chosen = sample_of(np.flatnonzero((rows.weight > 0) & (rows.trials > 0)))
-    table, read = log.table[chosen], [x for role, x in log.columns.items() if role[:7] != "context"]
-    if by is None:
-        present = [name for name in table.columns if isinstance(name, str) and name not in read]
-        flat = [name for name in present if not table[name].dtype.is_nested()]
-        columns = likely_columns(
-            {name: table[name].to_numpy() for name in flat}, compiled.structure.context
-        )
-    else:
-        columns = {name: table[name].to_numpy() for name in named_columns(by, table.columns)}
-    return check_rows(inference, rows.take(chosen), log.columns["action"], columns)
+    sample = log._replace(rows=rows.take(chosen), table=log.table[chosen])
+    return check_sample(fitted_to(inference, evidence), sample, by)
 
 
 def sample_of(positions: Ints) -> Ints:
@@ -99,14 +103,19 @@ def sample_of(positions: Ints) -> Ints:
     return np.sort(np.random.default_rng(0).choice(positions, MOST_ROWS, replace=False))
 
 
-def check_rows(inference: Inference, rows: Rows, action: str, columns: dict[str, Any]) -> Check:
-    """``inference`` has learned from ``rows``. ``columns`` have a value for each, to group by."""
-    if not rows.size:
+def check_sample(inference: Inference, log: Log, by: Sequence[str] | None) -> Check:
+    """``inference`` has learned from a log, of which ``log`` holds at most `MOST_ROWS`."""
+    structure, table, action = inference.compiled.structure, log.table, log.columns["action"]
+    is_kept = (log.rows.weight > 0) & (log.rows.trials > 0)
+    if not (rows := log.rows.take(is_kept)).size:
         raise ValueError("the log has no rows to check")
-    family, ways = (
-        inference.compiled.structure.reward.family,
-        groupings(rows.action, action, columns),
-    )
+    read = [name for role, name in log.columns.items() if not role.startswith("context")]
+    others = [name for name in table.columns if isinstance(name, str) and name not in read]
+    flat = [name for name in others if not table[name].dtype.is_nested()]
+    names = flat if by is None else named_columns(by, table.columns)
+    columns = {name: table[name].to_numpy()[is_kept] for name in names}
+    columns = likely_columns(columns, structure.context) if by is None else columns
+    family, (ways, used) = structure.reward.family, groupings(rows.action, action, columns)
     # Single clicks cannot scatter more than their rate says, and the copies of a row not at all.
     has_scatter = (
         family is not Family.BINOMIAL or rows.trials.max() > 1
@@ -128,15 +137,17 @@ def check_rows(inference: Inference, rows: Rows, action: str, columns: dict[str,
         },
         index=pd.Index([way.name for way in ways], name="by"),
     )
-    calibration, problems = sums.calibration(), []
+    calibration, problems, term = sums.calibration(), [], None
     is_alarm = (p_value * len(p_value) < _LEVEL) & (ratio > _WIDE)
     if is_alarm[:-1].any():  # which would make the calibration look poor too
-        problems.append(_overdispersed(dispersion, is_alarm[:-1], ways, action, is_count))
+        remedy, term = _overdispersed(dispersion, is_alarm[:-1], ways, action, is_count)
+        problems.append(remedy)
     elif is_alarm[-1] and (problem := _miscalibrated(calibration, is_count, rows)):
         problems.append(problem)
     for problem in problems:
         warn(problem)
-    return Check(dispersion, calibration, tuple(problems))
+    unchecked = tuple(name for name in others if name not in used)
+    return Check(dispersion, calibration, tuple(problems), unchecked, term)
 
 
 class _Sums:
@@ -195,24 +206,24 @@ def _verdict(observed: Floats, replicated: Floats) -> tuple[float, float]:
 
 def _overdispersed(
     table: pd.DataFrame, is_alarm: np.ndarray, ways: list[Grouping], action: str, is_count: bool
-) -> str:
-    """The culprit is the grouping whose own effect would add most to the log evidence."""
+) -> tuple[str, str | None]:
+    """The problem and `Check.term`, for the grouping whose effect would add most evidence."""
     ratio = table["ratio"].fillna(1.0).clip(1.0).to_numpy()
     worst = int((is_alarm * table["groups"].to_numpy() * (ratio - 1 - np.log(ratio))).argmax())
     way = ways[worst]
     seen = f"vary {ratio[worst]:.3g} times as much as the model expects, so it is too sure."
     if way.name == EACH_ROW and not is_count:
         factor = math.sqrt(ratio[worst])
-        return f"The rewards {seen} Learn the noise, or make it {factor:.2g} times as large."
+        return f"The rewards {seen} Learn the noise, or make it {factor:.2g} times as large.", None
     if way.name == EACH_ROW:
-        way = Grouping(
-            f"{term_name(action)}:day",
-            way.group,
-            ", where day is a column that tells its rows apart",
-        )
-        return f"The rows' totals {seen} Add (1 | {way.name}) to its formula{way.note}."
-    wider = ", or if it has that effect, learn its scales" * (way.name == term_name(action))
-    return f"The totals by {way.name} {seen} Add (1 | {way.name}) to its formula{way.note}{wider}."
+        day = f"(1 | {term_name(action)}:day) to its formula, where day is a column"
+        return f"The rows' totals {seen} Add {day} that tells its rows apart.", None
+    term, note = f"(1 | {way.name})", way.note
+    note += ", or if it has that effect, learn its scales" * (way.name == term_name(action))
+    return (
+        f"The totals by {way.name} {seen} Add {term} to its formula{note}.",
+        None if note else term,
+    )
 
 
 def _miscalibrated(table: pd.DataFrame, is_count: bool, rows: Rows) -> str | None:

@@ -1,1 +1,0 @@
-"""Tables in and tables out: catalogues, logs and results."""
