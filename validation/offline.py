@@ -100,7 +100,7 @@ def open_bandit(folder: Path, campaign: str) -> Row:
         log.propensity_score,
         position=log.position,
     ).doubly_robust
-    measured = f"{value:.2%} ({low:.2%} to {high:.2%})"
+    measured = f"{'no point' if np.isnan(value) else f'{value:.2%}'} ({low:.2%} to {high:.2%})"
     return judged(f"Open Bandit, {campaign}", measured, f"{answer:.2%}", low < answer < high)
 
 

@@ -11,11 +11,12 @@ from pgm_bandits.agent.horizon import Horizon
 from pgm_bandits.agent.learner import Learner
 from pgm_bandits.agent.slots import filled_at_once
 from pgm_bandits.base.arrays import Floats, Ints, Label, Stream
+from pgm_bandits.engines.chances.counting import counted
 from pgm_bandits.gaussian.choice import Choice
 from pgm_bandits.gaussian.random import next_seed, uniform
 from pgm_bandits.policies import Policy, Thompson
 
-_TABLE = 16  # slates behind the chances of one decision
+_FEW_SLATES = 16  # that are quicker to fill one by one
 _MOST_BLOCKS = 64  # draws of the scales behind one batch of requests
 
 
@@ -106,20 +107,18 @@ class Chooser:
     def decide(
         self, learner: Learner, contexts: Floats, k: int, choice: Choice, stream: Stream
     ) -> tuple[Ints, Floats]:
-        """A slate and its chances.
-
-        It is served from a fresh table of the policy's slates, mixed with the floor. So the slate
-        has the policy's own law, and given the table its chances are exact.
-        """
-        learner.current(1)
-        table = self.slates(learner, contexts, _TABLE, k, choice, stream)
-        n_actions = len(learner.compiled.labels)
+        """A slate with the law of `one`, and its chances as ``engines/chances`` finds them."""
+        player, n_actions = learner.current(1), len(learner.compiled.labels)
+        slate, found, allowed = None, None, choice.count(n_actions)
         if self.floor and uniform(stream) < self.floor:
             slate = _uniform(1, k, choice, n_actions, stream)[0]
-        else:
-            slate = table[int(uniform(stream) * _TABLE)]
-        share = (table == slate).sum(axis=0) / _TABLE
-        return slate, (1 - self.floor) * share + self.floor / choice.count(n_actions)
+        if type(self.policy) is Thompson:
+            tempered = self._tempered(learner, contexts[0], choice)
+            found = player.decide(k, slate, contexts, tempered, stream)
+        slate, chances = found or counted(
+            lambda n: self.slates(learner, contexts, n, k, choice, stream), slate, allowed
+        )
+        return slate, (1 - self.floor) * chances + self.floor / allowed
 
     def slates(
         self, learner: Learner, contexts: Floats, n: int, k: int, choice: Choice, stream: Stream
@@ -129,7 +128,7 @@ class Chooser:
             batch = contexts if n == 1 else np.broadcast_to(contexts, (n, contexts.shape[1]))
             return self._choose(learner, batch, k, choice, stream)
         # Each place takes the best of what is left. They share a stream, and so a joint draw.
-        if type(self.policy) is Thompson and n > _TABLE:
+        if type(self.policy) is Thompson and n > _FEW_SLATES:
             tempered = self._tempered(learner, contexts[0], choice)
             if (filled := filled_at_once(learner, contexts, n, tempered, stream)) is not None:
                 return filled

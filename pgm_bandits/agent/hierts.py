@@ -240,8 +240,8 @@ class HierTS:
     ) -> Decision:
         """As `rank`, with the true chance of each action in its place, to log for `evaluate`.
 
-        The chances are those of a small table of the policy's slates, made for this decision and
-        mixed with the floor. Estimates from such a log are unbiased only if there is a floor.
+        Each is exact given some further draws made for this decision, so it varies between calls.
+        The log supports policies like the agent's own, and with a floor it supports any.
         """
         k, state = count("k", k, 1), self._state
         with state.learner.lock:

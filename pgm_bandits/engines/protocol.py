@@ -84,6 +84,12 @@ class Player(ABC):
     def top_many(self, k: int, contexts: Floats, choice: Choice, stream: Stream) -> Ints:
         """The same for each of ``(n, p)`` contexts, under independent draws: ``(n, k)``."""
 
+    def decide(
+        self, k: int, slate: Ints | None, contexts: Floats, choice: Choice, stream: Stream
+    ) -> tuple[Ints, Floats] | None:
+        """A ``slate``, or a new one, and its chances, if there is a quicker way than to count."""
+        return None
+
     @abstractmethod
     def draw(self, context: Floats, temperature: float, rng: np.random.Generator) -> Floats:
         """One joint draw of the expected rewards, ``(K,)``, its spread times ``temperature``."""

@@ -49,6 +49,10 @@ class Planner:
         kind = 2 * k.bit_length() + (8 * allowed < 7 * self._n_actions)
         return LAZY, eager, kind + 128 * bool(choice.under) + 256 * bool(choice.values)
 
+    def may_be_lazy(self, k: int, choice: Choice) -> bool:
+        """Whether enough actions are allowed for the lazy pass to gain."""
+        return self._plan(k, choice)[0] == LAZY
+
     def pick(self, k: int, choice: Choice, lazy: bool) -> int:
         """The pass for the best ``k ≥ 1`` under one draw. ``lazy`` allows that pass."""
         method, eager, self._kind = (

@@ -307,19 +307,15 @@ def test_evaluate(run, t):
     done = run(f"evaluate t.npz {write('log.csv', rows)} --propensity p --format json")
     estimates = {row["estimate"]: row for row in json.loads(done.out)}
     assert estimates["doubly_robust"]["value"] == pytest.approx(6.94, abs=0.1) and not done.err
-    run("update t.npz log.csv")
-    assert "flatter" in run("evaluate t.npz log.csv --propensity p").err
-    assert (
-        "warning: Poor overlap"
-        in run(
-            f"evaluate t.npz {write('few.csv', [r for r in rows if r[0] != 'a1'])} --propensity p"
-        ).err
-    )
+    few = write("few.csv", [rows[0], *([a, 1 + (a == "a2"), 0.5] for a in action if a != "a1")])
+    done = run(f"evaluate t.npz {few} --propensity p --format json")
+    assert [row["value"] is None for row in json.loads(done.out)] == [False] + [True] * 5
+    assert "warning: Poor overlap" in done.err
     rows[9][2] = 0
-    assert (
-        "line 10: a propensity"
-        in run(f"evaluate t.npz {write('log.csv', rows)} --propensity p", code=1).err
-    )
+    bad = write("bad.csv", rows)
+    assert "line 10: a propensity" in run(f"evaluate t.npz {bad} --propensity p", code=1).err
+    run("update t.npz log.csv")
+    assert "flatter" in run("evaluate t.npz log.csv --propensity p", code=1).err
 
 
 def test_simulate_and_explain_a_state(run, t):

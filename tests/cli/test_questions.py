@@ -98,7 +98,8 @@ def test_compare_ranks_orders_of_levels_formulas_and_the_flat_model(run):
     assert "same left side" in run(command, "--formula", "y ~ 1", "--formula", "z ~ 1", code=1).err
 
 
-def test_evaluate_reads_a_journals_export_as_it_is(run, posterior):
+@pytest.mark.parametrize("top", [1, 0])
+def test_evaluate_reads_a_journals_export_as_it_is(run, posterior, top):
     """Greedy fills the slate with a1 and a2, or with a2 and b1 where a1 is sold out."""
     agent = pb.HierTS.load("t.npz")
     agent.metadata["cli"] = {"columns": {"action": "sku", "reward": "click"}}
@@ -110,7 +111,7 @@ def test_evaluate_reads_a_journals_export_as_it_is(run, posterior):
             f"d{i}",
             "2024-05-01",
             item,
-            place + 1,
+            place + top,
             1 / len(x),
             10 ** T.actions.index(item),
             "|".join(x),
@@ -122,5 +123,5 @@ def test_evaluate_reads_a_journals_export_as_it_is(run, posterior):
     pd.DataFrame(rows, columns=names).to_csv("served.csv", index=False)
     done = run("evaluate t.npz served.csv --available stock --format json")
     found = {row["estimate"]: row["value"] for row in json.loads(done.out)}
-    assert found["ips"] == pytest.approx(0.75 * 5.5 + 0.25 * 55) and not done.err
+    assert found["ips"] == pytest.approx(0.75 * 5.5 + 0.25 * 55) and "warning" not in done.err
     assert found["lift"] == pytest.approx(found["doubly_robust"] - found["logged"])

@@ -205,7 +205,7 @@ def test_the_commands_read_an_export_as_it_is(tmp_path, monkeypatch, capsys):
     Path("served.csv").write_text(text := capsys.readouterr().out)
     assert ",=1+1" not in text and ",'=1+1" in text
     for command, code, remark in [
-        ("evaluate shop served.csv", 0, "the estimates flatter it"),
+        ("evaluate shop served.csv", 1, "would flatter it"),
         (f"fit items.csv served.csv -o new {model}", 0, "give it a new journal"),
         ("compare items.csv served.csv --model gaussian", 0, ""),
         ("update shop served.csv --action action --reward reward", 1, "would count twice"),

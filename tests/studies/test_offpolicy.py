@@ -42,15 +42,41 @@ def test_when_the_target_is_the_logger_ips_is_the_mean_reward():
     assert result.ips.value == pytest.approx(reward.mean())
 
 
-def test_an_item_that_was_never_logged_warns_and_widens_the_intervals():
+def test_an_item_that_was_never_logged_leaves_bounds_and_no_point():
     action, reward, propensity = log_of([0.26, 0.26, 0.26], 2000)
     with pytest.warns(pb.ApproximationWarning, match="overlap") as caught:
         result = pb.evaluate([0.2, 0.1, 0.1, 0.6], action, reward, propensity, actions=range(4))
-    assert "60.0%" in result.warnings[0] and "such as 3" in result.warnings[0]
+    assert "60%" in result.warnings[0] and "such as 3" in result.warnings[0]
     assert [str(each.message) for each in caught] == list(result.warnings)
     for unseen_rate in (0.0, 1.0):
         truth = 0.4 * 0.26 + 0.6 * unseen_rate
         assert result.to_frame().loc[ESTIMATORS].eval(f"low < {truth} < high").all()
+    assert result.to_frame().loc[ESTIMATORS, "value"].isna().all() and np.isnan(result.lift.value)
+    assert result.logged.value == reward.mean() and "nan" not in str(result).lower()
+
+
+def test_a_small_share_that_was_never_logged_is_allowed_for():
+    """The mean weight is too noisy to show that 4% is missing."""
+    action, reward, propensity = log_of([0, 0, 0], 400)
+    target = [0.06, 0.1, 0.8, 0.04]
+    with pytest.warns(pb.ApproximationWarning, match="about 4%"):
+        result = pb.evaluate(target, action, reward, propensity)
+    assert result.snips.value == 0 and result.snips.high > 0.04 + 0.01
+
+
+def test_a_log_of_decide_without_a_floor_only_bounds_a_distant_policy():
+    rng, tree = np.random.default_rng(0), pb.Hierarchy.balanced(10, 2)
+    rates, tried = rng.beta(2, 6, 100), rng.integers(100, size=5000)
+    start = pb.compile(pb.presets.clicks(tree, base_rate=0.25, scales=0.5), actions=tree)
+    agent = pb.HierTS(start.condition(tried, rng.random(5000) < rates[tried]), seed=0)
+    for _ in range(3):
+        shown, chance = np.array([agent.decide() for _ in range(1000)])[:, :, 0].T
+        click = rng.random(1000) < rates[shown := shown.astype(int)]
+        with pytest.warns(pb.ApproximationWarning):
+            result = pb.evaluate(np.full(100, 0.01), shown, click, chance)
+        table, lift = result.to_frame().loc[ESTIMATORS], result.lift
+        assert table["value"].isna().all() and table.eval(f"low < {rates.mean()} < high").all()
+        assert np.isnan(lift.value) and lift.low < rates.mean() - rates[shown].mean() < lift.high
 
 
 def test_no_overlap_at_all():
@@ -69,7 +95,8 @@ def test_an_impossible_propensity_names_its_row(bad):
 def test_tiny_and_wrong_propensities_warn():
     action, reward, propensity = log_of([0.1, 0.2, 0.05], 500)
     with pytest.warns(pb.ApproximationWarning, match="average 2, not 1"):
-        pb.evaluate(LOGGER, action, reward, propensity / 2)
+        value, low, high, _ = pb.evaluate(LOGGER, action, reward, propensity / 2).ips
+    assert np.isnan(value) and low < reward.mean() < high
     propensity[7] = 1e-6
     with pytest.warns(pb.ApproximationWarning) as caught:
         pb.evaluate(LOGGER, action, reward, propensity)
@@ -136,6 +163,8 @@ def test_coverage_and_bias(means, noise):
     for name in ESTIMATORS:
         value, low, high, _ = np.array([getattr(result, name) for result in results]).T
         assert np.mean((low <= truth) & (truth <= high)) >= 0.95 - 2 * np.sqrt(0.05 * 0.95 / runs)
+        value = value[~np.isnan(value)]  # one log in 1,000 looks incomplete by chance
+        assert len(value) >= runs - 1
         assert abs(value.mean() - truth) < 3.5 * stats.sem(value)
         if noise:
             assert np.mean(high - low) < 1.6 * 3.92 * value.std()
@@ -200,6 +229,41 @@ def test_a_contextual_target_needs_few_draws(own_model):
     assert (table["high"] - table["low"]).idxmin() == "doubly_robust"
     with pytest.raises(ValueError, match="needs a context"):
         pb.evaluate(target, *held_out[:3])
+
+
+@pytest.mark.parametrize(
+    "case", ["exact", "ep", "ep-counts", "exact-context", "ep-context", "nuts"]
+)
+def test_a_target_that_has_learned_the_log_is_refused(case):
+    action, reward, propensity = log_of([0.3, 0.5, 0.4], 60)
+    x = np.linspace(0, 1, 60)[:, None] if "context" in case else None
+    start = pb.HierTS(prior(case), refit_every=1000)
+    start.update(LABELS[action[:3]], reward[:3], None if x is None else x[:3])
+    with warnings.catch_warnings(action="ignore"):
+        pb.evaluate(
+            start,
+            LABELS[action[3:]],
+            reward[3:],
+            propensity[3:],
+            None if x is None else x[3:],
+            draws=2,
+        )
+        start.update(LABELS[action[3:]], reward[3:], None if x is None else x[3:])
+    with pytest.raises(ValueError, match="the target has learned from rows of this log"):
+        pb.evaluate(start, LABELS[action], reward, propensity, x)
+
+
+def test_a_part_of_the_log_or_more_than_it_is_recognised_but_not_a_log_like_it():
+    rng, tree = np.random.default_rng(0), pb.Hierarchy.balanced(20, 2)
+    start = pb.compile(pb.presets.clicks(tree, base_rate=0.2, scales=0.5), actions=tree)
+    action, click = rng.integers(400, size=1500), rng.random(1500) < 0.2
+    log = action[:1000], click[:1000], np.full(1000, 1 / 400)
+    for rows in (slice(700), slice(1500)):
+        with pytest.raises(ValueError, match="the target has learned"):
+            pb.evaluate(start.condition(action[rows], click[rows]), *log)
+    with pytest.raises(ValueError, match="reward_model= has learned"):
+        pb.evaluate(start, *log, reward_model=start.condition(*log[:2]))
+    pb.evaluate(start.condition(action[:1000], rng.permutation(click[:1000])), *log)
 
 
 def test_a_frame_of_probabilities_brings_its_labels():

@@ -145,13 +145,12 @@ def test_rows_of_one_slate_are_not_taken_for_independent():
     rng = np.random.default_rng(0)
     shown = np.concatenate([rng.permutation(3) for _ in range(500)])
     log = np.full(3, 1 / 3), shown, rng.normal(size=500).repeat(3), np.full(1500, 1 / 3)
-    apart, together = (
-        pb.evaluate(*log, position=np.tile([1, 2, 3], 500), slate=ids).snips
-        for ids in (None, np.arange(500).repeat(3))
-    )
-    assert (together.high - together.low) / (apart.high - apart.low) == pytest.approx(
-        3**0.5, rel=0.05
-    )
+    position, order = np.tile([1, 2, 3], 500), np.arange(1500).reshape(-1, 3).T.ravel()
+    ids = np.arange(500).repeat(3)[order]
+    by_id = pb.evaluate(log[0], *(x[order] for x in log[1:]), position=position[order], slate=ids)
+    for result in (by_id, pb.evaluate(*log, position=position)):
+        width = result.snips.high - result.snips.low
+        assert width == pytest.approx(3.92 * log[2].std() / 500**0.5, rel=0.1)
 
 
 def test_rounded_chances_are_renormalised():
@@ -169,23 +168,9 @@ def test_a_uniform_log_is_not_told_to_be_uniform():
     assert "needs more rows" in said and "floor" not in said and "too small to trust" not in said
 
 
-def test_a_mean_weight_far_from_1_warns_even_if_chance_explains_it():
+def test_a_mean_weight_far_from_1_leaves_no_point_even_if_chance_explains_it():
     propensity = np.full(N, 1 / 3)
-    propensity[0] = 0.003
+    propensity[:20] = 0.03
     with pytest.warns(pb.ApproximationWarning):
-        said = pb.evaluate([1 / 3] * 3, SHOWN, WORTH[SHOWN], propensity).warnings
-    assert any("average 1.37, far from 1" in each for each in said)
-
-
-def test_a_log_without_a_floor_does_not_mislead_in_silence():
-    tree = pb.Hierarchy.balanced(20, 2)
-    agent = pb.HierTS(
-        pb.compile(pb.presets.gaussian(tree, scales=1.0, noise=1.0), actions=tree), seed=0
-    )
-    decisions = [agent.decide() for _ in range(300)]
-    shown, propensity = ([x[i][0] for x in decisions] for i in (0, 1))
-    with pytest.warns(pb.ApproximationWarning):
-        result = pb.evaluate(agent, shown, np.arange(300) % 2, propensity)
-    assert (
-        "log with a floor" in " ".join(result.warnings) and result.ips.low < 0.5 < result.ips.high
-    )
+        result = pb.evaluate([1 / 3] * 3, SHOWN, WORTH[SHOWN], propensity)
+    assert "average 1.67, not 1" in result.warnings[0] and np.isnan(result.ips.value)

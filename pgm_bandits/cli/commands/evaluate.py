@@ -31,7 +31,8 @@ def evaluate(
     position: Annotated[
         str | None,
         Option(
-            metavar="COLUMN", help="Its column of places in a slate, from 1. By default, position."
+            metavar="COLUMN",
+            help="Its column of places in a slate. By default, position; '' for none.",
         ),
     ] = None,
     slate: Annotated[
@@ -55,7 +56,8 @@ def evaluate(
 
     It gives the log's own mean, then IPS, self-normalised IPS, doubly robust and replay estimates,
     each with an interval and the effective number of rows (ess). The last row is the lift over the
-    logged policy. A server's export is read as it is.
+    logged policy. Where the log lacks too many of the state's choices, the values are left empty,
+    and the intervals bound them. A server's export is read as it is.
 
     \b
     Examples:
@@ -88,16 +90,16 @@ def evaluate(
     texts = [name for name in (slate, available) if name]
     file = reader.read(table_file, [propensity, *amounts, *filter(None, [position])], texts)
     places = file.numbers(position) if position else None
-    if is_guessed and (places is None or places.min(initial=1) < 1):
-        say(f"warning: {log} has a column position that does not count from 1, so it is ignored.")
-        places = None
+    if places is not None and places.min(initial=1) == 0:
+        say(f"{log}: the column {position} counts from 0.")
+        places = places + 1
     _require_single_decisions(file, amounts)
-    if has_served(agent, file):
-        say(f"warning: {state_file} has learned from its journal, so the estimates flatter it.")
-    if earlier := Ledger(Notes.of(agent)).rows_seen(file):
-        say(
-            f"warning: {state_file} has learned from {count(earlier, 'row')} of this log, "
-            "so the estimates flatter it. Evaluate on a log before applying it."
+    is_served, earlier = has_served(agent, file), Ledger(Notes.of(agent)).rows_seen(file)
+    if is_served or earlier:
+        source = "its journal" if is_served else f"{count(earlier, 'row')} of this log"
+        raise ValueError(
+            f"{state_file} has learned from {source}, so every estimate would flatter it. Evaluate "
+            "a copy from before those rows, or evaluate on a log before applying it."
         )
     rows = file.rows()
     with file.naming_lines():

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from pgm_bandits.base.arrays import Arrays, Floats, Ints, Stream, nest, unnest
+from pgm_bandits.engines.chances.leaning import Leaning, pays_to_lean
 from pgm_bandits.engines.mixtures.component import Builder
 from pgm_bandits.engines.mixtures.links import LINKS
 from pgm_bandits.engines.mixtures.mixture import Fitted, Mixture
@@ -19,6 +20,7 @@ from pgm_bandits.engines.protocol import Diagnostics, Learned, Outlook, Player
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.evidence.rows import Row, Rows
 from pgm_bandits.gaussian.choice import Choice
+from pgm_bandits.gaussian.scalar.tree import ScalarTree
 
 if TYPE_CHECKING:
     from pgm_bandits.engines.mixtures.engine import MixtureEngine
@@ -95,6 +97,18 @@ class MixturePlayer(Player):
 
     def top_many(self, k: int, contexts: Floats, choice: Choice, stream: Stream) -> Ints:
         return self.gaussian.top_many(k, contexts, choice, stream)
+
+    def decide(
+        self, k: int, slate: Ints | None, contexts: Floats, choice: Choice, stream: Stream
+    ) -> tuple[Ints, Floats] | None:
+        gaussian, n_actions = self.gaussian, self._engine.structure.n_actions
+        if isinstance(gaussian, ScalarTree):
+            return gaussian.decide(k, slate, choice, stream)
+        if not pays_to_lean(k, choice, n_actions):
+            return None
+        offsets = np.array([np.broadcast_to(self._design.offsets(x), n_actions) for x in contexts])
+        leaning = Leaning(gaussian, contexts, offsets, choice, self._link.expected, stream)
+        return leaning.decide(k, slate)
 
     def draw(self, context: Floats, temperature: float, rng: np.random.Generator) -> Floats:
         (values,) = self.gaussian.values(self.gaussian.sample(1, rng, temperature), context)

@@ -10,15 +10,18 @@ from pgm_bandits.gaussian.choice import Choice
 from pgm_bandits.gaussian.layout import Layout, lay_out
 from pgm_bandits.gaussian.planner import FULL, LAZY, PATHS, Planner, no_choice
 from pgm_bandits.gaussian.protocol import Potentials, Solver
-from pgm_bandits.gaussian.scalar import bounds, messages
+from pgm_bandits.gaussian.scalar import bounds, chances, messages
 from pgm_bandits.gaussian.scalar.batch import ScalarBatch
 from pgm_bandits.gaussian.scalar.lazy import lazy_pass
-from pgm_bandits.gaussian.scalar.passes import full_pass, path_pass
+from pgm_bandits.gaussian.scalar.passes import full_pass, path_pass, subtree
 from pgm_bandits.gaussian.trees import TreeGaussian
 from pgm_bandits.gaussian.vector.columns import node_variances
 from pgm_bandits.modelling.structure import GaussianTree, Structure
 
 _update_path = pinned(messages.update_path)
+
+_LONGEST_SLATE, _MOST_DRAWS = 24, 4096  # the draws are for all of a slate's places
+_NO_NODES = np.empty(0, np.int32)
 
 
 class ScalarSolver(Solver):
@@ -149,16 +152,47 @@ class ScalarTree(TreeGaussian):
                 nodes, self._leaf, self._depth, codes, temperature, worth, stream, out
             )
             return 1.0
-        if not self._is_bounded:
-            self.bound()
-        if values is not None:
-            if values.by_branch is None:
-                values.by_branch = bounds.value_ranges(nodes, len(branches), values.by_action)
-            worth = (*worth, values.by_branch)
-        start = under and self._place.item(under)
+        worth, start = self._lazy_worth(choice), under and self._place.item(under)
         return lazy_pass[valued](
             nodes, branches, self._depth, start, codes, keep, temperature, worth, stream, out
         ) / len(nodes)
+
+    def _lazy_worth(self, choice: Choice) -> Any:
+        """The values as a lazy draw takes them, with all the bounds that it reads made ready."""
+        if not self._is_bounded:
+            self.bound()
+        if (values := choice.values) is None:
+            return None
+        if values.by_branch is None:
+            n_branches = len(self._branches)
+            values.by_branch = bounds.value_ranges(self._nodes, n_branches, values.by_action)
+        return values.link, values.by_action, values.by_branch
+
+    def decide(
+        self, k: int, slate: Ints | None, choice: Choice, stream: Stream
+    ) -> tuple[Ints, Floats] | None:
+        """A ``slate``, or else a new one, and its ``(k,)`` chances. None for a long slate.
+
+        Each place takes draws of its own, so a long slate is cheaper to count.
+        """
+        top, values = self._place.item(choice.under), choice.values
+        if k > _LONGEST_SLATE or top >= len(self._branches):
+            return None
+        members = above = _NO_NODES
+        if not self._planner.may_be_lazy(k, choice) or (values and not values.is_monotone):
+            codes = plain(choice.codes(len(self._leaf)), np.int64)
+            members, above = subtree(self._nodes, self._leaf, codes, self._depth)
+        is_served, out = slate is None, np.empty(k)
+        slate = np.empty(k, np.int64) if slate is None else plain(slate, np.int64)
+        tree = self._nodes, self._branches, members, above
+        asked = *choice.filter(), float(choice.temperature)
+        chances.decide[values is not None](
+            tree, self._leaf, self._depth, top, asked, self._lazy_worth(choice),
+            _MOST_DRAWS // k, is_served, stream, slate, out,
+        )  # fmt: skip
+        if slate.item(-1) < 0:
+            raise no_choice()
+        return slate, out
 
     def bound(self) -> None:
         """Build the lazy pass's bounds. From then on, updates keep them fresh."""

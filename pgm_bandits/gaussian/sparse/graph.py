@@ -185,6 +185,13 @@ class SparseGraph(Gaussian):
         kernels.solve(self._factor, eps)
         return eps
 
+    def loadings(self, action: Ints, weight: Floats, context: Floats) -> Floats:
+        """Those of ``Σ weight η[action]`` on the noise of a `draw`."""
+        contexts = np.tile(context, (len(action), 1))
+        found = weight @ self._lines.rows(self._factors, action, contexts)
+        rotations.solve_transposed(self._factor, found)
+        return found
+
     def values(self, draws: Floats, context: Floats) -> Floats:
         lines, out = self._lines, np.empty((len(draws), self._lines.n_actions))
         fixed = lines.table, lines.spans, *self._steps, self._loading

@@ -188,6 +188,16 @@ def _subtract(head: Records, index: Ints, value: Floats, row: Floats, times: flo
         theirs[i] -= times * ours[i]
 
 
+@kernel
+def solve_transposed(factor: tuple, row: Floats) -> None:
+    """Replace ``a`` by the ``q`` with ``Rᵀq = a``."""
+    heads, index, value, _ = factor
+    for j in range(len(heads)):
+        if row[j] != 0:
+            row[j] /= heads[j].diagonal
+            _subtract(heads[j], index, value, row, row[j])
+
+
 @pinned
 @kernel
 def row_moments(

@@ -173,6 +173,20 @@ class VectorTree(TreeGaussian):
         marginals.draw_nodes(self._tree, self._parent, self._place, noise, theta)
         return theta[:, 1:]
 
+    def loadings(self, action: Ints, weight: Floats, context: Floats) -> Floats:
+        """Those of ``Σ weight η[action]`` on the noise of a `draw`, found up the actions' paths."""
+        rows = weight[:, None] * self._scaled(action, context[None])
+        (means, noises), here = self._ready_steps(), self._leaf[action]
+        found = np.zeros((len(self._nodes), self._d))
+        while here.any():  # node 0, above the root, has no noise
+            slot = self._slot[here]
+            has_data = ((slot >= 0) & (here > 0))[:, None, None]
+            root = np.where(has_data, noises[slot], self._factors[self._kind[here]])
+            np.add.at(found, here, np.einsum("ni,nij->nj", rows, root))
+            slope = np.where(has_data, means[slot, :, :-1], np.eye(self._d))
+            rows, here = np.einsum("ni,nij->nj", rows, slope), self._nodes["parent"][here].clip(0)
+        return found[self._place]
+
     def top(self, k: int, context: Floats, choice: Choice, stream: Stream) -> Ints:
         """Algorithm 1, as in `ScalarTree.top`."""
         x, offsets = self._design.features(context[None]), self._design.offsets(context)[None]

@@ -78,15 +78,15 @@ class Situations(NamedTuple):
 
 def requests_of(log: DecisionLog, context: Floats) -> Situations:
     """A slate's first row gives its context, but for the fields that follow the position."""
-    first = np.unique(log.slate, return_index=True)[1]
+    first = np.unique(log.request, return_index=True)[1]
     places, example = np.unique(log.place, return_index=True)
-    if (log.menu != log.menu[first][log.slate]).any():
-        row = int((log.menu != log.menu[first][log.slate]).argmax())
+    if (log.menu != log.menu[first][log.request]).any():
+        row = int((log.menu != log.menu[first][log.request]).argmax())
         raise RowError(row, "the rows of one slate must have the same available actions")
     contexts, by_place = context[first, None], context[example]
     is_slot = (context == by_place[places.searchsorted(log.place)]).all(axis=0)
     is_slot &= (by_place != by_place[0]).any(axis=0)
-    if is_slot.any() or (context != context[first][log.slate]).any():
+    if is_slot.any() or (context != context[first][log.request]).any():
         if len(places) <= places[-1]:
             gap = np.setdiff1d(np.arange(places[-1]), places)[0] + 1
             raise ValueError(
@@ -94,9 +94,9 @@ def requests_of(log: DecisionLog, context: Floats) -> Situations:
                 "target fills before the later ones; give the rows of all positions"
             )
         contexts = np.where(is_slot, by_place, contexts)
-        contexts[log.slate, log.place] = context
+        contexts[log.request, log.place] = context
     number, firsts = distinct_rows(log.menu[first], contexts.reshape(len(first), -1))
-    return Situations(number[log.slate], contexts[firsts], log.menu[first[firsts]])
+    return Situations(number[log.request], contexts[firsts], log.menu[first[firsts]])
 
 
 def sampled_policy(

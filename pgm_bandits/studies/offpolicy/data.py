@@ -23,7 +23,8 @@ class DecisionLog(NamedTuple):
     reward: Floats
     propensity: Floats
     place: Ints  # in its slate, from 0
-    slate: Ints  # numbered from 0; without ids, each row is one
+    slate: Ints  # numbered from 0: the rows whose rewards may be alike
+    request: Ints  # the rows that are known to answer one request; without ids, each row alone
     menu: Ints  # into ``menus``
     menus: list[Ints | None]  # the distinct sets of available codes, sorted; None for all
 
@@ -62,12 +63,16 @@ def checked_log(
     problem = "a propensity is the chance of an action that was taken: above 0 and at most 1"
     require((propensity >= SMALLEST_PROPENSITY) & (propensity <= 1), propensity, problem)
     place = np.zeros(n, np.int64) if position is None else _places(position, n, len(labels))
+    request = np.arange(n) if slate is None else _slates(slate, place)
+    # To group rows that are independent costs little, and to part those that are not misleads.
+    runs = np.cumsum(np.diff(place, prepend=place[0]) <= 0) - 1
     return DecisionLog(
         codes,
         numbers("reward", reward, (n,)),
         propensity,
         place,
-        np.arange(n) if slate is None else _slates(slate, place),
+        runs if slate is None and runs[-1] else request,
+        request,
         *(
             (np.zeros(n, np.int64), [None])
             if available is None

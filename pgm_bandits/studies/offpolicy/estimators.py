@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 
 
 class Estimate(NamedTuple):
-    """A mean reward per decision, its interval, and the effective number of rows behind it."""
+    """A mean reward per decision, its interval, and the effective number of rows behind it.
+
+    ``value`` is NaN where the log cannot support one. The interval still bounds the truth.
+    """
 
     value: float
     low: float
@@ -51,29 +54,40 @@ class Evaluation:
         return pd.DataFrame([getattr(self, name) for name in names], index=names)
 
     def __str__(self) -> str:
-        table = self.to_frame().to_string(float_format="{:.4g}".format)
-        lift = "Lift over the logged policy: {:+.4g}, from {:+.4g} to {:+.4g}.".format(*self.lift)
+        table = self.to_frame().to_string(float_format="{:.4g}".format, na_rep="none")
+        value, low, high, _ = self.lift
+        point = "somewhere" if math.isnan(value) else f"{value:+.4g},"
+        lift = f"Lift over the logged policy: {point} from {low:+.4g} to {high:+.4g}."
         return "\n".join([table, lift, *self.warnings])
 
 
 def estimates(
-    policy: Target, log: DecisionLog, w: Floats, q: Predictions, kept: np.ndarray, level: float
-) -> dict[str, Estimate]:
+    policy: Target, log: DecisionLog, w: Floats, q: Predictions, kept: np.ndarray,
+    support: overlap.Support, level: float,
+) -> dict[str, Estimate]:  # fmt: skip
     """IPS is the mean of ``w r``, SNIPS ``Σ w r / Σ w``, and DR the mean of ``q_π + w (r - q)``.
 
     The lift is DR less ``r``, row by row. Slates, not rows, are taken to be independent.
     """
     r, (lowest, highest) = log.reward, log.reward_range()
-    size, unseen = overlap.effective_size(w), max(-overlap.weight_surplus(log, w), 0.0)
+    size = overlap.effective_size(w)
     # Rows that share their draws share their Monte Carlo error, which their scatter cannot show.
     sharing = (np.bincount(policy.situation)[policy.situation] - 1) / policy.draws[policy.situation]
     draw_error = ndtri((1 + level) / 2) * math.sqrt(sharing @ q.spread) / log.size
 
     def finish(value: float, bounds: Bounds, credited: Bounds, ess: float) -> Estimate:
-        """Widen for the draws, and for unseen choices, whose reward was taken as ``credited``."""
-        low = value - math.hypot(value - bounds[0], draw_error) + unseen * (lowest - credited[0])
-        high = value + math.hypot(bounds[1] - value, draw_error) + unseen * (highest - credited[1])
+        """Widen for the draws, and for missing choices, whose reward was taken as ``credited``."""
+        shifts = support.missing * np.subtract((lowest, highest), credited)
+        low = value - math.hypot(value - bounds[0], draw_error) + shifts.min()
+        high = value + math.hypot(bounds[1] - value, draw_error) + shifts.max()
         return Estimate(float(value), float(min(low, value)), float(max(high, value)), ess)
+
+    def supported(estimate: Estimate, least: float, most: float) -> Estimate:
+        """Bounds alone, within what is possible, if the log cannot support a point."""
+        if support.has_point and not overlap.is_too_few(estimate.ess, log):
+            return estimate
+        low, high = np.clip(estimate[1:3], least, most).tolist()
+        return Estimate(math.nan, low, high, estimate.ess)
 
     def linear(base: Floats | float, slope: Floats) -> tuple[float, Bounds]:
         """The mean of ``base + slope r``, and its interval."""
@@ -104,7 +118,8 @@ def estimates(
     }
     if log.is_clicks:
         found = {name: as_rate(estimate) for name, estimate in found.items()}
-    return found | {
+    lift = finish(*linear(q.target - w * q.logged, w - 1), (logged, logged), size)
+    return {name: supported(estimate, lowest, highest) for name, estimate in found.items()} | {
         "logged": Estimate(logged, *bounds, float(log.size)),
-        "lift": finish(*linear(q.target - w * q.logged, w - 1), (logged, logged), size),
+        "lift": supported(lift, lowest - bounds[1], highest - bounds[0]),
     }

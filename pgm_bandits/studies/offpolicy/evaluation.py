@@ -23,7 +23,8 @@ from pgm_bandits.studies.offpolicy.chances import (
 )
 from pgm_bandits.studies.offpolicy.data import DecisionLog, checked_log
 from pgm_bandits.studies.offpolicy.estimators import Evaluation, estimates
-from pgm_bandits.studies.offpolicy.overlap import overlap_problems
+from pgm_bandits.studies.offpolicy.leaks import refuse_learned
+from pgm_bandits.studies.offpolicy.overlap import support_of
 from pgm_bandits.studies.offpolicy.stand_in import StandIn
 
 _OWN_LABELS = "actions= labels an array of probabilities; this target has its own"
@@ -49,7 +50,7 @@ def evaluate(
 ) -> Evaluation:
     """Estimate the mean reward that ``target`` would earn, from another policy's log.
 
-    The target must not have learned from these rows, or every estimate flatters it.
+    Where the log lacks too many of the target's choices, the result has bounds and no values.
 
     Parameters
     ----------
@@ -66,6 +67,7 @@ def evaluate(
         Each row's place in its slate, from 1. The estimates are then per position shown.
     slate
         An id that the rows of one decision share, so that the intervals allow for their likeness.
+        By default, neighbouring rows whose positions rise are taken for one slate.
     available
         For each row, the labels that could be chosen, or None if all could.
     actions
@@ -90,6 +92,11 @@ def evaluate(
         ``logged``, ``ips``, ``snips``, ``doubly_robust``, ``replay`` and ``lift``, each with
         ``value``, ``low``, ``high`` and ``ess``; ``warnings``; and ``to_frame()``.
 
+    Raises
+    ------
+    ValueError
+        If the target's evidence shows that it has learned from these rows.
+
     Warns
     -----
     ApproximationWarning
@@ -106,8 +113,9 @@ def evaluate(
         log = checked_log(labels, *columns)
         agent = StandIn(target, log.k, exclude, int(rng.integers(2**63)))
         spec = agent.compiled.structure.context
-        coded = agent.compiled.checks.rows(action, reward, context, None, None).context
-        is_category = [size > 0 for size in spec.sizes]
+        rows = agent.compiled.checks.rows(action, reward, context, None, None)
+        refuse_learned("the target", agent.evidence, rows)
+        coded, is_category = rows.context, [size > 0 for size in spec.sizes]
         requests = requests_of(log, coded)
         policy = sampled_policy(agent, requests, log, draws, rng)
     else:
@@ -134,10 +142,11 @@ def evaluate(
         kept = _replay(agent, requests, log, coded, rng)
     else:  # rejection sampling: a row is kept with a chance in proportion to its weight
         kept = rng.random(log.size) * weight.max() < weight
-    problems = tuple(overlap_problems(policy, log, weight, labels))
-    for problem in problems:
+    support = support_of(policy, log, weight, labels)
+    for problem in support.problems:
         warn(problem)
-    return Evaluation(**estimates(policy, log, weight, predictions, kept, level), warnings=problems)
+    found = estimates(policy, log, weight, predictions, kept, support, level)
+    return Evaluation(**found, warnings=support.problems)
 
 
 def _labelled(target: Any, actions: Collection[Label] | None) -> tuple[Labels, Any]:
@@ -162,6 +171,7 @@ def _own_model(
         raise ValueError("reward_model= must be a Posterior with the target's actions, in order")
     inference, context = inference_of(prior), context if prior.context_dim else None
     levels, rows = inference.compiled.checks.to_learn(action, reward, context, None, None)
+    refuse_learned("reward_model=", inference.evidence, rows)
     evidence = inference.evidence.copy()
     evidence.levels = levels
     return reward_models.conditioned(Inference(inference.compiled, evidence), rows)

@@ -25,6 +25,7 @@ class StandIn:
         self._state.learner.background = False
         self._state.reseed(seed)
         self.compiled, self.n_actions = self._state.learner.compiled, len(agent.actions)
+        self.evidence = self._state.learner.evidence
         self._method = _overridden(agent, k)
         self.is_batched = self._method is None and type(agent.policy) is Thompson
         self.floor = 0.0 if self._method else agent.floor  # that `slates` leaves out
