@@ -3,20 +3,19 @@
 import asyncio
 import sys
 from itertools import count
-from pathlib import Path
 
 import sqlalchemy as sa
 from fastapi import FastAPI
 
-from pgm_bandits.service.database import Database, locate
+from pgm_bandits.service.databases.addresses import locate
 from pgm_bandits.service.web import server
 from pgm_bandits.service.web.guard import answer
 
 
 def main(url: str, _: str, port: str) -> None:
-    app, database = FastAPI(), Database(locate(Path(), url))
+    app, database = FastAPI(), locate(None, url)
     table = sa.Table("requests", sa.MetaData(), sa.Column("id", sa.Text, primary_key=True))
-    with database.creating() as connection:
+    with database.writing() as connection:
         table.create(connection)
     insert, ids = table.insert(), count()
 

@@ -34,8 +34,8 @@ def _state(setup: Setup, folder: Path) -> Path:
 def _serve(state: Path, name: str, database: str) -> Server:
     """The window is short, so that it learns while it is timed."""
     copy = shutil.copy(state, state.with_stem(name))
-    options = "--database", database, "--window", "1"
-    return Server(state.with_name(f"{name}.log"), "-m", "pgm_bandits", "serve", copy, *options)
+    command = "-m", "pgm_bandits", "serve", copy, "--window", "1"
+    return Server(state.with_name(f"{name}.log"), *command, PGM_BANDITS_DATABASE=database)
 
 
 def _load(server: Server, connections: int, seconds: int) -> dict[str, float]:

@@ -14,12 +14,30 @@ if TYPE_CHECKING:
 
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
+
+def _hidden(context: typer.Context, url: str | None) -> str | None:
+    """Every user of a machine can read the arguments of its processes."""
+    source = context.get_parameter_source("database")
+    if url and source and source.name == "COMMANDLINE":
+        with needing_the_extra():
+            from pgm_bandits.service.databases.addresses import has_password
+
+        if has_password(url):
+            raise ValueError(
+                "a password in --database shows in the list of processes. Put the URL in the "
+                "environment as PGM_BANDITS_DATABASE, or only the password as PGPASSWORD."
+            )
+    return url
+
+
 DatabaseUrl = Annotated[
     str | None,
     Option(
         metavar="URL",
         envvar="PGM_BANDITS_DATABASE",
-        help="The journal, as postgresql://USER:PASSWORD@HOST/NAME. By default, STATE.sqlite.",
+        callback=_hidden,
+        help="The journal, as postgresql://USER@HOST/NAME; by default, STATE.sqlite. A URL with a "
+        "password goes in the environment.",
     ),
 ]
 
@@ -43,10 +61,12 @@ def needing_the_extra() -> Iterator[None]:
 
 
 @contextmanager
-def journal_of(state: Path, database: str | None) -> Iterator["Journal"]:
+def journal_of(state: Path, database: str | None) -> Iterator[tuple["Journal", str]]:
+    """One that exists, and its name."""
     with needing_the_extra():
-        from pgm_bandits.service.database import locate
+        from pgm_bandits.service.databases.addresses import locate
         from pgm_bandits.service.journal import Journal
 
-    with closing(Journal(locate(state, database), create=False)) as journal:
-        yield journal
+        journal = Journal(locate(state, database))
+    with closing(journal):
+        yield journal, journal.open()

@@ -5,11 +5,13 @@ the two apart. A snapshot names the edition that it continues, in a header that 
 leaves out; a file that names none is a new edition, called after its contents.
 """
 
+import gzip
 import hashlib
+import io
 import json
 import zipfile
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,14 +23,19 @@ from pgm_bandits.agent.storage import archive, contents
 from pgm_bandits.base.arrays import unnest
 from pgm_bandits.service.journal import RowChange
 
+_ASIDE_AT_ONCE = 5000
+
 
 @dataclass
 class Place:
     """What some evidence holds of one journal."""
 
     lesson: int = 0  # the last that it has learned
+    mark: str | None = None  # that lesson's
     age: float = 0.0  # the half-lives by which it has decayed since the journal began
-    aside: list[RowChange] = field(default_factory=list)  # what the model could not take
+    # What the model could not take, as gzipped lines of JSON: there may be millions of rows.
+    waiting: bytearray = field(default_factory=bytearray)
+    n_waiting: int = 0
     # A user may decay the file too. That touches the rows up to the latest that it had learned.
     latest: float = 0.0
     log_decay: float = 0.0  # the learner's, when this place was saved
@@ -38,8 +45,37 @@ class Place:
     def within(cls, attachments: Mapping[str, Any], journal: str) -> "Place":
         if (saved := attachments.get(_key(journal))) is None:
             return cls()
-        fields = json.loads(saved.tobytes())
-        return cls(**fields | {"aside": [*map(RowChange._make, fields["aside"])]})
+        text, _, waiting = saved.tobytes().partition(b"\n")
+        fields = json.loads(text)
+        listed = fields.pop("aside", [])  # as release 0.2 saved them
+        place = cls(**fields, waiting=bytearray(waiting))
+        place.set_aside(listed)
+        return place
+
+    def as_bytes(self) -> bytes:
+        fields = dict(vars(self))
+        waiting = fields.pop("waiting")
+        return json.dumps(fields).encode() + b"\n" + waiting
+
+    def set_aside(self, changes: list[RowChange]) -> None:
+        if changes:
+            self.waiting += gzip.compress(json.dumps(changes).encode() + b"\n")
+            self.n_waiting += len(changes)
+
+    def take_back(self) -> Iterator[list[RowChange]]:
+        """What was set aside, in order and a batch at a time."""
+        waiting, self.waiting, self.n_waiting = self.waiting, bytearray(), 0
+        batch: list[RowChange] = []
+        for line in gzip.GzipFile(fileobj=io.BytesIO(waiting)):
+            batch += map(RowChange._make, json.loads(line))
+            if len(batch) >= _ASIDE_AT_ONCE:
+                yield batch
+                batch = []
+        yield batch
+
+
+def has_followed(attachments: Mapping[str, Any], journal: str) -> bool:
+    return _key(journal) in attachments
 
 
 def _key(journal: str) -> str:
@@ -72,9 +108,9 @@ def write(path: Path, agent: HierTS, edition: str, journal: str, place: Place) -
             if not is_ahead or edition_of(path) != edition:
                 return
             state = state_of(agent)
-            text = json.dumps(vars(place) | {"log_decay": state.learner.log_decay})
+            text = replace(place, log_decay=state.learner.log_decay).as_bytes()
             with state.learner.lock:
-                state.learner.attachments[_key(journal)] = np.frombuffer(text.encode(), np.uint8)
+                state.learner.attachments[_key(journal)] = np.frombuffer(text, np.uint8)
                 packed = contents.pack(state)
             packed.header["edition"] = edition
             # `HierTS.save` takes no lock, and what it has written meanwhile must stand.

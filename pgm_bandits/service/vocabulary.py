@@ -12,6 +12,7 @@ from pgm_bandits.evidence.numbers import is_scalar, numbers
 from pgm_bandits.evidence.rows import Row
 from pgm_bandits.logs.states import Notes
 from pgm_bandits.modelling.labels import whole_number
+from pgm_bandits.service.categories import Categories
 from pgm_bandits.service.journal import ContextFields
 
 
@@ -19,10 +20,12 @@ class Vocabulary:
     """In the journal every context has named fields, so that it outlives a change of model."""
 
     def __init__(self, agent: HierTS) -> None:
-        compiled = learner_of(agent).compiled
+        self.agent, compiled = agent, learner_of(agent).compiled
+        self._categories = Categories(compiled.hierarchy)
         self._labels, self._checks = compiled.labels, compiled.checks
-        self._spec = compiled.structure.context
-        self.fields: Sequence[str] = Notes.of(agent).context_names()
+        self._spec, notes = compiled.structure.context, Notes.of(agent)
+        self.fields: Sequence[str] = notes.context_names()
+        self.reward_column = notes.columns().reward
 
     def label(self, given: Any) -> Label | None:
         """The action that this names, if any. JSON's keys are text, so ``"7"`` may name 7."""
@@ -39,15 +42,25 @@ class Vocabulary:
         values: Any = None,
         ignore_unknown: bool = False,
     ) -> dict[str, Any]:
-        """The keywords of `HierTS.decide`. What is unknown in ``exclude`` is excluded already."""
+        """The keywords of `HierTS.decide`."""
         if available is not None:
             available = self._known("available", available, ignore_unknown).values()
         if exclude is not None:
-            exclude = self._known("exclude", exclude, True).values()
+            exclude = self._excluded(exclude)
+        if under is not None:
+            under = self._categories.path(under)
         if isinstance(values, Mapping):
             known = self._known("values", values, ignore_unknown)
             values = {label: values[key] for key, label in known.items()}
         return {"available": available, "exclude": exclude, "under": under, "values": values}
+
+    def _excluded(self, given: Iterable[Any]) -> list[Label]:
+        """What names neither an action nor a category is excluded already."""
+        known = self._known("exclude", given, True)
+        others = [each for each in given if each not in known]
+        ends = [each.rpartition(">")[2].strip() for each in others if isinstance(each, str)]
+        known |= self._known("exclude", ends, True)  # an action may be given by its path
+        return [*known.values(), *self._categories.actions(others)]
 
     def _known(self, name: str, given: Iterable[Any], ignore_unknown: bool) -> dict[Any, Label]:
         """The agent's own refusal searches the catalogue for a near match, while others wait."""

@@ -5,8 +5,8 @@ import pytest
 import sqlalchemy as sa
 
 import pgm_bandits as pb
-from pgm_bandits.service import Replica, journal
-from pgm_bandits.service.database import Database, locate
+from pgm_bandits.service import Replica
+from pgm_bandits.service.databases.addresses import locate
 from tests.service.servers import PostgreSQL, Server
 from tests.service.shops import PRIORS
 
@@ -21,7 +21,7 @@ def nothing_from_outside(monkeypatch):
 def postgresql():
     if not shutil.which("initdb"):
         pytest.skip("PostgreSQL's initdb is not on the PATH")
-    with closing(PostgreSQL()) as server:
+    with closing(PostgreSQL(fsync=False)) as server:
         server.start()
         yield server
 
@@ -47,14 +47,17 @@ def state(tmp_path):
 
 @pytest.fixture
 def replica(database):
+    def replica(path, **settings):
+        return stack.enter_context(Replica(path, database, **settings))
+
     with ExitStack() as stack:
-        yield lambda path, **settings: stack.enter_context(Replica(path, database, **settings))
+        yield replica
 
 
 @pytest.fixture
 def sql(database):
     """A connection of the test's own."""
-    with closing(Database(locate(None, database))) as opened:
+    with closing(locate(None, database)) as opened:
         yield opened
 
 
@@ -65,16 +68,11 @@ def wait(sql, monkeypatch):
         connection.exec_driver_sql("CREATE TABLE clock (now DOUBLE PRECISION)")
         connection.exec_driver_sql("INSERT INTO clock VALUES (1700000000)")
 
-    def stopped(url):
-        opened = Database(url)
-        opened.now = sa.literal_column("(SELECT now FROM clock)", sa.Double)
-        return opened
-
     def wait(seconds):
         with sql.writing() as connection:
             connection.exec_driver_sql(f"UPDATE clock SET now = now + {seconds}")
 
-    monkeypatch.setattr(journal, "Database", stopped)
+    monkeypatch.setattr(type(sql), "now", sa.literal_column("(SELECT now FROM clock)", sa.Double))
     return wait
 
 

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
@@ -16,6 +16,7 @@ import httpx
 import psycopg
 
 PASSWORD = "s3cret-of-the-database"
+PGBOUNCER = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
 
 
 def free_port():
@@ -36,7 +37,8 @@ def until(condition, seconds=240):
 class PostgreSQL:
     """A cluster in a temporary folder. It refuses to run as root, so root runs it as nobody."""
 
-    def __init__(self):
+    def __init__(self, fsync=True):
+        self._fsync = fsync  # only a crash of the machine could tell
         self._folder, self._port = Path(tempfile.mkdtemp()), free_port()
         self._programs = Path(shutil.which("initdb")).resolve().parent
         self._user, self._names = "nobody" if os.geteuid() == 0 else None, count()
@@ -55,17 +57,51 @@ class PostgreSQL:
 
     def start(self):
         settings = f"-h 127.0.0.1 -p {self._port} -c unix_socket_directories="
+        settings += f" -c fsync={self._fsync}"
         self._run("pg_ctl", "start", "-l", "log", "-o", settings)
 
     def crash(self, check=True):
         """Stop with no checkpoint, so that the next start must recover."""
         self._run("pg_ctl", "stop", "-m", "immediate", check=check)
 
-    def new_database(self):
-        server, name = f"postgresql://shop:{PASSWORD}@127.0.0.1:{self._port}", next(self._names)
-        with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE journal_{name}")
-        return f"{server}/journal_{name}"
+    def url(self, name, port=None):
+        return f"postgresql://shop:{PASSWORD}@127.0.0.1:{port or self._port}/{name}"
+
+    def sql(self, statement):
+        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
+            cursor = connection.execute(statement)
+            return cursor.description and cursor.fetchall()
+
+    def new_database(self, options="", **settings):
+        self.sql(f"CREATE DATABASE {(name := f'journal_{next(self._names)}')} {options}")
+        for key, value in settings.items():
+            self.sql(f"ALTER DATABASE {name} SET {key} = {value}")
+        return self.url(name)
+
+    @contextmanager
+    def pooled(self, url):
+        """The same database, through PgBouncer in transaction mode with two sessions."""
+        port = free_port()
+        (self._folder / "users").write_text(f'"shop" "{PASSWORD}"')
+        (self._folder / "pooler.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self._port}\n[pgbouncer]\n"
+            f"listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            "auth_type = plain\nauth_file = users\npool_mode = transaction\n"
+            "default_pool_size = 2\nserver_round_robin = 1\n"
+        )
+
+        def listens():
+            assert pooler.poll() is None
+            with socket.socket() as probe:
+                return not probe.connect_ex(("127.0.0.1", port))
+
+        command = [PGBOUNCER, "--quiet", "pooler.ini"]
+        with subprocess.Popen(command, cwd=self._folder, user=self._user) as pooler:
+            try:
+                until(listens)
+                yield self.url(url.rpartition("/")[2], port)
+            finally:
+                pooler.kill()
 
     def close(self):
         self.crash(check=False)
@@ -75,7 +111,8 @@ class PostgreSQL:
 class Server:
     """``python ARGUMENTS --port N``, in a process group of its own."""
 
-    def __init__(self, log, *arguments):
+    def __init__(self, log, *arguments, **environment):
+        self._environment = os.environ | environment
         self.log, self._port = Path(log), free_port()
         self.url = f"http://127.0.0.1:{self._port}"
         self._command = [sys.executable, *map(str, arguments), "--port", str(self._port)]
@@ -84,7 +121,7 @@ class Server:
     def start(self):
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
-                self._command, stdout=log, stderr=log, start_new_session=True
+                self._command, stdout=log, stderr=log, env=self._environment, start_new_session=True
             )
 
     def ready(self):

@@ -9,9 +9,16 @@ import pandas as pd
 import pytest
 
 import pgm_bandits as pb
+from pgm_bandits.cli.app import main
 
 PATHS = [("audio", "hp-1"), ("audio", "hp-2"), ("video", "tv-1"), ("video", "=tv,'2\"")]
 TREE = pb.Hierarchy.from_paths(PATHS)
+AISLES = [
+    *[("PRODUCE", "FRUIT", "a"), ("PRODUCE", "FRUIT", "b"), ("PRODUCE", "VEG", "c")],
+    *[(7, "FRUIT", "d"), (7, "ICE", "e"), ("S > XL", "f")],
+]
+AT_ONCE = {"window": 0, "default_reward": 1}
+SILENT = {"default_reward": "none"}  # which a state with no log cannot tell
 
 on_both = pytest.mark.parametrize("database", ["sqlite", "postgresql"], indirect=True)
 
@@ -20,7 +27,7 @@ def gaussian(tree=TREE, **options):
     return pb.compile(pb.presets.gaussian(tree, scales=1.0, noise=1.0), actions=tree, **options)
 
 
-def segments():
+def segments(slots=("top", "side")):
     def model(action, context, reward=None):
         item = pb.tree_normal("item", TREE, loc=0.0, scale=1.0)
         country = numpyro.sample("country", dist.Normal().expand([3]))
@@ -28,7 +35,7 @@ def segments():
         mean = item[action] + country[context["country"]] + slot[context["slot"]]
         numpyro.sample("reward", dist.Normal(mean, 1.0), obs=reward)
 
-    fields = {"country": ["de", "fr", None], "slot": ["top", "side"]}
+    fields = {"country": ["de", "fr", None], "slot": slots}
     return pb.compile(model, actions=TREE, context=fields)
 
 
@@ -43,6 +50,7 @@ PRIORS = {
     "gaussian": cache(gaussian),
     "slopes": cache(lambda: gaussian(context_dim=2)),
     "numbered": cache(lambda: gaussian(pb.Hierarchy.balanced(2, 2))),
+    "aisles": cache(lambda: gaussian(pb.Hierarchy.from_paths(AISLES))),
     "segments": cache(segments),
     "clicks": cache(lambda: pb.compile(pb.presets.clicks(TREE), actions=TREE)),
 }
@@ -56,3 +64,10 @@ def assert_same(found, wanted, context=None, rtol=1e-9):
 def counted(replica):
     """The weight of all that it has learned."""
     return replica.posterior.summary()["n"][0]
+
+
+def run(*arguments):
+    """A command's exit code."""
+    with pytest.raises(SystemExit) as stop:
+        main([*map(str, arguments)])
+    return stop.value.code

@@ -14,12 +14,10 @@ from contextlib import contextmanager, suppress
 import httpx
 import numpy as np
 import pandas as pd
-import pytest
 
 import pgm_bandits as pb
-from pgm_bandits.cli.app import main
 from tests.service.servers import PASSWORD, until
-from tests.service.shops import PRIORS, assert_same
+from tests.service.shops import PRIORS, assert_same, run
 
 WINDOW = "--window", "0.3", "--default-reward", "0"
 
@@ -48,7 +46,7 @@ class Customers:
     def _shop(self, name):
         rng, shown = random.Random(name), []
         with connect() as web:
-            while not self._is_done.wait(0.12):
+            while not self._is_done.wait(0.03):
                 body = {"id": f"{name}-{len(shown)}", "k": rng.choice([1, 2])}
                 decision = self._send(web, rng, "/decisions", body)
                 if rng.random() < 0.2:
@@ -77,10 +75,9 @@ class Customers:
         until(lambda: len(self.rewards) > goal or any(each.done() for each in self._running))
 
 
-def assert_nothing_is_lost(customers, servers, paths, database, capsys):
+def assert_nothing_is_lost(customers, servers, paths, capsys):
     time.sleep(0.4)  # the last window
-    with pytest.raises(SystemExit):
-        main(["export", str(paths[0]), *database])
+    assert run("export", paths[0]) == 0
     log = pd.read_csv(io.StringIO(capsys.readouterr().out), converters={"reward": float})
     log["action"] = log["action"].str.removeprefix("'")
     assert len(log) == len(customers.rewards) > 150
@@ -97,10 +94,10 @@ def assert_nothing_is_lost(customers, servers, paths, database, capsys):
         assert not re.search(f"Traceback|{PASSWORD}", server.log.read_text())
 
 
-def test_three_replicas_on_postgresql(postgresql, state, serve, capsys):
-    database = "--database", postgresql.new_database()
+def test_three_replicas_on_postgresql(postgresql, state, serve, monkeypatch, capsys):
+    monkeypatch.setenv("PGM_BANDITS_DATABASE", postgresql.new_database())
     paths = [state(name=f"{name}.npz") for name in "abc"]
-    servers = [serve(path, *WINDOW, *database) for path in paths]
+    servers = [serve(path, *WINDOW) for path in paths]
     customers = Customers([server.ready() for server in servers])
     with customers.shopping(), connect() as web:
         for server in servers:
@@ -118,7 +115,7 @@ def test_three_replicas_on_postgresql(postgresql, state, serve, capsys):
         finally:
             postgresql.start()
         customers.go_on()
-    assert_nothing_is_lost(customers, servers, paths, database, capsys)
+    assert_nothing_is_lost(customers, servers, paths, capsys)
 
 
 def test_two_workers_on_sqlite(state, serve, capsys):
@@ -145,14 +142,14 @@ def test_two_workers_on_sqlite(state, serve, capsys):
             web.get(f"{server.url}/elsewhere", headers={"Connection": "close"})
         counted = 'seconds_count{route="other",status="404"} 20'
         until(lambda: counted in web.get(f"{server.url}/metrics").text)
-    assert_nothing_is_lost(customers, [server], [path], (), capsys)
+    assert_nothing_is_lost(customers, [server], [path], capsys)
 
 
 def test_sigterm_answers_the_request_under_way(state, serve):
     server = serve(path := state(), "--window", "0", "--default-reward", "1").ready()
     with socket.create_connection(("127.0.0.1", httpx.URL(server.url).port)) as slow:
         slow.sendall(
-            b"POST /decisions HTTP/1.1\r\nHost: shop\r\nContent-Type: application/json\r\n"
+            b"POST /decisions HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
             b"Content-Length: 2\r\nExpect: 100-continue\r\n\r\n"
         )
         assert b"100 Continue" in slow.recv(999)

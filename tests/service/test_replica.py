@@ -8,15 +8,15 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import pgm_bandits as pb
-from pgm_bandits.service import Replica, journal
+from pgm_bandits.service import Replica, journal, records
 from pgm_bandits.service.schema import decisions
 from tests.service.servers import until
-from tests.service.shops import PRIORS, assert_same, counted, on_both
+from tests.service.shops import PRIORS, SILENT, TREE, assert_same, counted, on_both
 
 
 @on_both
 def test_a_decision_is_learned_when_its_window_closes_and_can_be_revised(state, wait, replica):
-    first, second = (replica(state(name=name), window=60) for name in "ab")
+    first, second = (replica(state(name=name), window=60, **SILENT) for name in "ab")
     prior, decision = PRIORS["gaussian"](), first.decide()
     first.decide()  # which gets no reward
     for value in 5.0, 2.0, 2.0:
@@ -44,7 +44,7 @@ def test_a_window_closes_with_no_traffic(state, wait, replica, kind, default, le
 
 
 def test_a_reward_that_first_comes_after_the_window_counts(state, replica):
-    ours = replica(state(), window=0)
+    ours = replica(state(), window=0, **SILENT)
     actions = ours.decide(id="x")["actions"]
     assert counted(ours) == 0
     ours.reward("x", 4)
@@ -53,7 +53,7 @@ def test_a_reward_that_first_comes_after_the_window_counts(state, replica):
 
 def test_health_says_how_long_a_closed_window_has_waited(state, wait, replica):
     ours = replica(state("clicks"), window=60)
-    with ours._lock:
+    with ours._keeper.lock:
         ours.decide()
         wait(100)
         assert ours.health()["seconds_behind"] == 40
@@ -66,14 +66,20 @@ def test_health_says_how_long_a_closed_window_has_waited(state, wait, replica):
 def test_a_retry_gets_the_first_answer(state, replica):
     first, second = (replica(state(name=name), window=0, default_reward=0) for name in "ab")
     odd = "'; DROP TABLE pgm_decisions; -- %s :id é"
-    answer, again = first.decide_many([{"id": odd, "k": 2}, {"id": odd, "k": 3}])
-    assert answer == again == second.decide(id=odd, k=2) == second.decide(id=odd, available=[])
+    asked = {"id": odd, "k": 2, "exclude": ["gone", 7], "values": [1, 2, 3, 4]}
+    answer, again, other = first.decide_many([asked, asked, asked | {"k": 3}])
+    assert isinstance(other, ValueError) and "another request" in str(other)
+    alike = {"exclude": {"7", "gone"}, "values": np.arange(1.0, 5.0), "ignore_unknown": False}
+    assert answer == again == second.decide(**asked | alike)
+    # Nor does it matter that the request could not be served now.
+    second._keeper.current().agent.retire(TREE.actions)
+    assert second.decide(**asked) == answer
     assert counted(second) == 2 and set(second.export()["id"]) == {odd}
 
 
 def test_replicas_have_streams_of_their_own(state, replica):
     path = state()
-    first, second = (replica(path).decide_many([{"k": 4}] * 12) for _ in range(2))
+    first, second = (replica(path, **SILENT).decide_many([{"k": 4}] * 12) for _ in range(2))
     assert [x["actions"] for x in first] != [x["actions"] for x in second]
 
 
@@ -135,8 +141,15 @@ def test_a_formula_is_served_with_a_country_that_it_never_saw(state, replica):
     assert_same(ours.posterior, PRIORS["formula"]().condition(actions, [1, 0], context), context)
 
 
+@pytest.mark.filterwarnings("error")
+def test_getting_ready_teaches_nothing_and_warns_of_nothing(replica, tmp_path):
+    model = pb.presets.gaussian(TREE, centre=1000, scales=1.0, noise=1.0)
+    pb.HierTS(pb.compile(model, actions=TREE)).save(tmp_path / "dear")
+    assert counted(replica(tmp_path / "dear", **SILENT)) == 0
+
+
 def test_text_names_numbered_actions(state, replica):
-    ours = replica(state("numbered"))
+    ours = replica(state("numbered"), **SILENT)
     assert ours.decide(values={"1": 2.0}, available=["1"], id="x")["actions"] == [1]
     assert ours.decide(exclude=["0", 1, "2", "gone"])["actions"] == [3]
     assert ours.reward("x", 1, "1")["action"] == 1
@@ -158,10 +171,11 @@ STEPS = st.lists(
 def test_any_history_leaves_rows_weighed_by_their_age(
     state, wait, sql, database, monkeypatch, steps, default
 ):
-    monkeypatch.setattr(journal, "_PAGE", 2)
+    monkeypatch.setattr(journal, "PAGE", 2)
+    monkeypatch.setattr(records, "PAGE", 2)
     decisions.metadata.drop_all(sql._engine)
     path, now, rows = state(), 0, []
-    ours = Replica(path, database, window=20, default_reward=default, half_life=32)
+    ours = Replica(path, database, window=20, default_reward=default or "none", half_life=32)
     try:
         for step, n, value in [*steps, ("wait", 20, 0)]:
             if step == "decide":
@@ -176,7 +190,7 @@ def test_any_history_leaves_rows_weighed_by_their_age(
                 wait(n)
                 now += n
                 if step == "restart":
-                    ours = Replica(path, database, window=20, default_reward=default)
+                    ours = Replica(path, database, window=20)
         wanted = PRIORS["gaussian"]()
         for time, action, reward in (rows := [row for row in rows if row[2] is not None]):
             wanted = wanted.condition(action, reward, weight=2 ** ((time - now) / 32))
@@ -208,6 +222,8 @@ def test_a_new_half_life_holds_from_then_on_for_every_replica(state, wait, repli
         ("gaussian", {"window": -1}, "window must be from 0"),
         ("gaussian", {"half_life": 0}, "half_life must be from 1"),
         ("gaussian", {"default_reward": math.nan}, "default_reward must be finite"),
+        ("gaussian", {"default_reward": "zero"}, 'a number or "none"'),
+        ("gaussian", {}, "Pass --default-reward 0 .* or --default-reward none"),
         ("clicks", {"default_reward": 1}, "no reward means 0"),
         ("gaussian", {"database": "mysql://a:hunter2@127.0.0.1/b"}, "must be given as"),
         ("gaussian", {"database": "a:hunter2"}, "must be given as"),
@@ -216,4 +232,4 @@ def test_a_new_half_life_holds_from_then_on_for_every_replica(state, wait, repli
 def test_bad_settings_leave_no_journal(state, tmp_path, kind, settings, message):
     with pytest.raises(ValueError, match=message) as caught:
         Replica(state(kind), **settings)
-    assert "hunter2" not in str(caught.value) and not [*tmp_path.glob("*.sqlite")]
+    assert "hunter2" not in str(caught.value) and not [*tmp_path.glob("*.sqlite*")]

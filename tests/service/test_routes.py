@@ -8,14 +8,15 @@ import schemathesis
 from fastapi.testclient import TestClient
 from hypothesis import HealthCheck, given, settings
 from prometheus_client.parser import text_string_to_metric_families
+from pydantic import ValidationError
 from schemathesis import GenerationMode
 from schemathesis.core import NotSet
 
-from pgm_bandits.cli.app import main
 from pgm_bandits.service.web import bodies, server
 from pgm_bandits.service.web.routes import make_app
-from tests.service.shops import PATHS, PRIORS
+from tests.service.shops import PATHS, PRIORS, SILENT, run
 
+HOME = "http://127.0.0.1:8000"
 JSON = {"Content-Type": "application/json"}
 HERE = {"country": "de", "slot": "top"}
 
@@ -23,8 +24,8 @@ HERE = {"country": "de", "slot": "top"}
 @pytest.fixture
 def client(state, replica):
     def client(kind, token=None):
-        ours = replica(state(kind), window=0)
-        return stack.enter_context(TestClient(make_app(ours, token)))
+        ours = replica(state(kind), window=0, **{} if kind == "clicks" else SILENT)
+        return stack.enter_context(TestClient(make_app(ours, token), HOME))
 
     with ExitStack() as stack:
         yield client
@@ -100,21 +101,104 @@ def test_a_token_is_needed_everywhere_but_health(client):
 
 
 @pytest.mark.parametrize(
-    ("host", "token", "code"),
-    [("0.0.0.0", "", 1), ("::", "", 1), ("", "", 1), ("::1", "", 0), ("0.0.0.0", "sesame", 0)],
+    ("host", "token", "statuses"),
+    [
+        ("0.0.0.0", "", None),
+        ("::", " \n", None),
+        ("", "", None),
+        ("::1", "two\nlines", None),
+        ("::1", "", [200, 200]),
+        ("0.0.0.0", "sesame\n", [401, 200]),
+    ],
 )
-def test_only_loopback_is_served_without_a_token(state, monkeypatch, host, token, code):
-    statuses = []
+def test_only_loopback_is_served_without_a_token(state, monkeypatch, host, token, statuses):
+    found = []
 
-    def pretend(app, *_):
-        with TestClient(app) as web:
-            statuses.append(web.post("/decisions").status_code)
+    def pretend(app, timeout_keep_alive, **_):
+        assert timeout_keep_alive > 600  # the longest that the usual balancers keep one
+        with TestClient(app, HOME) as web:
+            for headers in {}, {"Authorization": "Bearer sesame"}:
+                found.append(web.post("/decisions", headers=headers).status_code)
 
-    monkeypatch.setattr(server, "run", pretend)
+    monkeypatch.setattr(server.uvicorn, "run", pretend)
+    monkeypatch.setattr(server.signal, "signal", lambda *_: None)
     monkeypatch.setenv("PGM_BANDITS_TOKEN", token)
-    with pytest.raises(SystemExit) as stop:
-        main(["serve", str(state()), "--host", host])
-    assert stop.value.code == code and statuses == ([] if code else [401 if token else 200])
+    code = run("serve", state(), "--host", host, "--default-reward", "none")
+    assert (code, found) == ((0, statuses) if statuses else (1, []))
+
+
+def test_no_web_page_can_use_a_server_that_has_no_token(client):
+    web = client("clicks")
+    web.post("/decisions", json={"id": "x"})
+    before, reward = web.get("/beliefs").json(), '{"id": "x", "reward": 1}'
+    for kind in (
+        None,
+        "text/plain",
+        "application/x-www-form-urlencoded",
+        "text/plain; x=application/json",
+    ):
+        typed = {"Content-Type": kind} if kind else {}
+        for origin in "https://page.example", "null", "http://127.0.0.1:3000":
+            assert web.post("/decisions", headers=typed | {"Origin": origin}).status_code == 403
+        for content in reward, iter([reward.encode()]):
+            assert web.post("/rewards", content=content, headers=typed).status_code == 415
+    for route in web.app.routes:
+        for host in "page.example:8000", "localhost.example", "127.0.0.1.example:8000":
+            response = web.request(min(route.methods), route.path, headers={"Host": host})
+            assert response.status_code == 403 and "TOKEN" in response.json()["detail"]
+    far = {"Sec-Fetch-Site": "cross-site"}
+    assert web.get("/beliefs", headers=far | {"Sec-Fetch-Dest": "image"}).status_code == 403
+    assert web.get("/beliefs").json() == before
+    # A link to its own page works, and so do that page's requests.
+    assert web.get("/docs", headers=far | {"Sec-Fetch-Dest": "document"}).is_success
+    for host in "127.0.0.1:8000", "localhost", "[::1]:8000", "[::1]":
+        own = {"Host": host, "Origin": f"http://{host}"}
+        own["Content-Type"] = "application/json; charset=utf-8"
+        assert web.post("/rewards", content=reward, headers=own).is_success
+
+
+def test_an_id_answers_only_the_request_that_took_it(client):
+    web, asked = client("segments"), {"id": "x", "context": HERE}
+    first = web.post("/decisions", json=asked).json()
+    others = {"exclude": first["actions"]}, {"k": 2}, {"context": HERE | {"slot": "side"}}
+    for other in (*others, {"available": []}, {"under": "audio"}, {"values": [1, 2, 3, 4]}):
+        response = web.post("/decisions", json=asked | other)
+        assert response.status_code == 409 and response.json()["detail"].startswith("id: ")
+    assert web.post("/decisions", json=asked | {"k": 1, "under": None}).json() == first
+
+
+def test_categories_are_named_as_on_the_command_line(client):
+    web = client("aisles")
+
+    def served(**asked):
+        return "".join(sorted(web.post("/decisions", json={"k": 9, **asked}).json()["actions"]))
+
+    assert served(exclude=["PRODUCE"]) == "def"
+    assert served(exclude=["PRODUCE > FRUIT", "7 > ICE > e", "gone"]) == "cdf"
+    assert served(exclude=["FRUIT"]) == "cef"  # each that has the name
+    assert served(exclude=[7, "S > XL"]) == served(exclude=["7", "f"]) == "abc"
+    assert served(under="PRODUCE > FRUIT") == served(under=["PRODUCE", "FRUIT"]) == "ab"
+    assert served(under="7>FRUIT") == served(under=["7", "FRUIT"]) == "d"
+    assert served(under="S > XL") == "f" and served(under="PRODUCE > VEG > c") == "c"
+    assert served(under="PRODUCE", exclude=["FRUIT"]) == "c"
+    mistaken = web.post("/decisions", json={"under": "PRODUCE > FRUITS"})
+    assert mistaken.status_code == 422 and "did you mean 'FRUIT'" in mistaken.text
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"context": {f"n{i}": [[]] * 100 for i in range(2048)}},
+        {"context": [{f"n{i}": [[]] for i in range(500)}] * 100},
+        {"available": [[]] * 10_000},
+        {"values": dict.fromkeys(map(str, range(10_000)))},
+        dict.fromkeys(map(str, range(50_000))),
+    ],
+)
+def test_a_large_bad_body_is_refused_at_its_first_fault(body):
+    with pytest.raises(ValidationError) as caught:
+        bodies.DecisionRequest.model_validate(body)
+    assert caught.value.error_count() < 20
 
 
 def test_metrics_hold_no_text_of_a_user(client):

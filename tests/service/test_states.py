@@ -1,28 +1,33 @@
-"""The state file: snapshots, new editions, pruning, and journals saved by earlier releases."""
+"""The state file: snapshots, new editions, restores, pruning and exports."""
 
 import io
-import shutil
+import json
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import pgm_bandits as pb
 from pgm_bandits.agent.storage import contents
-from pgm_bandits.cli.app import main
 from pgm_bandits.service import Replica
 from pgm_bandits.service.follower import Follower
+from pgm_bandits.service.journal import RowChange
+from pgm_bandits.service.snapshots import Place
 from tests.service.servers import until
-from tests.service.shops import PATHS, PRIORS, assert_same, counted, gaussian, on_both
-
-SAVED = Path(__file__).parents[1] / "saved" / "journal-v1"
-AT_ONCE = {"window": 0, "default_reward": 1}
-
-
-def run(*arguments):
-    with pytest.raises(SystemExit) as stop:
-        main([*map(str, arguments)])
-    return stop.value.code
+from tests.service.shops import (
+    AT_ONCE,
+    PATHS,
+    PRIORS,
+    assert_same,
+    counted,
+    gaussian,
+    on_both,
+    run,
+    segments,
+)
 
 
 def edit(path, change):
@@ -45,7 +50,7 @@ def test_a_restart_replays_only_what_follows_the_snapshot(state, database, repli
 
 
 def test_snapshots_are_saved_while_it_runs(state, replica, monkeypatch):
-    monkeypatch.setattr("pgm_bandits.service.replica._SNAPSHOT_EVERY", 0)
+    monkeypatch.setattr("pgm_bandits.service.keeper._SNAPSHOT_EVERY", 0)
     replica(path := state(), **AT_ONCE).decide()
     until(lambda: counted(pb.HierTS.load(path)) == 1)
 
@@ -70,7 +75,7 @@ def test_a_new_catalogue_and_retired_items_are_taken_up(state, replica):
     ours = replica(path := state(), **AT_ONCE)
     ours.decide(id="x", available=["hp-1"])
     counted(ours)
-    ours._save()
+    ours._keeper.save()
     ours.decide(available=["hp-2"])
     larger = gaussian(pb.Hierarchy.from_paths([("audio", "new"), *PATHS]))
     edit(path, lambda agent: (agent.migrate(larger), agent.retire(["hp-1"])))
@@ -103,12 +108,26 @@ def test_rewards_of_an_item_that_is_not_here_yet_wait_for_it(state, database, re
     assert_same(replica(path).posterior, larger.condition("new", 6))
 
 
+def test_no_reward_is_too_many_to_wait():
+    rows = [RowChange(float(i), "gone\n", {"slot": i % 3}, None, 1.0) for i in range(100_500)]
+    place = Place()
+    for start in range(0, len(rows), 500):
+        place.set_aside(rows[start : start + 500])
+    saved = np.frombuffer(place.as_bytes(), np.uint8)
+    assert len(saved) < 10 * len(rows)
+    place = Place.within({"journal_x": saved}, "x")
+    assert place.n_waiting == len(rows) and [*chain(*place.take_back())] == rows
+    of_0_2 = np.frombuffer(json.dumps({"lesson": 1, "aside": rows[:2]}).encode(), np.uint8)
+    assert [*Place.within({"journal_x": of_0_2}, "x").take_back()] == [rows[:2]]
+
+
 def test_a_row_that_a_new_model_refuses_does_not_hold_up_the_others(state, replica):
-    ours = replica(state(), window=0, default_reward=0)
-    ours.decide_many([{"id": name, "available": ["hp-1"]} for name in "abcde"])
-    ours.reward("d", 7.5)
-    state("clicks")
-    assert_same(ours.posterior, PRIORS["clicks"]().condition(["hp-1"] * 4, [0] * 4))
+    ours = replica(path := state("segments"), **AT_ONCE)
+    places = [{"country": "de", "slot": slot} for slot in ("top", "top", "side", "top", "top")]
+    ours.decide_many([{"context": each, "available": ["hp-1"]} for each in places])
+    pb.HierTS(prior := segments(slots=["top", "foot"])).save(path)
+    assert_same(ours.posterior, prior.condition(["hp-1"] * 4, [1] * 4, places[0]), places[0])
+    assert ours.health()["set_aside"] == 1
 
 
 def test_a_snapshot_never_undoes_what_a_user_saved(state, replica, monkeypatch):
@@ -119,12 +138,12 @@ def test_a_snapshot_never_undoes_what_a_user_saved(state, replica, monkeypatch):
         edit(path, lambda agent: agent.retire(["hp-1"]))
         return pack(saved)
 
-    with ours._lock:
+    with ours._keeper.lock:
         ours.decide()
         counted(ours)
         monkeypatch.setattr(contents, "pack", meanwhile)
         for _ in "while it writes", "before":
-            ours._save()
+            ours._keeper.save()
             assert pb.HierTS.load(path).retired == ["hp-1"]
 
 
@@ -134,7 +153,7 @@ def test_a_damaged_state_is_neither_served_nor_overwritten(state, replica):
     path.write_bytes(whole[:999])
     ours.decide()
     assert counted(ours) == 1 and ours.health()["state_refused"]
-    ours._save()
+    ours._keeper.save()
     assert path.read_bytes() == whole[:999]
     path.write_bytes(whole)
     assert counted(ours) == 1 and not ours.health()["state_refused"]
@@ -148,7 +167,7 @@ def test_a_failure_in_mid_lesson_counts_nothing_twice(state, replica, monkeypatc
         update(*arguments, **keywords)
         raise MemoryError
 
-    with ours._lock:
+    with ours._keeper.lock:
         ours.decide()
         monkeypatch.setattr(pb.HierTS, "update", failing)
         with pytest.raises(MemoryError):
@@ -158,7 +177,10 @@ def test_a_failure_in_mid_lesson_counts_nothing_twice(state, replica, monkeypatc
 
 
 @on_both
-def test_pruning_loses_nothing_that_the_state_lacks(state, wait, database, replica, capsys):
+def test_pruning_loses_nothing_that_the_state_lacks(
+    state, wait, database, replica, monkeypatch, capsys
+):
+    monkeypatch.setenv("PGM_BANDITS_DATABASE", database)
     path = state()
     with Replica(path, database, **AT_ONCE) as first:
         first.decide(id="saved")
@@ -169,7 +191,7 @@ def test_pruning_loses_nothing_that_the_state_lacks(state, wait, database, repli
     wait(7200)
     other.decide(id="recent")
     assert counted(other) == 3
-    assert run("prune", path, "--keep", "1h", "--database", database) == 0
+    assert run("prune", path, "--keep", "1h") == 0
     assert "Pruned 2 decisions" in capsys.readouterr().err
     with pytest.raises(LookupError, match="pruned"):
         other.reward("saved", 0)
@@ -180,14 +202,41 @@ def test_pruning_loses_nothing_that_the_state_lacks(state, wait, database, repli
         replica(state(name="stale"))
 
 
-def test_a_journal_that_is_behind_the_state_or_too_new_is_refused(state, database, sql):
-    with Replica(path := state(), database, **AT_ONCE) as ours:
-        ours.decide()
-    for change, message in ("head = 0", "as after a restore"), ("version = 2", "upgrade"):
+@on_both
+def test_a_restored_database_stays_refused(state, database, replica, sql, monkeypatch, capsys):
+    def decide_three_times(ours):
+        for _ in range(3):
+            ours.decide()
+            counted(ours)
+
+    def copy(source, target):
         with sql.writing() as connection:
-            connection.exec_driver_sql(f"UPDATE pgm_journal SET {change}")
-        with pytest.raises(pb.StateFileError, match=message):
+            for table in "journal", "decisions", "lessons":
+                rows, to = f"SELECT * FROM {source}_{table}", f"{target}_{table}"
+                connection.exec_driver_sql(f"CREATE TABLE IF NOT EXISTS {to} AS {rows}")
+                connection.exec_driver_sql(f"DELETE FROM {to}")
+                connection.exec_driver_sql(f"INSERT INTO {to} {rows}")
+
+    monkeypatch.setenv("PGM_BANDITS_DATABASE", database)
+    ours = replica(path := state(), **AT_ONCE)
+    copy("pgm", "backup")
+    before = path.read_bytes()
+    decide_three_times(ours)
+    ours._keeper.save()
+    with ours._keeper.lock:  # so that it first looks when the numbers have caught up
+        copy("backup", "pgm")
+        with pytest.raises(pb.StateFileError, match="as after a restore"):
             Replica(path, database)
+        decide_three_times(other := replica(state(name="other"), **AT_ONCE))
+    for _ in "level", "ahead":
+        for attempt in partial(counted, ours), partial(Replica, path, database):
+            with pytest.raises(pb.StateFileError, match="as after a restore"):
+                attempt()
+        assert not (health := ours.health())["ok"] and "restore" in health["problem"]
+        assert run("prune", path, "--keep", "0") == 1 and "restore" in capsys.readouterr().err
+        decide_three_times(other)
+    path.write_bytes(before)  # the remedy that the message gives
+    assert counted(ours) == 9 and ours.health()["ok"]
 
 
 def test_the_commands_read_an_export_as_it_is(tmp_path, monkeypatch, capsys):
@@ -226,15 +275,3 @@ def test_any_text_of_a_client_stays_in_its_cell(state, capsys):
 def test_export_and_prune_make_no_journal(state, tmp_path, capsys):
     assert run("export", path := state()) == run("prune", path, "--keep", "1d") == 1
     assert "there is no journal" in capsys.readouterr().err and not [*tmp_path.glob("*.sqlite")]
-
-
-def test_a_journal_of_schema_1_opens(tmp_path):
-    """Its state has learned the first lesson. A revision and a window that has closed remain."""
-    shutil.copytree(SAVED, tmp_path, dirs_exist_ok=True)
-    saved = pd.read_csv(SAVED / "log.csv")
-    with Replica(tmp_path / "shop.npz") as ours:
-        pd.testing.assert_frame_equal(ours.export(), saved, check_dtype=False)
-        assert ours.decide([0, 0], id="slate")["actions"] == saved["action"][:2].tolist()
-        saved.loc[0, "reward"] = ours.reward("slate", -2, saved["action"][0])["reward"]
-        columns = {"action": "action", "reward": "reward", "context": ["context_0", "context_1"]}
-        assert_same(ours.posterior, PRIORS["slopes"]().condition_frame(saved, **columns), [1, 2])

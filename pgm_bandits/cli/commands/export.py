@@ -15,5 +15,7 @@ def export(state_file: o.State, *, database: serving.DatabaseUrl = None) -> None
     Example:
       pgm-bandits export shop.npz > served.csv
     """
-    with serving.journal_of(state_file, database) as journal:
-        write_rows(*journal.log(), Format.CSV)
+    with serving.journal_of(state_file, database) as (journal, _):
+        from pgm_bandits.service import records
+
+        write_rows(*records.log(journal), Format.CSV)

@@ -21,8 +21,10 @@ def prune(
     Example:
       pgm-bandits prune shop.npz --keep 30d
     """
-    with serving.journal_of(state_file, database) as journal:
+    with serving.journal_of(state_file, database) as (journal, name):
+        from pgm_bandits.service import records
         from pgm_bandits.service.snapshots import saved_place
 
-        pruned = journal.prune(keep, saved_place(state_file, journal.name).lesson)
+        place = saved_place(state_file, name)
+        pruned = records.prune(journal, keep, place.lesson, place.mark)
     say(f"Pruned {count(pruned, 'decision')}.")

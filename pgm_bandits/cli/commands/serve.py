@@ -5,11 +5,10 @@ import os
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import BadParameter, Option
 
 from pgm_bandits.cli import asking, serving
 from pgm_bandits.cli import options as o
-from pgm_bandits.cli.output import say
 
 if TYPE_CHECKING:
     from pgm_bandits.service.replica import Replica
@@ -28,8 +27,11 @@ def serve(
     database: serving.DatabaseUrl = None,
     window: Annotated[float, serving.duration("How long a decision waits for its reward.")] = 600,
     default_reward: Annotated[
-        float | None,
-        Option(metavar="X", help="Learned if none comes. By default, 0 for clicks and counts."),
+        str | None,
+        Option(
+            metavar="NUMBER|none",
+            help="What a decision earns if no reward comes. By default, as the state's log shows.",
+        ),
     ] = None,
     half_life: Annotated[
         float | None, serving.duration("Forget by the clock. The journal remembers it until inf.")
@@ -49,23 +51,16 @@ def serve(
     with serving.needing_the_extra():
         from pgm_bandits.service.web import guard, routes, server
 
-    from pgm_bandits.agent.storage import archive
-
-    guard.require_safe(host, token := os.environ.get(guard.TOKEN))
+    token = guard.token_for(host)
     settings: dict[str, Any] = {"state": str(state_file), "database": database, "model": model}
-    settings |= {"window": window, "default_reward": default_reward}
+    settings |= {"window": window, "default_reward": _default(default_reward)}
     replica = _replica(**settings, half_life=half_life)
-    if not archive.read(state_file).header.get("floor"):
-        say(
-            "warning: without a floor, estimates from the journal's propensities miss the items "
-            f"that had no chance. Set one: pgm-bandits update {state_file} --floor 0.05"
-        )
     if workers == 1:
         server.run(routes.make_app(replica, token), host, port)
         return
     replica.close()  # it has found any mistake, and replayed the journal once for all the workers
     del replica
-    os.environ[_SETTINGS] = json.dumps(settings)
+    os.environ[_SETTINGS] = json.dumps([host, settings])
     server.run(f"{__name__}:{worker.__name__}", host, port, workers)
 
 
@@ -74,8 +69,17 @@ def worker() -> Any:
     from pgm_bandits.service.web import guard, routes, server
 
     server.end_with_the_parent()
-    replica = _replica(**json.loads(os.environ[_SETTINGS]))
-    return routes.make_app(replica, os.environ.get(guard.TOKEN))
+    host, settings = json.loads(os.environ[_SETTINGS])
+    return routes.make_app(_replica(**settings), guard.token_for(host))
+
+
+def _default(text: str | None) -> float | str | None:
+    if text is None or text.lower() == "none":
+        return text and "none"
+    try:
+        return float(text)
+    except ValueError:
+        raise BadParameter(f"--default-reward takes a number or none, not {text!r}") from None
 
 
 def _replica(model: str | None, **settings: Any) -> "Replica":

@@ -1,8 +1,9 @@
 """What the routes take and give, with every limit. The OpenAPI page is made from these."""
 
-from typing import Annotated
+from itertools import islice
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, model_validator
 
 from pgm_bandits.service.requests import LONGEST_ID
 
@@ -12,39 +13,52 @@ MOST_LABELS = 10_000
 MOST_FIELDS = 2048
 LARGEST = 1e15
 
+
+def _up_to(length: int) -> GetPydanticSchema:
+    """Stop at a collection's first bad element, since to list them all can take gigabytes."""
+    limits: Any = {"max_length": length, "fail_fast": True}  # `Field` has no such option for a dict
+    return GetPydanticSchema(lambda source, handler: handler(source) | limits)
+
+
 Id = Annotated[str, Field(min_length=1, max_length=LONGEST_ID)]
 Text = Annotated[str, Field(max_length=1000)]
 Number = Annotated[float, Field(ge=-LARGEST, le=LARGEST)]
 LabelValue = Text | int
-LabelList = Annotated[list[LabelValue], Field(max_length=MOST_LABELS)]
+LabelList = Annotated[list[LabelValue], _up_to(MOST_LABELS)]
 Value = Text | Annotated[int, Field(ge=-(2**63), lt=2**63)] | Number | bool | None
-NumberList = Annotated[list[Number], Field(max_length=MOST_FIELDS)]
-ByPlace = Annotated[list[Value], Field(max_length=MOST_PLACES)]
-Fields = Annotated[dict[str, Value | ByPlace], Field(max_length=MOST_FIELDS)]
-RequestContext = (
-    Fields | NumberList | Annotated[list[Fields | NumberList], Field(max_length=MOST_PLACES)]
-)
+NumberList = Annotated[list[Number], _up_to(MOST_FIELDS)]
+ByPlace = Annotated[list[Value], _up_to(MOST_PLACES)]
+Fields = Annotated[dict[str, Value | ByPlace], _up_to(MOST_FIELDS)]
+RequestContext = Fields | NumberList | Annotated[list[Fields | NumberList], _up_to(MOST_PLACES)]
 ActionValues = (
-    Annotated[dict[str, Number], Field(max_length=MOST_LABELS)]
-    | Annotated[list[Number], Field(max_length=MOST_LABELS)]
+    Annotated[dict[str, Number], _up_to(MOST_LABELS)] | Annotated[list[Number], _up_to(MOST_LABELS)]
 )
 
 
 class _Strict(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid", use_attribute_docstrings=True)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _shorten(cls, body: Any) -> Any:
+        """One field too many is enough to report."""
+        most = len(cls.model_fields) + 1
+        is_long = isinstance(body, dict) and len(body) > most
+        return dict(islice(body.items(), most)) if is_long else body
+
 
 class DecisionRequest(_Strict):
     id: Id | None = None
-    """Your own id for the decision. A retry with it gets the same answer."""
+    """Your own id for the decision. A retry gets the same answer, and another request 409."""
     context: RequestContext | None = None
     """The model's fields by name. A list as a field's value gives each place its own."""
     k: Annotated[int, Field(ge=1, le=MOST_PLACES)] = 1
     """The places in the slate."""
     available: LabelList | None = None
     exclude: LabelList | None = None
-    under: LabelValue | Annotated[list[LabelValue], Field(max_length=MOST_PLACES)] | None = None
-    """A category's path."""
+    """Actions, and whole categories by name or as "A > B"."""
+    under: LabelValue | Annotated[list[LabelValue], _up_to(MOST_PLACES)] | None = None
+    """A category's path, as a list or as "A > B"."""
     values: ActionValues | None = None
     """Choose by value times expected reward."""
     ignore_unknown: bool = False
@@ -80,6 +94,7 @@ class Health(BaseModel):
     model: str
     state_refused: bool
     set_aside: int
+    problem: str | None
 
 
 class ErrorAnswer(BaseModel):

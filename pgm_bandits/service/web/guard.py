@@ -1,7 +1,9 @@
-"""What stands before the routes: the token, and the limit on a body's size."""
+"""What stands before the routes: the token, a barrier to web pages, and the limits on a body."""
 
 import ipaddress
 import json
+import os
+import re
 import secrets
 from typing import Any
 
@@ -12,19 +14,32 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from pgm_bandits.service.web.bodies import MOST_BYTES
 
 TOKEN = "PGM_BANDITS_TOKEN"
+NOT_JSON = "body: send a JSON object, with 'Content-Type: application/json'"
 _TOO_LARGE = f"body: it may have at most {MOST_BYTES:,} bytes"
+_USE_A_TOKEN = (
+    f"set a long random {TOKEN} in the server's environment, and have clients send it as "
+    "'Authorization: Bearer TOKEN'"
+)
+_JSON = re.compile(rb"application/([^;]*\+)?json\s*(;|$)", re.IGNORECASE)
+
+Headers = dict[bytes, bytes]
 
 
-def require_safe(host: str, token: str | None) -> None:
+def token_for(host: str) -> str | None:
+    """The environment's token, which any address but loopback needs."""
+    token = os.environ.get(TOKEN, "").strip()  # one that is read from a file ends in a newline
+    if not token.isprintable():
+        raise ValueError(f"{TOKEN} holds a line break or the like, which no client could send")
+    if not (token or _is_loopback(host)):
+        raise ValueError(f"other machines can reach {host!r}, so {_USE_A_TOKEN}")
+    return token or None
+
+
+def _is_loopback(host: str) -> bool:
     try:
-        is_loopback = ipaddress.ip_address(host).is_loopback
+        return ipaddress.ip_address(host).is_loopback
     except ValueError:
-        is_loopback = host == "localhost"
-    if not (is_loopback or token):
-        raise ValueError(
-            f"other machines can reach {host!r}, so set a long random {TOKEN} in the environment, "
-            "and have clients send it as 'Authorization: Bearer TOKEN'"
-        )
+        return host.lower() == "localhost"
 
 
 def answer(content: Any, status: int = 200, headers: Any = None) -> Response:
@@ -41,7 +56,7 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        if refusal := self._refusal(scope["path"], dict(scope["headers"])):
+        if refusal := self._refusal(scope, dict(scope["headers"])):
             return await refusal(scope, receive, send)
         size = 0
 
@@ -54,12 +69,36 @@ class Guard:
 
         await self._app(scope, counted, send)
 
-    def _refusal(self, path: str, headers: dict[bytes, bytes]) -> Response | None:
-        if self._token and path != "/health":
+    def _refusal(self, scope: Scope, headers: Headers) -> Response | None:
+        if not self._token:
+            if detail := _foreign(headers):
+                return answer({"detail": detail}, 403)
+        elif scope["path"] != "/health":
             scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
             if scheme.lower() != b"bearer" or not secrets.compare_digest(given, self._token):
                 detail = "Authorization: send the server's token, as 'Bearer TOKEN'"
                 return answer({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
-        if int(headers.get(b"content-length", 0)) > MOST_BYTES:
+        if (length := int(headers.get(b"content-length", 0))) > MOST_BYTES:
             return answer({"detail": _TOO_LARGE}, 413)
+        # A page may post text, a form or a body of no type to any server, but not JSON.
+        kind, has_body = (
+            headers.get(b"content-type", b""),
+            length or b"transfer-encoding" in headers,
+        )
+        if scope["method"] == "POST" and (kind or has_body) and not _JSON.match(kind):
+            return answer({"detail": NOT_JSON}, 415)
         return None
+
+
+def _foreign(headers: Headers) -> str | None:
+    """Why a request is not from a program on this machine. Any page in a browser here is near."""
+    host = headers.get(b"host", b"localhost")
+    # A page can make its own name resolve to this machine, but it still sends that name.
+    if not _is_loopback(re.sub(rb"^\[|\]?(:\d*)?$", b"", host).decode("latin-1")):
+        return f"Host: with no token only localhost is served; for other names, {_USE_A_TOKEN}"
+    origin = headers.get(b"origin")
+    is_link = headers.get(b"sec-fetch-dest") == b"document"
+    is_embedded = headers.get(b"sec-fetch-site") in (b"cross-site", b"same-site") and not is_link
+    if is_embedded or (origin is not None and origin.partition(b"://")[2] != host):
+        return "Origin: other sites' pages may not call this server; call it from your backend"
+    return None

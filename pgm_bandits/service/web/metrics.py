@@ -15,7 +15,8 @@ SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"  # in which several workers add up th
 _BUCKETS = 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5
 _ROUTES = frozenset({"/decisions", "/rewards", "/beliefs", "/health", "/metrics"})
 _GAUGES = {
-    "journal_reachable": "Whether the database answers",
+    "ok": "Whether it can record, learn and save",
+    "journal_reachable": "Whether the database takes a commit",
     "seconds_behind": "How long the oldest closed window has waited to be learned",
     "state_refused": "Whether the state file holds something that cannot be served",
     "set_aside": "Rewards of items or levels that the model lacks",

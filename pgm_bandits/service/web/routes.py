@@ -12,18 +12,19 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from pgm_bandits.base.errors import FitError, RowError, StateFileError
-from pgm_bandits.service.database import Unavailable
+from pgm_bandits.service.databases.protocol import Unavailable
 from pgm_bandits.service.replica import Replica
-from pgm_bandits.service.requests import UnknownDecision
+from pgm_bandits.service.requests import IdTaken, UnknownDecision
 from pgm_bandits.service.web import bodies
 from pgm_bandits.service.web.batches import Batcher
-from pgm_bandits.service.web.guard import Guard, answer
+from pgm_bandits.service.web.guard import NOT_JSON, Guard, answer
 from pgm_bandits.service.web.metrics import Metrics
 
 _STATUSES = {
     ValueError: 422,
     RequestValidationError: 422,
     UnknownDecision: 404,
+    IdTaken: 409,
     Unavailable: 503,
     FitError: 503,
     StateFileError: 503,
@@ -45,6 +46,8 @@ def make_app(replica: Replica, token: str | None = None) -> FastAPI:
         title="pgm-bandits", version="1", lifespan=lifespan, responses=_PROBLEMS, redoc_url=None
     )
     decisions, rewards = Batcher(replica.decide_many), Batcher(replica.reward_many)
+    # Checks need no token and each commits, so those that arrive together share one.
+    checks = Batcher(lambda waiting: [replica.health()] * len(waiting))
     metrics, fitting = Metrics(), asyncio.Lock()
     app.add_middleware(Guard, token=token)
     app.add_middleware(metrics.timing)
@@ -71,15 +74,16 @@ def make_app(replica: Replica, token: str | None = None) -> FastAPI:
             return await asyncio.to_thread(_beliefs, replica, context, depth)
 
     @app.get("/health", responses={200: {"model": bodies.Health}, 503: {"model": bodies.Health}})
-    def health() -> Response:
-        """Whether the journal is reachable, and how far behind the model is."""
-        found = replica.health()
+    async def health() -> Response:
+        """Whether it can record, learn and save, or why not, and how far behind the model is."""
+        found = await checks.submit({})
         return answer(found, 200 if found["ok"] else 503)
 
     @app.get("/metrics", response_class=Response)
-    def prometheus() -> Response:
+    async def prometheus() -> Response:
         """In Prometheus's text format."""
-        return Response(metrics.text(replica.health()), media_type=CONTENT_TYPE_LATEST)
+        text = await asyncio.to_thread(metrics.text, await checks.submit({}))
+        return Response(text, media_type=CONTENT_TYPE_LATEST)
 
     return app
 
@@ -104,7 +108,7 @@ async def _refuse(_: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         detail = _invalid(error.errors())
     elif isinstance(error, Unavailable):  # where the database is, is for the log alone
-        detail = "the journal is unavailable; send the request again"
+        detail = f"{error.cause}; send the request again"
     else:
         detail = error.problem if isinstance(error, RowError) else str(error)
     headers = {"Retry-After": "1"} if status == 503 else None
@@ -115,7 +119,7 @@ def _invalid(errors: Any) -> str:
     """The first bad field. Of the types that it could have had, the one that it came nearest."""
     where = errors[0]["loc"][:2]
     if len(where) < 2 or not isinstance(where[1], str):
-        return "body: send a JSON object, with 'Content-Type: application/json'"
+        return NOT_JSON
     own = (error for error in errors if error["loc"][:2] == where)
     nearest = max(own, key=lambda error: (not error["type"].endswith("_type"), len(error["loc"])))
     return f"{where[1]}: {nearest['msg']}"

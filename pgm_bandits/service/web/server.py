@@ -14,6 +14,9 @@ import uvicorn
 from pgm_bandits.service.web.metrics import SHARED_FOLDER
 
 _DRAIN = 30  # seconds for the requests under way, after SIGTERM
+# A balancer must be the first to close an idle connection, or it may send a request as we close.
+# Theirs last up to 600 seconds.
+_IDLE = 620
 _LOG = {
     "version": 1,
     "disable_existing_loggers": False,
@@ -40,6 +43,7 @@ def run(app: Any, host: str, port: int, workers: int = 1) -> None:
             ws="none",
             log_config=_LOG,
             access_log=False,  # the journal is that log, and a path is a user's text
+            timeout_keep_alive=_IDLE,
             timeout_graceful_shutdown=_DRAIN,
             timeout_worker_healthcheck=60,  # loading a large state holds the interpreter
         )

@@ -1,0 +1,1 @@
+"""SQLite and PostgreSQL behind one interface, with all that differs between the two."""

@@ -1,0 +1,97 @@
+"""Passes over all of a journal's decisions, a page at a time so that servers can go on."""
+
+import math
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
+
+import sqlalchemy as sa
+
+from pgm_bandits.service import schema
+from pgm_bandits.service.journal import PAGE, DecisionRow, Journal, at_place
+from pgm_bandits.service.schema import decisions, lessons
+
+COLUMNS = ("id", "time", "action", "position", "propensity", "reward")  # of the log
+
+
+def log(journal: Journal) -> tuple[list[str], Iterator[list[Any]]]:
+    """Column names, and a row for each reward of the closed decisions, oldest first.
+
+    A model reads its fields by name, so one called ``id``, ``time`` or ``position`` takes the place
+    of that column.
+    """
+    database, c = journal.database, decisions.c
+    with database.reading() as connection:
+        now, fields = connection.execute(sa.select(database.now, schema.journal.c.fields)).one()
+    needed = {"action", "propensity", "reward"}
+    column = {name: f"context_{name}" if name in needed else name for name in fields}
+    names = [*dict.fromkeys([*COLUMNS, *column.values()])]
+    is_closed = (c.time <= now) & (c.taught.is_not(None) | (c.due <= now))
+
+    def rows() -> Iterator[list[Any]]:
+        for each in (row for page in _pages(journal, is_closed) for row in page):
+            time = datetime.fromtimestamp(each.time, UTC).isoformat(timespec="microseconds")
+            places = zip(each.actions, each.propensities, each.rewards, strict=True)
+            for place, (action, propensity, reward) in enumerate(places):
+                if reward is not None:
+                    ours = each.id, time, action, place + 1, propensity, reward
+                    cells = dict(zip(COLUMNS, ours, strict=True))
+                    context = at_place(each.contexts, place)
+                    cells |= {column[name]: context.get(name) for name in fields}
+                    yield list(cells.values())
+
+    return names, rows()
+
+
+def fill_old_silences(journal: Journal, default: float) -> None:
+    """Give a default reward to the decisions of schema 1 that have none, as if it came late."""
+    c = decisions.c
+    for page in _pages(journal, c.request.is_(None)):
+        if ids := [row.id for row in page if None in row.rewards]:
+            journal.reward(ids, partial(_fill, default))
+
+
+def _fill(default: float, records: dict[str, DecisionRow]) -> None:
+    for record in records.values():
+        record["rewards"] = [default if x is None else x for x in record["rewards"]]
+
+
+def _pages(journal: Journal, is_wanted: Any) -> Iterator[Any]:
+    """Oldest first. No transaction stays open while the caller works."""
+    c, time, key = decisions.c, -math.inf, ""
+    while True:
+        later = sa.select(decisions).where(is_wanted, c.time >= time)
+        later = later.where((c.time > time) | (c.id > key)).order_by(c.time, c.id)
+        with journal.database.reading() as connection:
+            rows = connection.execute(later.limit(PAGE)).all()
+        if not rows:
+            return
+        yield rows
+        time, key = rows[-1].time, rows[-1].id
+
+
+def prune(journal: Journal, keep: float, lesson: int, mark: str | None) -> int:
+    """Delete what is older than ``keep`` seconds, and return the number of decisions.
+
+    A decision stays until it is taught, and a lesson stays if it comes after the given one.
+    """
+    (status := journal.status(lesson)).require_mark(mark)
+    cutoff, c = status.now - keep, lessons.c
+    _delete(journal, c.number, (c.time <= cutoff) & (c.number <= lesson), c.number)
+    c = decisions.c
+    return _delete(journal, c.id, (c.time <= cutoff) & c.due.is_(None), c.time)
+
+
+def _delete(journal: Journal, key: sa.Column[Any], is_old: Any, order: sa.Column[Any]) -> int:
+    page = sa.select(key).where(is_old).order_by(order).limit(PAGE)
+    total = 0
+    while True:
+        # The pause between the two statements lets SQLite's other writers in.
+        with journal.database.reading() as connection:
+            keys = connection.execute(page).scalars().all()
+        if not keys:
+            return total
+        free = sa.select(key).where(key.in_(keys), is_old).with_for_update(skip_locked=True)
+        with journal.database.writing() as connection:
+            total += connection.execute(key.table.delete().where(key.in_(free))).rowcount
