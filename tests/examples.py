@@ -8,6 +8,12 @@ import numpyro
 import numpyro.distributions as dist
 
 import pgm_bandits as pb
+import tests.families.toy  # noqa: F401
+from pgm_bandits.evidence.moments import Moments
+from pgm_bandits.evidence.regression import Regression
+from pgm_bandits.evidence.row_log import RowLog
+from pgm_bandits.evidence.totals import Totals
+from pgm_bandits.families.table import OTHER, named
 
 PATHS = [("A", "a1"), ("A", "a2"), ("B", "b1")]
 T = pb.Hierarchy.from_paths(PATHS)
@@ -94,6 +100,21 @@ def branded_clicks_learned(action, context=None, reward=None):
     numpyro.sample("reward", dist.Bernoulli(logits=logits), obs=reward)
 
 
+def branded_scattered(action, context=None, reward=None):
+    concentration = numpyro.sample("concentration", dist.Gamma(4.0, 1.0))
+    mean = jnp.exp(0.5 * _branded(action, context, 1.0))
+    numpyro.sample("reward", dist.NegativeBinomial2(mean, concentration), obs=reward)
+
+
+def ratings(action, context=None, reward=None):
+    rating = dist.OrderedLogistic(_mean(action, context, 1.0), np.array([0.0, 2.5]))
+    numpyro.sample("reward", rating, obs=reward)
+
+
+def toy_family(action, context=None, reward=None):
+    numpyro.sample("reward", dist.Logistic(_mean(action, context, 1.0), 0.6), obs=reward)
+
+
 # name: (model, context_dim, the engine)
 CASES = {
     "exact": (normal, None, "exact"),
@@ -109,9 +130,24 @@ CASES = {
     "exact-sparse": (branded, None, "exact"),
     "marginal-sparse-context": (branded_learned, 1, "marginal"),
     "ep-sparse": (branded_clicks_learned, None, "ep"),
+    "ep-rows": (ratings, None, "ep"),
+    "ep-rows-sparse-context": (branded_scattered, 1, "ep"),
+    "ep-toy": (toy_family, None, "ep"),
     "nuts": (outliers, None, "nuts"),
     "svi": (normal, None, "svi"),
 }
+
+
+KINDS = "moments", "binomial", "poisson", "rows", "regression"
+
+
+def evidence_of(kind, n_actions, n_columns):
+    """Empty evidence of one of `KINDS`."""
+    if kind in ("binomial", "poisson"):
+        return Totals(n_actions, n_columns, named(kind))
+    if kind == "rows":
+        return RowLog(n_actions, n_columns, OTHER)
+    return {"moments": Moments, "regression": Regression}[kind](n_actions, n_columns)
 
 
 @cache

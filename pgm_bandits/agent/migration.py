@@ -9,8 +9,8 @@ from pgm_bandits.base.errors import RowError
 from pgm_bandits.evidence.protocol import Evidence, Recode
 from pgm_bandits.evidence.regression import Regression
 from pgm_bandits.evidence.row_log import RowLog
+from pgm_bandits.families.table import NORMAL
 from pgm_bandits.modelling.contexts import ContextSpec
-from pgm_bandits.modelling.structure import Family
 from pgm_bandits.posterior.compiled import Compiled
 
 _MOST_NAMED = 5
@@ -53,7 +53,7 @@ def carry(evidence: Evidence, old: Compiled, new: Compiled, *, drop: bool) -> Ev
         return np.where(np.isnan(context).any(axis=1), -1, codes[action]), context
 
     by_row = isinstance(evidence, RowLog) or (isinstance(evidence, Regression) and is_by_name)
-    if type(carried) is type(evidence) and not by_row:
+    if carried.kind == evidence.kind and not by_row:
         carried.merge(evidence, recode)
     elif _rows_suffice(evidence, old, new, carried):
         _add_rows(carried, evidence, recode, new)
@@ -96,7 +96,7 @@ def _by_name(context: Floats, old: ContextSpec, new: ContextSpec, drop: bool) ->
 
 def _rows_suffice(evidence: Evidence, old: Compiled, new: Compiled, carried: Evidence) -> bool:
     """Whether the evidence's `rows` give the new model the likelihood of the original ones."""
-    is_gaussian = old.structure.reward.family is new.structure.reward.family is Family.NORMAL
+    is_gaussian = old.structure.reward.family is new.structure.reward.family is NORMAL
     if isinstance(evidence, Regression):
         return isinstance(carried, Regression)
     keeps_rows = isinstance(evidence, RowLog) or bool(evidence.n_columns)

@@ -22,7 +22,8 @@ import numpy as np
 
 from pgm_bandits.base.arrays import Floats, Ints
 from pgm_bandits.engines.protocol import Outlook
-from pgm_bandits.gaussian.choice import IDENTITY, LOGIT, Choice, Values
+from pgm_bandits.families.links import IDENTITY, LOGIT, PROBIT
+from pgm_bandits.gaussian.choice import Choice, Values
 
 _COLDEST, _COLDEST_PER_SCORE = 0.4, 0.15
 _TESTING_SHARE = 0.5  # of the decisions left
@@ -53,9 +54,9 @@ def affordable_temperature(outlook: Outlook, choice: Choice, left: float, ceilin
     return min(max(aim_squared / _score(2 + in_race) ** 2, coldest), 1.0)
 
 
-def _headroom(mean: Floats, link: int, ceiling: float) -> Floats:
+def _headroom(mean: Floats, link: int | None, ceiling: float) -> Floats:
     """From each mean to the ceiling. For a rate ``p`` that is ``1 - p``, over the link's slope."""
-    if link == LOGIT:
+    if link in (LOGIT, PROBIT):
         return 1 + np.exp(-mean.clip(-100))
     return min(ceiling if link == IDENTITY else math.inf, 1e150) - mean
 

@@ -8,12 +8,10 @@ import numpy as np
 from pgm_bandits.base.arrays import NONE, Floats, Ints
 from pgm_bandits.base.errors import RowError
 from pgm_bandits.evidence.numbers import is_scalar, numbers
-from pgm_bandits.gaussian.choice import ANY, IDENTITY, LOG, LOGIT, Choice, Values
+from pgm_bandits.gaussian.choice import ANY, Choice, Values
 from pgm_bandits.modelling.categories import actions_below, find_node
-from pgm_bandits.modelling.structure import Family
 from pgm_bandits.posterior.compiled import Compiled
 
-_LINKS = {Family.BINOMIAL: LOGIT, Family.POISSON: LOG}
 _MOST_KEPT = 2**22  # codes in the categories that are remembered
 
 
@@ -90,7 +88,7 @@ class Requests:
         last = self._last_values
         if last is None or last[0] != ignore_unknown or not _is_same(given, last[1]):
             by_action, lacking = self._converted(given, ignore_unknown)
-            link = _LINKS.get(self._compiled.structure.reward.family, IDENTITY)
+            link = self._compiled.structure.reward.family.link.code
             kept = _copied(given) if hasattr(given, "items") else by_action
             last = self._last_values = ignore_unknown, kept, Values(by_action, link), lacking
         return last[2], last[3]

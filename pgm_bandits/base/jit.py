@@ -57,6 +57,7 @@ _INNER: dict[str, Any] = {
 inner: Any = numba.njit(**_INNER)
 reducing: Any = numba.njit(fastmath={"reassoc", "contract"}, **_INNER)  # its sums use SIMD lanes
 inline: Any = numba.njit(forceinline=True, **_INNER)
+inline_reducing: Any = numba.njit(forceinline=True, fastmath={"reassoc", "contract"}, **_INNER)
 
 # Casts inside kernels. numba compiles a function once for each integer type, and for each literal,
 # that it is given. An unsigned index spares the check for a negative one.
@@ -102,3 +103,35 @@ def plain(values: ArrayLike, dtype: DTypeLike = np.float64) -> NDArray[Any]:
     """A contiguous, writeable array: numba would compile a kernel again for any other kind."""
     array = np.ascontiguousarray(values, dtype)
     return array if array.flags.writeable else array.copy()
+
+
+def callback(function: Callable[..., Any], n_results: int, takes_vector: bool = False) -> Any:
+    """Machine code for a function of four floats, which `call` runs from its ``address``.
+
+    So one cached kernel serves any such function. The third argument may be a vector instead.
+    """
+    function.__qualname__ += f"_{_digest(Path(function.__code__.co_filename))}"
+    number = numba.float64
+    third = numba.types.CPointer(number) if takes_vector else number
+    signature = numba.types.UniTuple(number, n_results)(number, number, third, number)
+    try:
+        return numba.cfunc(signature, cache=True, error_model="numpy")(function)
+    except RuntimeError:
+        return numba.cfunc(signature, error_model="numpy")(function)
+
+
+def _call(_: Any, address: Any, n_results: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
+    """``call(address, n_results, a, b, c, d)`` runs a `callback`. ``n_results`` is a literal."""
+    number, result = numba.float64, numba.types.UniTuple(numba.float64, n_results.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        arguments = list(values[2:])
+        if isinstance(c, numba.types.Array):
+            arguments[2] = context.make_array(c)(context, builder, arguments[2]).data
+        kind = ir.FunctionType(context.get_value_type(result), [x.type for x in arguments])
+        return builder.call(builder.inttoptr(values[0], kind.as_pointer()), arguments)
+
+    return result(numba.intp, n_results, number, number, c, number), emit
+
+
+call: Any = intrinsic(prefer_literal=True)(_call)

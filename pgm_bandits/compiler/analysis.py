@@ -20,10 +20,10 @@ from pgm_bandits.compiler.linear.affine import Affine, prove_affine
 from pgm_bandits.compiler.linear.traced_law import sampler
 from pgm_bandits.compiler.terms.table import build_terms, category_term
 from pgm_bandits.compiler.tree.proof import build_tree, prove_nested
+from pgm_bandits.families.table import NORMAL
 from pgm_bandits.modelling.contexts import ContextSpec
 from pgm_bandits.modelling.hierarchy import Hierarchy
 from pgm_bandits.modelling.structure import (
-    Family,
     GaussianTerms,
     GaussianTree,
     Reward,
@@ -56,10 +56,10 @@ def analyse(
     with float64():
         checked = check_contract(problem)
         doubt = _check_ranges(problem, checked)
-        reward, why_other = rewards.describe_reward(checked)
+        reward, reading = rewards.describe_reward(checked)
         try:
             _check_sites(checked, doubt)
-            found = _classify(problem, checked, reward, why_other, hierarchy)
+            found = _classify(problem, checked, reward, reading, hierarchy)
         except Obstacle as obstacle:
             found = _Finding(Verdict.GENERAL, str(obstacle))
     return Structure(
@@ -125,31 +125,29 @@ def _classify(
     problem: Problem,
     checked: Checked,
     reward: Reward,
-    why_other: str | None,
+    reading: rewards.Reading | str,
     hierarchy: Hierarchy | None,
 ) -> _Finding:
     site = checked.many.sites[reward.site]
     not_normal = f"The reward, site {site.name!r}, is {reward.distribution}, not Normal."
-    predictor = None if why_other else rewards.linear_predictor(site)
-    if predictor is None:
+    if isinstance(reading, str) or reading.predictor is None:
         # No engine here can use the Gaussian part, so the proof only chooses the words.
-        obstacle = (
-            why_other or f"{not_normal[:-1]}, and its link is not the sigmoid or the exponential."
-        )
+        unknown_link = f"{not_normal[:-1]}, and its link is not the sigmoid or the exponential."
+        obstacle = reading if isinstance(reading, str) else unknown_link
         gaussian = {s.name for s in checked.many.samples if s.kind is Kind.GAUSSIAN}
         predictor = rewards.likely_predictor(site, gaussian)
-        if predictor is None or "scale" in site.terms or categories_of(predictor):
+        if predictor is None or site.distribution is dist.Normal or categories_of(predictor):
             raise Obstacle(obstacle)
         try:
-            prove_nested(prove_affine(problem, checked, predictor, None))
+            prove_nested(prove_affine(problem, checked, predictor))
         except NotATree:
             return _Finding(Verdict.NOT_A_TREE_OTHER_REWARD, obstacle)
         return _Finding(Verdict.OTHER_REWARD, obstacle)
 
-    affine = prove_affine(problem, checked, predictor, site.terms.get("scale"))
+    affine = prove_affine(problem, checked, reading.predictor, reading.noise, reading.own)
     latent, not_a_tree = _arrange(affine, hierarchy)
-    cross_check(problem, checked, latent)
-    if reward.family is not Family.NORMAL:
+    cross_check(problem, checked, reading, latent)
+    if reward.family is not NORMAL:
         why, verdicts = not_normal, (Verdict.OTHER_REWARD, Verdict.NOT_A_TREE_OTHER_REWARD)
     elif affine.unknown:
         name = next(iter(affine.unknown))

@@ -15,21 +15,26 @@ from pgm_bandits.base.arrays import Floats, Ints
 from pgm_bandits.compiler.contract.checker import Checked
 from pgm_bandits.compiler.contract.probes import data_probe, latent_probe
 from pgm_bandits.compiler.contract.recorder import Recorder
+from pgm_bandits.compiler.contract.rewards import Reading
 from pgm_bandits.compiler.contract.tracing import Problem
 from pgm_bandits.compiler.graph.nodes import Data, Obstacle
 from pgm_bandits.compiler.linear.traced_law import input_density
+from pgm_bandits.families.links import IDENTITY
 from pgm_bandits.modelling.structure import GaussianTerms, GaussianTree, by_action
 
 _INVERSE_LINKS: dict[str, Callable[[Floats], Any]] = {
-    "loc": np.asarray,
-    "logits": np.asarray,
-    "probs": special.expit,
-    "rate": np.exp,
+    "identity": np.asarray,
+    "log": np.exp,
+    "odds": np.exp,
+    "logit": special.expit,
+    "probit": special.ndtr,
 }
 _SLACK = 1e-5  # a model may round to single precision
 
 
-def cross_check(problem: Problem, checked: Checked, latent: GaussianTree | GaussianTerms) -> None:
+def cross_check(
+    problem: Problem, checked: Checked, reading: Reading, latent: GaussianTree | GaussianTerms
+) -> None:
     """Raise `Obstacle` if they differ on a few rows, at a random point of any unknown scales."""
     data = data_probe(problem, checked.few)
     data[Data.TRIALS] = np.ones_like(data[Data.TRIALS])
@@ -45,14 +50,21 @@ def cross_check(problem: Problem, checked: Checked, latent: GaussianTree | Gauss
     factors, found = np.ones(1), {}
     if latent.scales:
         found["prior"], (factors,) = latent.scales.law.evaluate(u[None])
-    if "scale" in terms:
+    if reading.noise:
         noise = by_action(latent.noise_at(factors), action)
         found["scale"] = latent.design.noise(action, context) * noise
     eta, size = _predictor(latent, action, context, eps, latent.loading_at(factors))
-    key = next(key for key in _INVERSE_LINKS if key in terms)
-    slack = _SLACK * (size + (key != "loc"))
+    _, key, link, over, own, _ = reading.spelling
+    slack = _SLACK * (size + (reading.family.link.code != IDENTITY))
+    if reading.own:
+        theirs = [terms[key] + terms[over]] if over and link == "odds" else []
+        pairs = zip([*theirs, *(terms[name] for name in own)], reading.own, strict=True)
+        terms["shape"] = np.concatenate([values[: node.size] for values, node in pairs])
+        found["shape"] = latent.own_at(factors)
     with np.errstate(all="ignore"):
-        low, high = _INVERSE_LINKS[key](eta - slack), _INVERSE_LINKS[key](eta + slack)
+        low, high = _INVERSE_LINKS[link](eta - slack), _INVERSE_LINKS[link](eta + slack)
+        if over:  # a chance that has rounded to 1 says nothing of its odds
+            terms[key] = np.where(np.abs(eta) < 20, terms[key] / terms[over], np.nan)
     # The probe's context may lie outside the domain of the model's features.
     agrees = {key: ((low <= terms[key]) & (terms[key] <= high)) | ~np.isfinite(terms[key])}
     for name, value in found.items():

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from typing import cast
 
 import numpy as np
 
@@ -15,7 +14,6 @@ from pgm_bandits.engines.mixtures.mixture import Fitted, Mixture
 from pgm_bandits.engines.propagation.online import EpByAction, EpByRow
 from pgm_bandits.engines.propagation.sweeps import Sweeps
 from pgm_bandits.engines.protocol import Diagnostics
-from pgm_bandits.evidence.counts import Counts
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.gaussian.protocol import Potentials
 
@@ -29,13 +27,13 @@ _NOTHING = Fitted(np.empty(0, np.int64), np.empty((0, 3)))
 
 
 class EpEngine(MixtureEngine):
-    """For binomial and Poisson rewards. EP's evidence stands in for the scales' likelihood."""
+    """For any family but the Gaussian. EP's evidence stands in for the scales' likelihood."""
 
     name = "ep"
     round_factor = 2.0
 
     def _sweeps(self, evidence: Evidence) -> Sweeps:
-        return Sweeps(self.solver, self.latent.design, cast(Counts, evidence))
+        return Sweeps(self.solver, self.latent, self.family, evidence)
 
     def builder(self, evidence: Evidence, start: Fitted | None, is_settled: bool) -> Builder:
         solver, start = self.solver, start or _NOTHING
@@ -50,8 +48,8 @@ class EpEngine(MixtureEngine):
                 fitted = Fitted(sweeps.cell, solution.values)
             potentials = Potentials(*evidence.keys(fitted.cell), *fitted.values.T[:2])
             gaussian = solver.gaussian(factors, potentials, sweeps and sweeps.batch)
-            kind = EpByAction if solver.replaces else EpByRow
-            return kind(gaussian, factors, self.latent.design, fitted)
+            kind = EpByAction if self.is_self_correcting else EpByRow
+            return kind(gaussian, factors, self.latent, self.family, fitted)
 
         work = solver.work + solver.row_work * len(start.cell)
         return Builder(build, work + (sweeps.work * (_WARM_SWEEPS + 1) if sweeps else 0.0))

@@ -16,7 +16,8 @@ import numpy as np
 from pgm_bandits.base.arrays import Arrays, Floats, Ints, Stream
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.evidence.rows import Row, Rows
-from pgm_bandits.gaussian.choice import IDENTITY, Choice
+from pgm_bandits.families.links import IDENTITY
+from pgm_bandits.gaussian.choice import Choice
 from pgm_bandits.modelling.structure import Structure
 
 
@@ -64,7 +65,7 @@ class Outlook(NamedTuple):
     mean: Floats
     sd: Floats
     noise: Floats  # about the sd with which one reward measures it
-    link: int = IDENTITY
+    link: int | None = IDENTITY
 
 
 class Player(ABC):

@@ -7,8 +7,9 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
+from pgm_bandits.families.table import NORMAL
 from pgm_bandits.modelling.hierarchy import level_starts
-from pgm_bandits.modelling.structure import Family, Structure
+from pgm_bandits.modelling.structure import Structure
 
 if TYPE_CHECKING:
     from pgm_bandits.engines.protocol import Engine
@@ -55,7 +56,7 @@ def _too_many_scales(structure: Structure) -> str | None:
 
 
 def _is_gaussian(structure: Structure) -> bool:
-    return structure.latent is not None and structure.reward.family is Family.NORMAL
+    return structure.latent is not None and structure.reward.family is NORMAL
 
 
 def _local_scales(structure: Structure) -> str | None:

@@ -12,7 +12,7 @@ from pgm_bandits.evidence.numbers import LARGEST, amounts, is_scalar, numbers, r
 from pgm_bandits.evidence.rows import Row, Rows
 from pgm_bandits.modelling.contexts import UNSEEN, ContextSpec, factorise
 from pgm_bandits.modelling.labels import Labels
-from pgm_bandits.modelling.structure import Family, Structure
+from pgm_bandits.modelling.structure import Structure
 
 NO_CONTEXT = np.empty(0)
 
@@ -30,12 +30,13 @@ class Checks:
         self._reward = reward = structure.reward
         self._spec, self._width = structure.context, structure.context_dim
         self._advice = structure.advice
-        self._is_binomial = reward.family is Family.BINOMIAL
-        self._counts_events = reward.family in (Family.BINOMIAL, Family.POISSON)
+        self._counts_events = reward.family.keeps == "totals"
         self.takes_trials = self._counts_events or reward.uses_trials
+        self._is_bounded = reward.family.trials == "count"
         self._lower = 0.0 if self._counts_events else max(reward.lower, -LARGEST)
+        self._is_positive = reward.family.is_positive
         self._upper = LARGEST if self._counts_events else min(reward.upper, LARGEST)
-        self._upper_of_one_trial = 1.0 if self._is_binomial else self._upper
+        self._upper_of_one_trial = 1.0 if self._is_bounded else self._upper
         self._is_integer = reward.integer or self._counts_events
         design = structure.latent.design if structure.latent else None
         self._nonlinear_design = None if design is None or design.matrices else design
@@ -49,7 +50,7 @@ class Checks:
             return None
         if not self._lower <= (value := float(reward)) <= self._upper_of_one_trial:
             return None
-        if self._is_integer and not value.is_integer():
+        if (self._is_integer and not value.is_integer()) or (self._is_positive and not value):
             return None
         if self._width is None:
             return Row(code, value, NO_CONTEXT, 1.0, 1.0) if context is None else None
@@ -227,6 +228,8 @@ class Checks:
         y, name = rows.reward, self._reward.distribution
         if self._lower > -LARGEST:
             require(y >= self._lower, y, f"a {name} reward cannot be below {self._lower:g}")
+        if self._is_positive:
+            require(y > 0, y, f"a {name} reward must be above 0")
         if self._upper < LARGEST:
             require(y <= self._upper, y, f"a {name} reward cannot be above {self._upper:g}")
         if self._is_integer:
@@ -236,7 +239,7 @@ class Checks:
             require(
                 (y == np.floor(y)) | is_total, y, f"a {name} reward must be a whole number{remedy}"
             )
-        if self._is_binomial:
+        if self._is_bounded:
             trials = rows.trials
             require(trials == np.floor(trials), trials, "trials must be a whole number")
             problem = "the reward counts successes, so it cannot exceed trials= (1 unless given)"

@@ -1,28 +1,22 @@
 """The kinds of evidence, and which one a model gets."""
 
-from pgm_bandits.evidence.counts import BinomialCounts, PoissonCounts
 from pgm_bandits.evidence.moments import Moments
 from pgm_bandits.evidence.outliers import Usual
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.evidence.regression import Regression
 from pgm_bandits.evidence.row_log import RowLog
-from pgm_bandits.modelling.structure import Family, Structure
-
-EvidenceClass = type[Moments | BinomialCounts | PoissonCounts | Regression | RowLog]
-
-_BY_FAMILY: dict[Family, EvidenceClass] = {
-    Family.NORMAL: Moments,
-    Family.BINOMIAL: BinomialCounts,
-    Family.POISSON: PoissonCounts,
-    Family.OTHER: RowLog,
-}
-KINDS: dict[str, EvidenceClass] = {cls.kind: cls for cls in (*_BY_FAMILY.values(), Regression)}
+from pgm_bandits.evidence.totals import Totals
+from pgm_bandits.modelling.structure import Structure
 
 
 def new_evidence(structure: Structure) -> Evidence:
     """Empty evidence of the most compact kind that loses nothing for this model."""
-    kind = Regression if is_regression(structure) else _BY_FAMILY[structure.reward.family]
-    evidence = kind(structure.n_actions, structure.context.width)
+    family, sizes = structure.reward.family, (structure.n_actions, structure.context.width)
+    evidence: Evidence
+    if family.keeps == "moments":
+        evidence = Regression(*sizes) if is_regression(structure) else Moments(*sizes)
+    else:
+        evidence = Totals(*sizes, family) if family.keeps == "totals" else RowLog(*sizes, family)
     evidence.levels, evidence.usual = structure.context, _usual(structure)
     return evidence
 
@@ -30,8 +24,10 @@ def new_evidence(structure: Structure) -> Evidence:
 def _usual(structure: Structure) -> Usual:
     """A sum of squares keeps eight digits beside a reward that lies 10,000 sds out."""
     family, latent = structure.reward.family, structure.latent
-    if family is not Family.NORMAL:
-        return Usual(0.0, 1e7) if family is Family.POISSON else Usual()
+    if family.keeps != "moments":
+        return (
+            Usual(0.0, 1e7) if (family.keeps, family.trials) == ("totals", "exposure") else Usual()
+        )
     if latent is None or (design := latent.design.matrices) is None:
         return Usual(0.0, 1e4)
     noise = design.action_noise[0] * (latent.scales.noise[0] if latent.scales else 1.0)
@@ -44,4 +40,4 @@ def is_regression(structure: Structure) -> bool:
     latent, context = structure.latent, structure.context
     is_linear = latent is not None and latent.design.matrices is not None
     is_numeric = bool(context.width) and not any(context.sizes)
-    return structure.reward.family is Family.NORMAL and is_linear and is_numeric
+    return is_linear and is_numeric

@@ -1,5 +1,7 @@
 """Sufficient statistics of Gaussian rewards."""
 
+from typing import Self
+
 import numpy as np
 
 from pgm_bandits.base.arrays import Floats, Ints
@@ -29,8 +31,8 @@ class Moments(Evidence):
         cell = self._place_one(row.action, row.context) if self.n_columns else row.action
         _add(self.table, cell, row.reward, row.weight, 0.0, 0.0)
 
-    def _merge_blocks(self, cells: Ints, blocks: Floats) -> None:
-        _add_blocks(self.table, cells, blocks)
+    def _merge(self, cells: Ints, other: Self, source: Ints) -> None:
+        _add_blocks(self.table, cells, other.table[source])
 
     def _revise(self, cells: Ints, rows: Rows, reward: Floats) -> int:
         columns = map(plain, (rows.reward, reward, rows.weight))

@@ -4,7 +4,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import astuple
-from typing import ClassVar, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -23,6 +23,15 @@ ROUNDING = 1e-7  # a revision may overshoot by this share, as after many decays
 _FAINTEST = 1e-6  # strength, below which a cell fades from the scales too
 
 
+class Lines(NamedTuple):
+    """The observed cells' rewards, as ``families/tilting.py`` reads them."""
+
+    cell: Ints  # (n,)
+    first: Ints  # (n + 1,): where each cell's lines start
+    values: Floats  # (m, 3): a pooled reward, its trials and its weight
+    log_constant: Callable[[Floats], float]  # of all the rows, given the family's own parameters
+
+
 class Evidence(ABC):
     """Everything that the rewards so far say, by action code. Order and batching never matter.
 
@@ -30,7 +39,7 @@ class Evidence(ABC):
     without context a cell's number is its action's code.
     """
 
-    kind: ClassVar[str]  # its name in saved files
+    kind: str  # its name in saved files
 
     def __init__(
         self, n_actions: int, n_columns: int, block: tuple[int, ...], key_columns: int
@@ -54,11 +63,7 @@ class Evidence(ABC):
 
     def _pool_one(self, row: Row) -> None:
         rows = row.as_rows()
-        self._pool(self._place(*self._keys_of(rows)), rows)
-
-    def _keys_of(self, rows: Rows) -> tuple[Ints, Floats]:
-        """What tells these rows' cells apart."""
-        return rows.action, rows.context
+        self._pool(self._place(rows.action, rows.context), rows)
 
     @abstractmethod
     def reweigh(self, factor: Floats) -> None:
@@ -67,6 +72,9 @@ class Evidence(ABC):
     @abstractmethod
     def rows(self) -> Rows:
         """Rows whose likelihood is that of the evidence, up to a constant."""
+
+    def lines(self) -> Lines:
+        raise NotImplementedError("Gaussian rewards are potentials as they stand")
 
     def is_lossless(self) -> bool:
         """Whether `rows` are those that were added, so that a model of any family can take them."""
@@ -77,12 +85,12 @@ class Evidence(ABC):
         """Each block's weighted number of trials."""
 
     @abstractmethod
-    def _merge_blocks(self, cells: Ints, blocks: Floats) -> None:
-        """Add blocks from another table to these cells, which may repeat."""
+    def _merge(self, cells: Ints, other: Self, source: Ints) -> None:
+        """Add the blocks ``source`` of another table to these cells, which may repeat."""
 
+    @abstractmethod
     def _revise(self, cells: Ints, rows: Rows, reward: Floats) -> int:
         """Revise row after row. Returns the first that its cell cannot have held, or -1."""
-        raise NotImplementedError("a kind of evidence defines this, or `revise` itself")
 
     @property
     def n_cells(self) -> int:
@@ -134,7 +142,7 @@ class Evidence(ABC):
         if self.outliers or max(extent.highest - centre, centre - extent.lowest) > reach:
             outliers = self._held_apart()
             outliers.tame.add(outliers.keep(rows, self.usual))
-        cells = self._place(*self._keys_of(rows))
+        cells = self._place(rows.action, rows.context)
         self._pool(cells, rows)
         strength = rows.weight if strength is None else strength
         if rows.size and (strength[:1] if strength.strides == (0,) else strength).min() < 1:
@@ -169,7 +177,7 @@ class Evidence(ABC):
         action, context = recode(*other.keys(source))
         kept = action >= 0
         cells, source = self._place(action[kept], context[kept]), source[kept]
-        self._merge_blocks(cells, other.table[source])
+        self._merge(cells, other, source)
         if other.faded is not None:
             np.add.at(self.all_faded(), cells, other.all_faded()[source])
         self.size += other.size
@@ -244,7 +252,7 @@ class Evidence(ABC):
         trials = self._trials()
         faded = 0.0 if self.faded is None else self.all_faded()
         strength = (1 - faded / np.where(trials > 0, trials, 1.0)).clip(_FAINTEST, 1.0)
-        return strength if rows is None else strength[self.find(*self._keys_of(rows))]
+        return strength if rows is None else strength[self.find(rows.action, rows.context)]
 
     def assume_strength(self, strength: float) -> None:
         """Give every cell this `strength`, where the rows' own weights are no longer known."""
@@ -294,12 +302,10 @@ class Evidence(ABC):
             self.all_faded()[cells] = state["faded"]
 
     def copy(self) -> Self:
-        if self.size:
-            return copy.deepcopy(self, {id(self.levels): self.levels})
-        empty = copy.copy(self)  # new zeros cost nothing until they are written to
-        empty.table, empty.index = np.zeros(self.table.shape), copy.deepcopy(self.index)
-        empty.extent, empty.faded, empty.outliers = copy.copy(self.extent), None, None
-        return empty
+        kept: dict[int, Any] = {id(self.levels): self.levels}
+        if not self.size:  # new zeros cost nothing until they are written to
+            kept[id(self.table)] = np.zeros(self.table.shape)
+        return copy.deepcopy(self, kept)
 
 
 def never_added(rows: Rows, i: int) -> RowError:

@@ -1,6 +1,7 @@
 """Sufficient statistics of Gaussian rewards that are linear in the context."""
 
 import math
+from typing import Self
 
 import numpy as np
 
@@ -29,8 +30,8 @@ class Regression(Evidence):
     def _pool_one(self, row: Row) -> None:
         _add_row(self.table[row.action], row.context, row.reward, row.weight)
 
-    def _merge_blocks(self, cells: Ints, blocks: Floats) -> None:
-        _add_blocks(self.table, cells, blocks)
+    def _merge(self, cells: Ints, other: Self, source: Ints) -> None:
+        _add_blocks(self.table, cells, other.table[source])
 
     def _revise(self, cells: Ints, rows: Rows, reward: Floats) -> int:
         """A row ``v`` is among those of ``R`` only if ``Rᵀp = v`` for some ``|p| ≤ 1``.

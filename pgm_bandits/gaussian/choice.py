@@ -1,15 +1,13 @@
 """What a choice asks of a draw: which actions count, how wide to draw, and what each is worth."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pgm_bandits.base.arrays import Floats, Ints, Stream
 from pgm_bandits.base.jit import inline, plain
+from pgm_bandits.families.links import rate
 from pgm_bandits.gaussian.random import next_seed
-
-IDENTITY, LOGIT, LOG = range(3)  # the links from η to the expected reward
 
 _NO_CODES = np.empty(0, np.int64)
 
@@ -17,7 +15,7 @@ _NO_CODES = np.empty(0, np.int64)
 class Values:
     """What one unit of each action's reward is worth, ``(K,)``. Agents reuse equal ones."""
 
-    def __init__(self, by_action: Floats, link: int) -> None:
+    def __init__(self, by_action: Floats, link: int | None) -> None:
         self.by_action, self.link = plain(by_action), link
         self.is_monotone = bool(by_action.min() >= 0)  # a higher η is then never worse
         self.by_branch: Any = None  # a tree's note: each branch's lowest and highest
@@ -51,7 +49,7 @@ class Choice(NamedTuple):
         codes = np.arange(n_actions)
         return codes if self.exclude is None else np.delete(codes, self.exclude)
 
-    def worth(self) -> tuple[int, Floats] | None:
+    def worth(self) -> tuple[Any, Floats] | None:
         """The values, as the kernels take them."""
         return None if self.values is None else (self.values.link, self.values.by_action)
 
@@ -68,14 +66,6 @@ def leaders(expected: Floats, k: int, choice: Choice, stream: Stream) -> Ints:
     if len(best) > 1:
         best = np.random.default_rng(next_seed(stream)).permutation(best)
     return codes[best[np.argsort(-worth[best], kind="stable")[:k]]]
-
-
-@inline
-def rate(link: int, eta: float) -> float:
-    """The expected reward."""
-    if link == IDENTITY:
-        return eta
-    return math.exp(min(eta, 600.0)) if link == LOG else 1.0 / (1.0 + math.exp(-eta))
 
 
 @inline

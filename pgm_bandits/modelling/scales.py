@@ -119,3 +119,4 @@ class Scales:
     kind: Ints  # shaped like the loadings: the factor that multiplies each
     noise: Floats  # (K,) or (1,): with its factor, multiplies the design's noise
     noise_kind: Ints  # (K,) or (1,)
+    own_kind: Ints  # the factors that are the family's own parameters

@@ -9,7 +9,7 @@ Shapes: ``K`` actions, ``M`` nodes, ``p`` context fields, ``d`` features (1 with
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Protocol
 
@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgm_bandits.base.arrays import Floats, Ints
+from pgm_bandits.families.family import Family
 from pgm_bandits.modelling.contexts import ContextSpec
 from pgm_bandits.modelling.scales import Scales
 
@@ -33,15 +34,6 @@ class Verdict(StrEnum):
     NOT_A_TREE_UNKNOWN_SCALES = "Gaussian given its unknown scales, but not a tree"
     NOT_A_TREE_OTHER_REWARD = "a Gaussian prior that is no tree, and a reward that is not Gaussian"
     GENERAL = "a general model"
-
-
-class Family(StrEnum):
-    """Reward families whose rows, at one action and context, pool into sufficient statistics."""
-
-    NORMAL = "normal"
-    BINOMIAL = "binomial"  # Bernoulli, or binomial with ``trials`` as its count
-    POISSON = "poisson"  # with a rate that ignores ``trials`` or is proportional to it
-    OTHER = "other"
 
 
 @dataclass(frozen=True)
@@ -128,6 +120,7 @@ class Latent:
     # The Gaussian sites' names and shapes, in the order of their columns.
     column_sites: tuple[tuple[str, tuple[int, ...]], ...]
     scales: Scales | None = None
+    own: Floats = field(default_factory=lambda: np.empty(0))  # the family's, where they are given
     # NumPy: eps (n, E) and u (n, H) -> the latent and deterministic sites that are free of data.
     site_values: Callable[[Floats, Floats], dict[str, Floats]] | None = None
 
@@ -138,6 +131,10 @@ class Latent:
 
     def loading_at(self, factors: Floats) -> Floats:
         return self.loading * factors[self.scales.kind] if self.scales else self.loading
+
+    def own_at(self, factors: Floats) -> Floats:
+        """The family's own parameters. A Gaussian reward has its noise instead."""
+        return factors[self.scales.own_kind] if self.scales else self.own
 
     def noise_at(self, factors: Floats) -> Floats:
         """``(K,)`` or ``(1,)``: what multiplies the design's noise."""

@@ -42,7 +42,7 @@ def test_committed_files_of_every_version_still_open(file):
 
 
 def test_there_is_a_committed_file_for_every_engine():
-    assert set(CASES) <= {file.stem for file in SAVED.glob("v*/*")}
+    assert set(CASES) - {"ep-toy"} <= {file.stem for file in SAVED.glob("v*/*")}
 
 
 def test_a_committed_file_keeps_its_policy():

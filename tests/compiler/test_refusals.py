@@ -15,7 +15,8 @@ from numpyro.infer.reparam import LocScaleReparam
 
 import pgm_bandits as pb
 from pgm_bandits.compiler.tree import proof as tree
-from pgm_bandits.modelling.structure import Family, Verdict
+from pgm_bandits.families.table import NORMAL
+from pgm_bandits.modelling.structure import Verdict
 from tests.compiler.oracle import (
     GROUP,
     G,
@@ -246,7 +247,7 @@ def test_gaussian_models_that_are_not_trees(name):
     model, reason = NOT_A_TREE[name]
     structure = analyse(model, K, None)
     assert (structure.verdict, structure.tree) == (Verdict.NOT_A_TREE, None)
-    assert structure.reward.family is Family.NORMAL
+    assert structure.reward.family is NORMAL
     assert re.search(reason, structure.not_a_tree), structure.not_a_tree
     if name != "crossed":  # whose scale of 1e-12 is too much for the dense oracle
         data, prior = rows(), pb.compile(model, actions=K)

@@ -14,7 +14,8 @@ from numpyro.infer.reparam import LocScaleReparam
 from scipy import stats
 
 import pgm_bandits as pb
-from pgm_bandits.modelling.structure import Family, Verdict
+from pgm_bandits.families.table import NORMAL, OTHER, named
+from pgm_bandits.modelling.structure import Verdict
 from pgm_bandits.posterior.posterior import inference_of
 from tests.compiler.oracle import (
     GROUP,
@@ -205,15 +206,15 @@ def rewarded(fn, prior=leaves):
 @pytest.mark.parametrize(
     ("fn", "family", "uses_trials"),
     [
-        (lambda t, a, n: dist.Bernoulli(logits=t[a]), Family.BINOMIAL, False),
-        (lambda t, a, n: dist.Bernoulli(jax.nn.sigmoid(t[a])), Family.BINOMIAL, False),
-        (lambda t, a, n: dist.Bernoulli(1 / (1 + jnp.exp(-t[a]))), Family.BINOMIAL, False),
-        (lambda t, a, n: dist.Binomial(n, logits=t[a]), Family.BINOMIAL, True),
-        (lambda t, a, n: dist.Binomial(n.astype(int), expit(t)[a]), Family.BINOMIAL, True),
-        (lambda t, a, n: dist.Poisson(jnp.exp(t[a])), Family.POISSON, False),
-        (lambda t, a, n: dist.Poisson(n * jnp.exp(t)[a]), Family.POISSON, True),
-        (lambda t, a, n: dist.Poisson(jnp.exp(t[a] + jnp.log(n))), Family.POISSON, True),
-        (lambda t, a, n: dist.Poisson(jnp.exp(t[a] + 1) * n / np.e), Family.POISSON, True),
+        (lambda t, a, n: dist.Bernoulli(logits=t[a]), named("binomial"), False),
+        (lambda t, a, n: dist.Bernoulli(jax.nn.sigmoid(t[a])), named("binomial"), False),
+        (lambda t, a, n: dist.Bernoulli(1 / (1 + jnp.exp(-t[a]))), named("binomial"), False),
+        (lambda t, a, n: dist.Binomial(n, logits=t[a]), named("binomial"), True),
+        (lambda t, a, n: dist.Binomial(n.astype(int), expit(t)[a]), named("binomial"), True),
+        (lambda t, a, n: dist.Poisson(jnp.exp(t[a])), named("poisson"), False),
+        (lambda t, a, n: dist.Poisson(n * jnp.exp(t)[a]), named("poisson"), True),
+        (lambda t, a, n: dist.Poisson(jnp.exp(t[a] + jnp.log(n))), named("poisson"), True),
+        (lambda t, a, n: dist.Poisson(jnp.exp(t[a] + 1) * n / np.e), named("poisson"), True),
     ],
 )
 def test_clicks_and_counts_keep_their_tree(fn, family, uses_trials):
@@ -266,11 +267,11 @@ def test_other_rewards_on_a_tree(fn, family, support, reason):
 @pytest.mark.parametrize(
     ("prior", "fn", "family"),
     [
-        (dist.Beta(2, 2), lambda t, a, n: dist.Bernoulli(t[a]), Family.BINOMIAL),
-        (dist.Gamma(2, 2), lambda t, a, n: dist.Poisson(t[a] * n), Family.POISSON),
-        (dist.Laplace(), lambda t, a, n: dist.Normal(t[a]), Family.NORMAL),
-        (dist.Laplace(), lambda t, a, n: dist.Normal(t[a] * n), Family.OTHER),
-        (dist.Normal(), lambda t, a, n: dist.Poisson(jnp.exp(t[a] - t.max())), Family.POISSON),
+        (dist.Beta(2, 2), lambda t, a, n: dist.Bernoulli(t[a]), named("binomial")),
+        (dist.Gamma(2, 2), lambda t, a, n: dist.Poisson(t[a] * n), named("poisson")),
+        (dist.Laplace(), lambda t, a, n: dist.Normal(t[a]), NORMAL),
+        (dist.Laplace(), lambda t, a, n: dist.Normal(t[a] * n), OTHER),
+        (dist.Normal(), lambda t, a, n: dist.Poisson(jnp.exp(t[a] - t.max())), named("poisson")),
     ],
 )
 def test_general_priors_still_have_a_family(prior, fn, family):

@@ -8,13 +8,14 @@ import numpy as np
 
 from pgm_bandits.evidence.kinds import new_evidence
 from pgm_bandits.evidence.rows import Rows
+from pgm_bandits.families.table import OTHER
 from pgm_bandits.modelling.contexts import ContextSpec
-from pgm_bandits.modelling.structure import Family, Reward, Structure, Verdict
+from pgm_bandits.modelling.structure import Reward, Structure, Verdict
 
 NO_CONTEXT = np.empty(0)
 
 
-def structure_of(model, n_actions, family=Family.OTHER, context_dim=None, **support):
+def structure_of(model, n_actions, family=OTHER, context_dim=None, **support):
     accepted = inspect.signature(model).parameters
 
     def with_keywords(**given):

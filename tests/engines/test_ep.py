@@ -8,12 +8,20 @@ from hypothesis import strategies as st
 from scipy import integrate, special, stats
 
 import pgm_bandits as pb
-from pgm_bandits.engines.mixtures.links import LogitLink
-from pgm_bandits.engines.propagation import lanes, sweeps
-from pgm_bandits.engines.propagation.tilting import _tilt_from_mode, tilt
+from pgm_bandits.engines.propagation import sweeps
+from pgm_bandits.families import lanes
+from pgm_bandits.families.links import logit
+from pgm_bandits.families.table import named
+from pgm_bandits.families.tilting import tilt as any_tilt
 from tests.examples import T, prior
 
 LANES = numba.njit(lambda x: (lanes.exp(x), lanes.log(1 + np.exp(x))))
+
+
+def tilt(is_poisson, events, trials, mean, variance, on_grid=True):
+    likelihood, grid = named("poisson" if is_poisson else "binomial").code
+    line = np.array([[events, trials, 1.0]])
+    return any_tilt((likelihood, grid * on_grid), np.empty(0), line, mean, variance)
 
 
 @settings(max_examples=60)
@@ -61,7 +69,9 @@ def test_the_grid_agrees_with_the_walk_from_the_mode(is_poisson, trials, weight,
         total = 1 + precision * sd**2
         return log_mass, precision * (target - mean) * sd / total, total**-0.5, skew / 10
 
-    np.testing.assert_allclose(moments(*tilt(*cell)), moments(*_tilt_from_mode(*cell)), atol=1e-4)
+    np.testing.assert_allclose(
+        moments(*tilt(*cell)), moments(*tilt(*cell, on_grid=False)), atol=1e-4
+    )
 
 
 @pytest.mark.parametrize(("mean", "sd"), [(10.0, 2.3), (8.0, 2.5), (16.0, 1.5)])
@@ -83,7 +93,7 @@ def test_click_rate_moments_match_quadrature(mean, sd):
     rate, density = special.expit(mean + sd * z), stats.norm.pdf(z)
     first = integrate.simpson(rate * density, x=z)
     second = integrate.simpson((rate - first) ** 2 * density, x=z)
-    found = LogitLink().moments(np.array([mean]), np.array([sd**2]), np.zeros(1))
+    found = logit.moments(np.array([mean]), np.array([sd**2]), np.zeros(1))
     np.testing.assert_allclose(np.ravel(found), [first, second], rtol=1e-5)
 
 

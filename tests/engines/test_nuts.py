@@ -12,9 +12,9 @@ from scipy import stats
 
 from pgm_bandits.engines.nuts import NutsEngine
 from pgm_bandits.engines.sampling.draws import _padded_size
+from pgm_bandits.families.table import NORMAL
 from pgm_bandits.gaussian.choice import Choice, leaders
 from pgm_bandits.gaussian.random import new_stream
-from pgm_bandits.modelling.structure import Family
 from tests.engines.handmade import NO_CONTEXT, compilations, evidence_of, rows_of, structure_of
 
 K = 8
@@ -46,7 +46,7 @@ def schools_by_quadrature(mean, weight):
 
 @pytest.fixture(scope="module")
 def engine():
-    # Family.OTHER keeps every row, so that the data grow.
+    # OTHER keeps every row, so that the data grow.
     return NutsEngine(structure_of(schools, K), seed=0, draws=2000)
 
 
@@ -149,7 +149,7 @@ def test_rewards_count_between_refits():
         slope = numpyro.sample("slope", dist.Normal(0.0, 1.0).expand([2]))
         numpyro.sample("reward", dist.Normal(slope[action] * context[:, 0], 1.0), obs=reward)
 
-    engine = NutsEngine(structure_of(line, 2, Family.NORMAL, context_dim=1), seed=0, draws=20_000)
+    engine = NutsEngine(structure_of(line, 2, NORMAL, context_dim=1), seed=0, draws=20_000)
     evidence, rows = evidence_of(engine.structure), rows_of([0], [1.5], context=[[1.0]])
     fit = engine.fit(evidence)
     player = fit.player()

@@ -16,7 +16,7 @@ from pgm_bandits.engines.nuts import NutsEngine
 from pgm_bandits.engines.sampling.batches import Batches
 from pgm_bandits.engines.sampling.latents import Centring
 from pgm_bandits.engines.sampling.program import Program, pad
-from pgm_bandits.modelling.structure import Family
+from pgm_bandits.families.table import NORMAL, OTHER, named
 from tests.engines.handmade import NO_CONTEXT, rows_of, structure_of
 
 sample = numpyro.sample
@@ -108,7 +108,7 @@ def test_forward_draws_follow_the_prior_through_a_scan():
     np.testing.assert_allclose(draws.var(axis=0), [4, 8, 12], rtol=4 * np.sqrt(2 / 4000))
 
 
-def with_reward(make, family=Family.OTHER, **support):
+def with_reward(make, family=OTHER, **support):
     def model(action, reward):
         sample("reward", make(sample("x", dist.Normal(0, 1).expand([2]))[action]), obs=reward)
 
@@ -123,12 +123,12 @@ X = np.array([[0.2, 0.7], [-1.0, 0.4]])
     [
         (
             lambda x: dist.Bernoulli(logits=x),
-            Family.BINOMIAL,
+            named("binomial"),
             lambda y, n, x: stats.binom.logpmf(y, n, 1 / (1 + np.exp(-x))),
         ),
         (
             lambda x: dist.Poisson(jnp.exp(x)),
-            Family.POISSON,
+            named("poisson"),
             lambda y, n, x: stats.poisson.logpmf(y, n * np.exp(x)),
         ),
     ],
@@ -211,7 +211,7 @@ def test_a_context_outside_the_models_domain_is_refused():
         slope = sample("slope", dist.Normal(0, 1).expand([2]))
         sample("reward", dist.Normal(slope[action] * jnp.log(context[:, 0] - 2)), obs=reward)
 
-    engine = NutsEngine(structure_of(model, 2, Family.NORMAL, context_dim=1), 0)
+    engine = NutsEngine(structure_of(model, 2, NORMAL, context_dim=1), 0)
     with pytest.raises(RowError, match=r"row 1: .* context \[-3.0\]"):
         engine.check_rows(rows_of([0, 1], [1.0, 1.0], context=[[3.0], [-3.0]]))
     with pytest.raises(ValueError, match="only NaN"):

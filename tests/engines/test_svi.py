@@ -13,7 +13,7 @@ from pgm_bandits.base.errors import FitError, ModelError
 from pgm_bandits.engines import svi
 from pgm_bandits.engines.sampling import low_rank
 from pgm_bandits.engines.svi import SviEngine
-from pgm_bandits.modelling.structure import Family
+from pgm_bandits.families.table import NORMAL, named
 from tests.engines.handmade import (
     NO_CONTEXT,
     compilations,
@@ -34,7 +34,7 @@ def gaussian_tree(action, reward):
 
 @pytest.fixture(scope="module")
 def engine():
-    return SviEngine(structure_of(gaussian_tree, 100, Family.NORMAL), seed=0)
+    return SviEngine(structure_of(gaussian_tree, 100, NORMAL), seed=0)
 
 
 def uneven(spread):
@@ -86,7 +86,7 @@ def by_hand(action, reward=None):
     numpyro.sample("rate", dist.Kumaraswamy(a, b).to_event(1))
 
 
-COINS = structure_of(coins, 2, Family.BINOMIAL, lower=0, upper=1, integer=True)
+COINS = structure_of(coins, 2, named("binomial"), lower=0, upper=1, integer=True)
 FLIPS = evidence_of(COINS, rows_of([0, 1], [3, 5], trials=np.array([12, 6])))
 
 

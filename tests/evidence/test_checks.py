@@ -111,7 +111,7 @@ def test_scalars(four):
 def test_a_reward_that_no_latent_value_allows_is_refused_from_rows_and_frames():
     def model(action, context=None, reward=None):
         theta = pb.tree_normal("theta", T)
-        numpyro.sample("reward", dist.LogNormal(theta[action], 1.0), obs=reward)
+        numpyro.sample("reward", dist.Weibull(np.e ** theta[action], 2.0), obs=reward)
 
     agent = pb.HierTS(pb.compile(model, actions=T, method="nuts"))
     with pytest.raises(ValueError, match="row 1"):

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pgm_bandits.evidence.kinds import KINDS
 from pgm_bandits.evidence.rows import Rows
+from tests.examples import KINDS, evidence_of
 
 K = 4
 
@@ -39,7 +39,7 @@ def likelihood_terms(rows, kind):
 def test_any_split_order_decay_and_round_trip_keeps_the_likelihood(kind, seed, n):
     rng = np.random.default_rng(seed)
     rows = random_rows(rng, kind, n)
-    first, second, restored = (KINDS[kind](K, rows.context.shape[1]) for _ in range(3))
+    first, second, restored = (evidence_of(kind, K, rows.context.shape[1]) for _ in range(3))
     ours, theirs = np.split(rng.permutation(n), [rng.integers(n + 1)])
     for i in ours:
         first.add_one(rows.row(i))
@@ -56,7 +56,7 @@ def test_any_split_order_decay_and_round_trip_keeps_the_likelihood(kind, seed, n
 
 
 def test_moments_follow_a_change_of_level_after_decay():
-    evidence, nothing = KINDS["moments"](1, 0), np.empty((3, 0))
+    evidence, nothing = evidence_of("moments", 1, 0), np.empty((3, 0))
     evidence.add(Rows(np.zeros(3, int), np.full(3, 1e9), nothing, np.ones(3), np.ones(3)))
     evidence.decay(1e-40)
     evidence.add(Rows(np.zeros(3, int), np.array([0.1, 0.2, 0.3]), nothing, np.ones(3), np.ones(3)))
@@ -68,7 +68,7 @@ def test_moments_follow_a_change_of_level_after_decay():
 def test_revisions_give_the_evidence_of_the_final_rows(kind, seed, n):
     rng = np.random.default_rng(seed)
     rows = random_rows(rng, kind, n)
-    revised, wanted = (KINDS[kind](K, rows.context.shape[1]) for _ in range(2))
+    revised, wanted = (evidence_of(kind, K, rows.context.shape[1]) for _ in range(2))
     revised.add(rows)
     revised.decay(0.3)
     rows = rows._replace(weight=0.3 * rows.weight, reward=rows.reward.copy())
@@ -81,7 +81,7 @@ def test_revisions_give_the_evidence_of_the_final_rows(kind, seed, n):
     np.testing.assert_allclose(ours, theirs, atol=1e-6)
     assert revised.size == n
     if kind in ("binomial", "poisson"):
-        assert revised.total_log_constant() == pytest.approx(wanted.total_log_constant(), abs=1e-9)
+        assert revised.lines().log_constant(None) == pytest.approx(wanted.lines().log_constant(None), abs=1e-9)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -89,7 +89,7 @@ def test_revisions_give_the_evidence_of_the_final_rows(kind, seed, n):
     "change", [{"reward": 9.0}, {"weight": 5.0}, {"action": 3}, {"context": 7.0}]
 )
 def test_an_impossible_revision_changes_nothing(kind, change):
-    evidence, ones = KINDS[kind](K, 1), np.ones(3)
+    evidence, ones = evidence_of(kind, K, 1), np.ones(3)
     rows = Rows(np.zeros(3, int), np.array([0.0, 1, 1]), np.ones((3, 1)), ones, ones)
     evidence.add(rows)
     before, bad = likelihood_terms(evidence.rows(), kind), Rows._make(x[:2].copy() for x in rows)
@@ -102,7 +102,7 @@ def test_an_impossible_revision_changes_nothing(kind, change):
 
 @pytest.mark.parametrize("kind", ["moments", "binomial", "poisson", "rows"])
 def test_equal_cells_are_pooled(kind):
-    rng, n, evidence = np.random.default_rng(0), 200_000, KINDS[kind](K, 2)
+    rng, n, evidence = np.random.default_rng(0), 200_000, evidence_of(kind, K, 2)
     context = rng.integers(2, size=(n, 2)) * rng.choice([-1.0, 1.0], (n, 2))  # with 0 and -0
     evidence.add(Rows(rng.integers(K, size=n), np.ones(n), context, np.ones(n), np.ones(n)))
     assert len(evidence.state()["table"]) == evidence.n_cells == K * 9

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
+from pgm_bandits.families.links import IDENTITY, LOG, LOGIT
 from pgm_bandits.gaussian import planner
-from pgm_bandits.gaussian.choice import ANY, IDENTITY, LOG, LOGIT, Choice, Values
+from pgm_bandits.gaussian.choice import ANY, Choice, Values
 from pgm_bandits.gaussian.planner import FULL, LAZY, PATHS
 from pgm_bandits.gaussian.random import new_stream
 from tests.gaussian.trees import (

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import pgm_bandits as pb
-from pgm_bandits.gaussian.choice import ANY, IDENTITY, Choice, Values
+from pgm_bandits.families.links import IDENTITY
+from pgm_bandits.gaussian.choice import ANY, Choice, Values
 from pgm_bandits.gaussian.protocol import Potentials
 from pgm_bandits.gaussian.random import new_stream
 from pgm_bandits.gaussian.sparse.batch import SparseBatch

@@ -11,9 +11,7 @@ from scipy import integrate, stats
 from scipy.special import expit
 
 import pgm_bandits as pb
-from pgm_bandits.evidence.rows import Rows
-from pgm_bandits.modelling.structure import Family
-from pgm_bandits.posterior.questions import families
+from pgm_bandits.families.table import named
 from tests.examples import CASES, T_COVARIANCE, log_for, prior
 from validation import offline
 from validation import questions as study
@@ -44,9 +42,8 @@ def test_the_quadrature_finds_a_narrow_likelihood(mean, sd, trials, share, is_po
     )
     log += stats.norm.logpdf(eta, mean, sd)
     expected = np.log(integrate.trapezoid(np.exp(log - log.max()), eta)) + log.max()
-    rows = Rows(*(np.array([x]) for x in (0, y, [], 1.0, trials)))
-    family = Family.POISSON if is_poisson else Family.BINOMIAL
-    found = families.log_predictive(family, np.array([mean]), np.array([sd**2]), rows, None)
+    family = named("poisson") if is_poisson else named("binomial")
+    found = family.log_predictive(*np.array([[mean, sd**2, y, trials]]).T, np.empty(0))
     assert found == pytest.approx(expected, abs=5e-3)
 
 

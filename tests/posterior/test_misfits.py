@@ -10,10 +10,9 @@ from scipy import special, stats
 
 import pgm_bandits as pb
 from pgm_bandits import presets
-from pgm_bandits.evidence.kinds import KINDS
 from pgm_bandits.evidence.rows import Rows
 from pgm_bandits.posterior.misfits import misfits
-from tests.examples import T
+from tests.examples import T, evidence_of
 
 NOISE = "cannot tell the noise"
 
@@ -22,7 +21,7 @@ def said(model, kind, action, reward, context=None, weight=1.0, trials=1.0):
     n = len(action)
     context = np.empty((n, 0)) if context is None else context
     reward, weight, trials = (np.full(n, column, float) for column in (reward, weight, trials))
-    evidence = KINDS[kind](3, context.shape[1])
+    evidence = evidence_of(kind, 3, context.shape[1])
     evidence.add(Rows(np.array(action), reward, context, weight, trials))
     return " ".join(misfits(SimpleNamespace(recipe=model.recipe), evidence))
 

@@ -7,7 +7,11 @@ import numpy as np
 
 from pgm_bandits.agent.state import AgentState
 from pgm_bandits.agent.storage.archive import Contents
+from pgm_bandits.base.arrays import Arrays, nest, unnest
 from pgm_bandits.evidence.extent import Extent
+from pgm_bandits.evidence.row_log import RowLog
+from pgm_bandits.evidence.rows import Rows
+from pgm_bandits.families.table import OTHER
 from pgm_bandits.modelling.contexts import ContextSpec
 from pgm_bandits.modelling.recipes import FORMULA
 
@@ -17,12 +21,26 @@ def upgraded_header(contents: Contents) -> Contents:
     header, arrays = contents
     if (preset := header.get("preset")) and preset["name"] == FORMULA:
         preset["settings"]["spare"] = {}
+    if "structure" in header:  # which was of a family with no parameters of its own
+        header["structure"]["support"] = ["-inf", "inf"]
+        arrays |= {"structure/own": np.empty(0), "structure/scales/own_kind": np.empty(0, np.int32)}
+    if (header["version"], header["evidence"]) == (2, "rows"):
+        arrays |= nest("evidence", _row_log(unnest("evidence", arrays)))
     extent = Extent(trials=header["seen"])
     if (ceiling := header.get("ceiling")) and ceiling["ties"]:
         extent.highest, extent.ties = ceiling["highest"], ceiling["ties"]
     return Contents(
         {"log_decay": 0.0} | header, arrays | {"evidence/extent": np.array(astuple(extent))}
     )
+
+
+def _row_log(old: Arrays) -> Arrays:
+    """Each distinct row was a cell, whose context ended in its reward and its trials."""
+    action, keys = old["action"], old["context"]
+    evidence = RowLog(action.max(initial=0) + 1, keys.shape[1] - 2, OTHER)
+    rows = Rows(action, keys[:, -2], keys[:, :-2], old["table"][:, 0], keys[:, -1])
+    evidence.add(rows.informative())
+    return evidence.state() | {"size": old["size"]}
 
 
 def upgrade(state: AgentState) -> None:

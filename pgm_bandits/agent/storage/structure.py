@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from pgm_bandits.base.arrays import Arrays, Ints, nest, unnest
+from pgm_bandits.families.table import named
 from pgm_bandits.modelling.contexts import ContextSpec
 from pgm_bandits.modelling.scales import Scales, Tape
 from pgm_bandits.modelling.structure import (
-    Family,
     GaussianTerms,
     GaussianTree,
     PlainDesign,
@@ -27,7 +27,7 @@ _FORMS: dict[str, tuple[Any, str, str]] = {  # a class, its arrays, and its one 
         "n_columns",
     ),
 }
-_SCALES = ("is_log", "kind", "noise", "noise_kind")
+_SCALES = ("is_log", "kind", "noise", "noise_kind", "own_kind")
 
 
 def is_plain(compiled: Compiled) -> bool:
@@ -52,13 +52,16 @@ def pack(structure: Structure) -> tuple[dict[str, Any], Arrays]:
         "advice": structure.advice,
         "reward_site": reward.site,
         "distribution": reward.distribution,
-        "family": reward.family.value,
+        "family": reward.family.name,
+        "support": [float.hex(reward.lower), float.hex(reward.upper)],  # JSON has no infinity
         "uses_trials": reward.uses_trials,
         "column_sites": latent.column_sites,
         other: getattr(latent, other),
         "scales": None,
     }
-    arrays = {name: getattr(latent, name) for name in names.split()} | vars(latent.design.matrices)
+    arrays = {name: getattr(latent, name) for name in [*names.split(), "own"]} | vars(
+        latent.design.matrices
+    )
     if scales is not None and scales.law.tape is not None:
         tape = asdict(scales.law.tape)
         arrays["scales/constants"] = np.array(tape.pop("constants"))  # JSON has no infinity
@@ -72,7 +75,7 @@ def unpack(
 ) -> Structure:
     kind, names, other = _FORMS[fields["form"]]
     latent = kind(
-        **{name: arrays[name] for name in names.split()},
+        **{name: arrays[name] for name in [*names.split(), "own"]},
         **{other: fields[other]},
         design=PlainDesign(arrays["feature_map"], arrays["offset_map"], arrays["action_noise"]),
         column_sites=tuple((name, tuple(shape)) for name, shape in fields["column_sites"]),
@@ -83,8 +86,18 @@ def unpack(
     by_action = latent.leaf if kind is GaussianTree else latent.groups.T
     if not is_sound or len(by_action) != n_actions or not _has_its_factors(latent):
         raise ValueError("its arrays do not describe a model")
-    site, family = fields["reward_site"], Family(fields["family"])
-    reward = Reward(site, fields["distribution"], family, fields["uses_trials"], (site,))
+    site, family = fields["reward_site"], named(fields["family"])
+    lower, upper = map(float.fromhex, fields["support"])
+    reward = Reward(
+        site,
+        fields["distribution"],
+        family,
+        fields["uses_trials"],
+        (site,),
+        lower,
+        upper,
+        family.is_discrete,
+    )
     return Structure(
         n_actions, context, Verdict[fields["verdict"]], fields["obstacle"], reward, latent,
         None, fields["not_a_tree"], fields["advice"],
@@ -104,7 +117,7 @@ def _has_its_factors(latent: GaussianTree | GaussianTerms) -> bool:
     if (scales := latent.scales) is None:
         return True
     count = scales.law.evaluate(np.zeros((1, len(scales.is_log))))[1].shape[1]
-    kinds = scales.kind, scales.noise_kind
+    kinds = scales.kind, scales.noise_kind, scales.own_kind
     return scales.kind.shape == latent.loading.shape and all(_within(k, count) for k in kinds)
 
 

@@ -7,6 +7,9 @@ import jax.numpy as jnp
 import numpyro.distributions as dist
 from numpyro.distributions import constraints, transforms
 
+from pgm_bandits.families.family import Family, Spelling
+from pgm_bandits.families.table import FAMILIES
+
 _WRAPPERS = (dist.Independent, dist.ExpandedDistribution)
 _AFFINE = (
     transforms.AffineTransform,
@@ -22,15 +25,12 @@ _GAUSSIAN = (
     dist.GaussianRandomWalk,
 )
 _TRANSFORMED = (dist.TransformedDistribution, dist.ZeroSumNormal)
-# The reward distributions whose rows pool, with the parameters that the compiler reads.
-REWARD_PARAMETERS = {
-    dist.Normal: ("loc", "scale"),
-    dist.BernoulliLogits: ("logits",),
-    dist.BernoulliProbs: ("probs",),
-    dist.BinomialLogits: ("logits", "total_count"),
-    dist.BinomialProbs: ("probs", "total_count"),
-    dist.Poisson: ("rate",),
-}
+
+
+def spellings_of(kind: type) -> list[tuple[Family, Spelling]]:
+    """The families that a reward of exactly this class may be."""
+    ours = ((family, spelling) for family in FAMILIES for spelling in family.spellings)
+    return [pair for pair in ours if getattr(dist, pair[1].distribution) is kind]
 
 
 def unwrapped(fn: Any, masks: bool = False) -> Any:

@@ -207,7 +207,7 @@ def check_means(trace: Trace, data: Mapping[Any, Any], reward: str) -> None:
     """Raise if a Gaussian value, or some action's mean, is NaN wherever it is tried."""
     rows, terms = len(data[Data.ACTION]), trace.sites[reward].terms
     owners = {site.value: site.name for site in trace.samples if site.kind is Kind.GAUSSIAN}
-    for key in terms.keys() & {"loc", "logits", "probs", "rate"}:
+    for key in terms.keys() & {"loc", "logits", "probs", "rate", "predictor"}:
         owners.setdefault(terms[key], reward)
     if not budget.fits(list(owners), rows):
         return

@@ -185,12 +185,12 @@ def _observe(site: Site, fn: Any, value: Any, weight: Any) -> None:
         ) from error
     if weight is not None:
         site.log_prob = weight * site.log_prob
-    if distributions.has_type(base, distributions.REWARD_PARAMETERS):
-        shape = jnp.broadcast_shapes(fn.shape(), value.shape)
-        for key in distributions.REWARD_PARAMETERS[type(base)]:
-            site.terms[key] = jnp.broadcast_to(
-                jnp.asarray(getattr(base, key), float), shape
-            ).ravel()
+    shape = jnp.broadcast_shapes(fn.shape(), value.shape)
+    for _, way in () if "log_prob" in vars(base) else distributions.spellings_of(type(base)):
+        for key in filter(None, (way.predictor, way.over, way.total, *way.own)):
+            term = jnp.asarray(getattr(base, key), float)
+            is_vector = getattr(base.arg_constraints.get(key), "event_dim", 0)  # as cutpoints are
+            site.terms[key] = (term if is_vector else jnp.broadcast_to(term, shape)).ravel()
     support = getattr(base.support, "base_constraint", base.support)
     limits = {"lower_bound": 0, "upper_bound": 1} if support is dist.constraints.boolean else {}
     for key in ("lower_bound", "upper_bound"):

@@ -13,6 +13,7 @@ from pgm_bandits.compiler.contract.recorder import Kind
 from pgm_bandits.compiler.contract.rewards import name_of
 from pgm_bandits.compiler.contract.tracing import Problem
 from pgm_bandits.compiler.graph import budget
+from pgm_bandits.compiler.graph.evaluate import evaluate
 from pgm_bandits.compiler.graph.nodes import Node, Obstacle, with_fixed
 from pgm_bandits.compiler.linear import design
 from pgm_bandits.compiler.linear.features import Features
@@ -33,6 +34,7 @@ class Affine:
     offset: Node
     known_noise: design.Powers
     unknown_noise: design.Powers
+    own: tuple[Node, ...]  # the family's own parameters
 
     @cached_property
     def sites(self) -> dict[str, Node]:
@@ -45,19 +47,28 @@ class Affine:
     def common_fields(self, features: Features) -> dict[str, Any]:
         """The fields of a `Latent` that are the same for a tree and for terms."""
         sizes = self.problem.n_actions, self.problem.context.width
+        own = [] if self.unknown else [x.ravel() for x in evaluate(self.own, {})]
         return {
+            "own": np.concatenate([np.empty(0), *own]),
             "design": design.build_design(features, self.offset, self.known_noise, *sizes),
             "column_sites": tuple(self.linear.items()),
             "site_values": site_function(self.sites, self.linear, self.unknown),
         }
 
 
-def prove_affine(problem: Problem, checked: Checked, predictor: Node, noise: Node | None) -> Affine:
+def prove_affine(
+    problem: Problem,
+    checked: Checked,
+    predictor: Node,
+    noise: Node | None = None,
+    own: tuple[Node, ...] = (),
+) -> Affine:
     """Raise `Obstacle` unless every site that is not Gaussian and linear is a mere scale."""
     trace, n_actions = checked.many, problem.n_actions
     free = [site for site in trace.samples if site.kind is Kind.FREE]
     others = {x: f"sets the prior of site {site.name!r}" for site in free for x in site.parameters}
     others |= {noise: "sets the reward's noise"} if noise else {}
+    others |= dict.fromkeys(own, "sets a parameter of the reward")
     reasons = {site.name: f"is {name_of(site)}, not Gaussian" for site in free}
     reasons |= nonlinear_sites(predictor, others, trace.inputs.keys() - reasons.keys())
     linear = {name: shape for name, shape in trace.inputs.items() if name not in reasons}
@@ -74,4 +85,4 @@ def prove_affine(problem: Problem, checked: Checked, predictor: Node, noise: Nod
         )
     (offset,) = with_fixed([offset], dict.fromkeys(unknown, 0.0))
     noises = design.split_noise(noise) if noise else ([], [])
-    return Affine(problem, checked, predictor, linear, unknown, reasons, offset, *noises)
+    return Affine(problem, checked, predictor, linear, unknown, reasons, offset, *noises, own)

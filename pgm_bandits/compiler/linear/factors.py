@@ -37,6 +37,11 @@ class Factors:
         """Each factor's symbol."""
         return list(self._kinds)
 
+    def kinds_of(self, nodes: Sequence[Node]) -> Ints:
+        """Make a factor of each entry of these nodes, which must be free of the data."""
+        symbols = [x for part in self.symbols.of(nodes, {}, None) for x in part.ravel().tolist()]
+        return np.array([self._kinds.setdefault(x, len(self._kinds)) for x in symbols], np.int32)
+
     def prepared(self, output: Node, power: int = 1) -> Node:
         """``output`` to the power 1 or -1, with divisions by unknowns as products, for `split`."""
 

@@ -32,6 +32,7 @@ def written_scales(affine: Affine, factors: Factors, kind: Ints) -> Scales:
     """Finish the tape, once ``factors`` has split the loadings into these kinds."""
     symbols, sites = factors.symbols, affine.checked.few.sites
     noise, noise_kind = _split_noise(affine, factors)
+    own_kind = factors.kinds_of(affine.own)
     log_prior = symbols.constant(0)
     for name, inputs in symbols.inputs.items():
         if sites[name].kind is Kind.GAUSSIAN:
@@ -53,24 +54,32 @@ def written_scales(affine: Affine, factors: Factors, kind: Ints) -> Scales:
         for index in np.ndindex(values.shape):
             if symbols.value(symbol := int(values[index])) is None:
                 names[entry_name(name, index)] = symbol
-    return _scales(affine, symbols.tape(log_prior, factors.found, names), kind, noise, noise_kind)
+    return _scales(
+        affine, symbols.tape(log_prior, factors.found, names), kind, noise, noise_kind, own_kind
+    )
 
 
 def traced_scales(affine: Affine, loading: Callable[[Any], Any], shape: tuple[int, ...]) -> Scales:
     """For loadings of this shape, which ``loading`` computes from ``u``."""
     law = TracedLaw(
-        affine.problem, affine.unknown, loading, affine.unknown_noise, _reported(affine)
+        affine.problem, affine.unknown, loading, affine.unknown_noise, affine.own, _reported(affine)
     )
     is_by_action = any(Data.ACTION in node.sources for node, _ in affine.unknown_noise)
     size, noises = math.prod(shape), affine.problem.n_actions if is_by_action else 1
-    kinds = np.arange(size + noises, dtype=np.int32)
-    return _scales(affine, law, kinds[:size].reshape(shape), np.ones(noises), kinds[size:])
+    kinds = np.arange(size + noises + sum(node.size for node in affine.own), dtype=np.int32)
+    return _scales(
+        affine, law, kinds[:size].reshape(shape), np.ones(noises), *np.split(kinds[size:], [noises])
+    )
 
 
-def _scales(affine: Affine, law: Law, kind: Ints, noise: Floats, noise_kind: Ints) -> Scales:
+def _scales(
+    affine: Affine, law: Law, kind: Ints, noise: Floats, noise_kind: Ints, own_kind: Ints
+) -> Scales:
     sizes = {name: math.prod(shape) for name, shape in affine.unknown.items()}
     is_log = [affine.checked.few.sites[name].is_log for name in sizes]
-    return Scales(law, sizes, np.repeat(is_log, list(sizes.values())), kind, noise, noise_kind)
+    return Scales(
+        law, sizes, np.repeat(is_log, list(sizes.values())), kind, noise, noise_kind, own_kind
+    )
 
 
 def _split_noise(affine: Affine, factors: Factors) -> tuple[Floats, Ints]:

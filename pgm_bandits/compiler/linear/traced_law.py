@@ -1,6 +1,6 @@
 """The law of unknown scales that no tape can hold: the model's own operations, run by JAX."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -22,7 +22,7 @@ from pgm_bandits.compiler.linear.sites import Shapes, site_function, total_size,
 
 
 class TracedLaw:
-    """Every loading and every action's noise is a factor of its own, in that order."""
+    """Its factors are every loading, then every action's noise, then the family's parameters."""
 
     tape = None
 
@@ -32,13 +32,15 @@ class TracedLaw:
         unknown: Shapes,
         loading: Callable[[Any], Any],
         noise: Powers,
+        own: Sequence[Node],
         reported: Mapping[str, Node],
     ) -> None:
         log_prior = freeze(lambda u: _log_prior(problem, unknown, u), np.zeros(total_size(unknown)))
         noises = _noise_function(noise, unknown, problem.n_actions)
 
         def differentiable(u: Any) -> tuple[Any, Any]:
-            return log_prior(u), jnp.concatenate([loading(u).ravel(), noises(u)])
+            parts = loading(u), noises(u), *evaluate(own, unpacked(u, unknown), None, bind)
+            return log_prior(u), jnp.concatenate([jnp.ravel(part) for part in parts])
 
         self.differentiable, self.evaluate = differentiable, batched(differentiable)
         self._draw = batched(sampler(problem, unknown))

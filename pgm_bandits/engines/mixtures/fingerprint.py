@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from pgm_bandits.base.arrays import Floats, Ints
+from pgm_bandits.families.table import FAMILIES
 from pgm_bandits.gaussian.protocol import Potentials
 from pgm_bandits.gaussian.scalar.tree import ScalarTree
 from pgm_bandits.gaussian.vector.columns import node_factors
-from pgm_bandits.modelling.structure import Family, Structure, by_action
+from pgm_bandits.modelling.structure import Structure, by_action
 from pgm_bandits.modelling.topology import scalar_tree
 
 _BINS = 32
-_FAMILY_CODES = {Family.NORMAL: 0, Family.BINOMIAL: 1, Family.POISSON: 2}
 
 
 def probe(n: int) -> Floats:
@@ -73,4 +73,6 @@ def fingerprint(structure: Structure, solver: Any, factors: Floats, log_prior: f
     ]
     bins, weight = np.arange(len(action)) % _BINS, probe(len(action))
     sums = [np.bincount(bins, weight * each) for each in properties]
-    return np.concatenate([[_FAMILY_CODES[structure.reward.family], log_prior], *sums])
+    return np.concatenate(
+        [[FAMILIES.index(structure.reward.family), log_prior], *sums, latent.own_at(factors)]
+    )

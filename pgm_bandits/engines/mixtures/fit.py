@@ -8,12 +8,12 @@ import numpy as np
 
 from pgm_bandits.base.arrays import Floats, Ints
 from pgm_bandits.engines.mixtures.component import Component
-from pgm_bandits.engines.mixtures.links import LINKS
 from pgm_bandits.engines.mixtures.mixture import Mixture
 from pgm_bandits.engines.mixtures.player import MixturePlayer
-from pgm_bandits.engines.mixtures.skew import bend_draws
 from pgm_bandits.engines.protocol import Chains, Fit, Learned, Player, World
 from pgm_bandits.evidence.protocol import Evidence
+from pgm_bandits.families.skew import bend_draws
+from pgm_bandits.families.table import NORMAL
 from pgm_bandits.gaussian.trees import TreeGaussian
 from pgm_bandits.modelling.topology import average_below
 
@@ -32,6 +32,8 @@ _DETAILED = 3e9  # draws of the sites come from as many values of the scales as 
 
 _CHAINS, _DRAWS = 4, 1_000  # for ArviZ
 
+_ONE_TRIAL: Any = np.float64(1.0)
+
 Watch = Callable[[Ints, Component, Any], None]  # of what `MixtureFit._draws` yields
 Cumulants = tuple[Floats, Floats, Floats]  # the mean, variance and skew of η, offset included
 
@@ -42,7 +44,7 @@ class MixtureFit(Fit):
     def __init__(self, engine: "MixtureEngine", evidence: Evidence, mixture: Mixture) -> None:
         self._engine, self._evidence, self._mixture = engine, evidence, mixture
         self._latent, self._design = engine.latent, engine.latent.design
-        self._link = LINKS[engine.structure.reward.family]
+        self._family = engine.family
         self._builder = builder = engine.builder(
             evidence, mixture.potentials, not self._latent.scales
         )
@@ -114,14 +116,15 @@ class MixtureFit(Fit):
     def _skew(self, component: Component, context: Floats, nodes: Ints, gain: Floats) -> Floats:
         if (skew := component.skew(context)) is None:
             return np.zeros(len(nodes))
-        return np.clip(np.sign(gain) * skew[nodes], -2.0, self._link.most_skew)
+        return np.clip(np.sign(gain) * skew[nodes], -2.0, self._family.link.most_skew)
 
     def average(self, moments: Callable[[Component], Cumulants]) -> tuple[Floats, Floats]:
         """The mixture's mean and sd on the reward's scale, by the law of total variance."""
         mean: Any = 0.0
         variance, mass = 0.0, 0.0
         for u, weight in zip(*self._thinned(), strict=True):
-            m, v = self._link.moments(*moments(self._component(u)))
+            component = self._component(u)
+            m, v = self._family.moments(*moments(component), self.own(component))
             mass += weight
             share, step = weight / mass, m - mean
             mean = mean + share * step
@@ -141,12 +144,18 @@ class MixtureFit(Fit):
                 group = positions[start : start + step]
                 yield group, component, component.gaussian.sample(len(group), rng)
 
+    def own(self, component: Component) -> Floats:
+        return self._latent.own_at(component.factors)
+
     def _expected(self, component: Component, draws: Any, context: Floats) -> Floats:
         """The expected rewards, ``(n, K)``."""
+        return self._family.expected(self._eta(component, draws, context), self.own(component))
+
+    def _eta(self, component: Component, draws: Any, context: Floats) -> Floats:
         eta = self._design.offsets(context) + component.gaussian.values(draws, context)
         if component.skew(context) is not None:
             bend_draws(eta, *self.of_actions(component, context))
-        return self._link.expected(eta)
+        return eta
 
     def sample(self, n: int, context: Floats, rng: np.random.Generator) -> Floats:
         expected, (u, weight) = np.empty((n, self._engine.structure.n_actions)), self._thinned()
@@ -226,14 +235,15 @@ class MixtureFit(Fit):
         _, component, draws = next(self._draws(mixture.u, pick, rng))
 
         @lru_cache(maxsize=1)  # a round asks more than once with one context
-        def truth(key: bytes) -> tuple[Floats, Floats]:
+        def truth(key: bytes) -> tuple[Floats, Floats, Floats]:
             context = np.frombuffer(key)
-            contexts = np.broadcast_to(context, (len(action), len(context)))
-            noise = self._design.noise(action, contexts) * self._latent.noise_at(component.factors)
-            return self._expected(component, draws, context)[0], noise
+            eta = self._eta(component, draws, context)[0]
+            own = self._engine.own(component.factors, action, context)
+            return self._family.expected(eta, own), eta, own
 
         def reward(action: int, context: Floats, rng: np.random.Generator) -> float:
-            expected, noise = truth(context.tobytes())
-            return self._link.draw(expected.item(action), noise.item(action), rng)
+            _, eta, own = truth(context.tobytes())
+            own = own[action] if self._family is NORMAL else own
+            return float(self._family.draw(eta[action], _ONE_TRIAL, own, rng))
 
         return World(lambda context: truth(context.tobytes())[0], reward)

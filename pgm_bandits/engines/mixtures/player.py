@@ -6,6 +6,7 @@ Blocks and refits are spaced by counted work, so that each costs less than the r
 
 import math
 from dataclasses import replace
+from functools import partial
 from statistics import NormalDist
 from typing import TYPE_CHECKING, Self
 
@@ -14,13 +15,13 @@ import numpy as np
 from pgm_bandits.base.arrays import Arrays, Floats, Ints, Stream, nest, unnest
 from pgm_bandits.engines.chances.leaning import Leaning, pays_to_lean
 from pgm_bandits.engines.mixtures.component import Builder
-from pgm_bandits.engines.mixtures.links import LINKS
 from pgm_bandits.engines.mixtures.mixture import Fitted, Mixture
 from pgm_bandits.engines.protocol import Diagnostics, Learned, Outlook, Player
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.evidence.rows import Row, Rows
-from pgm_bandits.gaussian.choice import Choice
 from pgm_bandits.gaussian.scalar.tree import ScalarTree
+from pgm_bandits.gaussian.choice import Choice, leaders
+from pgm_bandits.gaussian.random import next_seed
 
 if TYPE_CHECKING:
     from pgm_bandits.engines.mixtures.engine import MixtureEngine
@@ -43,11 +44,14 @@ class MixturePlayer(Player):
         pending: int = 0,
     ) -> None:
         self._engine, self._mixture, self._phase, self.pending = engine, mixture, phase, pending
-        self._link, self._design = LINKS[engine.structure.reward.family], engine.latent.design
+        self._family, self._design = engine.family, engine.latent.design
         self._is_learning = not engine.is_exact
         place = np.cumsum(mixture.weight)[:-1].searchsorted(phase)
         self._component = builder.build(engine.factors(mixture.u[place]))
         self.gaussian = self._component.gaussian
+        self._own = engine.latent.own_at(self._component.factors)
+        if self._family.link.code is not None:  # the kernels can weigh values themselves
+            self.top, self.top_many = self.gaussian.top, self.gaussian.top_many  # type: ignore[method-assign]
         if engine.latent.scales:
             self.block = math.ceil(_PATIENCE * builder.work / self._round_work())
 
@@ -93,26 +97,32 @@ class MixturePlayer(Player):
         }
 
     def top(self, k: int, context: Floats, choice: Choice, stream: Stream) -> Ints:
-        return self.gaussian.top(k, context, choice, stream)
+        if choice.values is None:
+            return self.gaussian.top(k, context, choice, stream)
+        rng = np.random.default_rng(next_seed(stream))
+        return leaders(self.draw(context, choice.temperature, rng), k, choice, stream)[None]
 
     def top_many(self, k: int, contexts: Floats, choice: Choice, stream: Stream) -> Ints:
-        return self.gaussian.top_many(k, contexts, choice, stream)
+        if choice.values is None:
+            return self.gaussian.top_many(k, contexts, choice, stream)
+        return np.concatenate([self.top(k, context, choice, stream) for context in contexts])
 
     def decide(
         self, k: int, slate: Ints | None, contexts: Floats, choice: Choice, stream: Stream
     ) -> tuple[Ints, Floats] | None:
         gaussian, n_actions = self.gaussian, self._engine.structure.n_actions
-        if isinstance(gaussian, ScalarTree):
+        if isinstance(gaussian, ScalarTree) and not (choice.values and choice.values.link is None):
             return gaussian.decide(k, slate, choice, stream)
         if not pays_to_lean(k, choice, n_actions):
             return None
         offsets = np.array([np.broadcast_to(self._design.offsets(x), n_actions) for x in contexts])
-        leaning = Leaning(gaussian, contexts, offsets, choice, self._link.expected, stream)
+        expected = partial(self._family.expected, own=self._own)
+        leaning = Leaning(gaussian, contexts, offsets, choice, expected, stream)
         return leaning.decide(k, slate)
 
     def draw(self, context: Floats, temperature: float, rng: np.random.Generator) -> Floats:
         (values,) = self.gaussian.values(self.gaussian.sample(1, rng, temperature), context)
-        return self._link.expected(self._design.offsets(context) + values)
+        return self._family.expected(self._design.offsets(context) + values, self._own)
 
     def link_moments(self, context: Floats) -> tuple[Floats, Floats]:
         """The mean and variance of each action's ``η``."""
@@ -121,19 +131,19 @@ class MixturePlayer(Player):
 
     def moments(self, context: Floats) -> tuple[Floats, Floats]:
         mean, variance = self.link_moments(context)
-        mean, variance = self._link.moments(mean, variance, np.zeros(len(mean)))
+        mean, variance = self._family.moments(mean, variance, np.zeros(len(mean)), self._own)
         return mean, np.sqrt(variance)
 
     def quantile(self, level: float, context: Floats) -> Floats:
         mean, variance = self.link_moments(context)
-        return self._link.expected(mean + NormalDist().inv_cdf(level) * np.sqrt(variance))
+        return self._family.expected(
+            mean + NormalDist().inv_cdf(level) * np.sqrt(variance), self._own
+        )
 
     def outlook(self, context: Floats) -> Outlook:
-        action = np.arange(self._engine.structure.n_actions)
-        known = self._design.noise(action, np.broadcast_to(context, (len(action), len(context))))
-        noise = known * self._engine.latent.noise_at(self._component.factors)
-        mean, variance = self.link_moments(context)
-        return Outlook(mean, np.sqrt(variance), self._link.noise(mean, noise), self._link.code)
+        (mean, variance), family = self.link_moments(context), self._family
+        own = self._engine.own(self._component.factors, np.arange(len(mean)), context)
+        return Outlook(mean, np.sqrt(variance), family.noise(mean, own), family.link.code)
 
     def observe(self, evidence: Evidence, rows: Rows) -> None:
         self._component.observe(evidence, rows)
@@ -152,7 +162,7 @@ class MixturePlayer(Player):
 
     def cadence(self, fitted_rows: int) -> int:
         engine = self._engine
-        if engine.solver.replaces and not engine.latent.scales:
+        if engine.is_self_correcting and not engine.latent.scales:
             # The running sweep keeps the potentials current, and a refit passes over the tree.
             return max(100, fitted_rows, engine.structure.n_actions)
         work = self._mixture.work + engine.solver.work

@@ -1,15 +1,18 @@
-"""One potential: the Gaussian that stands in for a binomial or Poisson likelihood (EP's "site").
+"""One potential: the Gaussian that stands in for a cell's likelihood (EP's "site").
 
 A potential is ``exp(-½ precision (target - η)²)``. The *cavity* is the posterior of ``η`` without
 it, and the *tilted* distribution is the cavity times the true likelihood. EP picks the potential
-that gives the posterior the tilted mean and variance.
+that gives the posterior the tilted mean and variance. ``code``, ``own`` and ``lines`` are
+those of ``families/tilting.py``, and cell ``i``'s lines start at ``first[i]``.
 """
 
 import math
 
-from pgm_bandits.base.arrays import Floats
+import numpy as np
+
+from pgm_bandits.base.arrays import Floats, Ints
 from pgm_bandits.base.jit import inline, kernel
-from pgm_bandits.engines.propagation.tilting import likelihood, potential, tilt
+from pgm_bandits.families.tilting import Code, likelihood, potential, tilt
 
 
 @inline
@@ -28,37 +31,46 @@ def _log_mass(mean: float, variance: float, precision: float, target: float) -> 
 
 @kernel
 def refresh(
-    is_poisson: bool, events: float, trials: float, offset: float,
+    code: Code, own: Floats, y: float, trials: float, weight: float, offset: float,
     mean: float, variance: float, precision: float, target: float,
 ) -> tuple[float, float]:  # fmt: skip
-    """A potential's new precision and target.
+    """The new precision and target of a potential that stands for one line.
 
     ``mean`` and ``variance`` are the posterior's with the old potential in it. They and the
     targets are centred on ``offset``.
     """
     mean, variance = _cavity(mean, variance, precision, target)
-    _, precision, target, _ = tilt(is_poisson, events, trials, offset + mean, variance)
+    line = np.empty((1, 3))
+    line[0, 0], line[0, 1], line[0, 2] = y, trials, weight
+    _, precision, target, _ = tilt(code, own, line, offset + mean, variance)
     return precision, target - offset
 
 
 @kernel
-def newton_step(is_poisson: bool, counts: Floats, eta: Floats, potentials: Floats) -> None:
+def newton_step(
+    code: Code,
+    own: Floats,
+    first: Ints,
+    lines: Floats,
+    offset: Floats,
+    eta: Floats,
+    potentials: Floats,
+) -> None:
     """Set every potential to the likelihood's quadratic expansion about the centred ``eta``.
 
-    A row of ``counts`` is events, trials and offset. One of ``potentials`` is precision, target
-    and skew.
+    A row of ``potentials`` is precision, target and skew.
     """
     for i in range(len(eta)):
         _, slope, curvature = likelihood(
-            is_poisson, counts[i, 0], counts[i, 1], counts[i, 2] + eta[i]
+            code, own, lines[first[i] : first[i + 1]], offset[i] + eta[i]
         )
         potentials[i, 0], potentials[i, 1] = potential(slope, curvature, eta[i])
 
 
 @kernel
 def sweep(
-    is_poisson: bool, counts: Floats, means: Floats, variances: Floats, potentials: Floats,
-    damping: float,
+    code: Code, own: Floats, first: Ints, lines: Floats, offsets: Floats,
+    means: Floats, variances: Floats, potentials: Floats, damping: float,
 ) -> tuple[float, float]:  # fmt: skip
     """Move every potential part of the way to its refreshed value, all from the same posterior.
 
@@ -67,10 +79,10 @@ def sweep(
     """
     old_total = total = 0.0
     for i in range(len(means)):
-        events, trials, offset = counts[i, 0], counts[i, 1], counts[i, 2]
+        cell, offset = lines[first[i] : first[i + 1]], offsets[i]
         old_precision, old_target = potentials[i, 0], potentials[i, 1]
         mean, variance = _cavity(means[i], variances[i], old_precision, old_target)
-        log_mass, wanted, target, skew = tilt(is_poisson, events, trials, offset + mean, variance)
+        log_mass, wanted, target, skew = tilt(code, own, cell, offset + mean, variance)
         precision = damping * wanted + (1.0 - damping) * old_precision
         target = old_target + (target - offset - old_target) * damping * wanted / precision
         potentials[i, 0], potentials[i, 1], potentials[i, 2] = precision, target, skew

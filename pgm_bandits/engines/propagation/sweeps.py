@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pgm_bandits.base.arrays import Floats
+from pgm_bandits.base.jit import plain
 from pgm_bandits.engines.mixtures.mixture import Fitted
 from pgm_bandits.engines.propagation.potentials import largest_move, newton_step, sweep
-from pgm_bandits.evidence.counts import Counts
+from pgm_bandits.evidence.protocol import Evidence
+from pgm_bandits.families.family import Family
+from pgm_bandits.families.links import IDENTITY
 from pgm_bandits.gaussian.protocol import Solver
-from pgm_bandits.modelling.structure import Design
+from pgm_bandits.modelling.structure import Latent
 
 _NEWTON_STEPS, _SWEEPS = 60, 200
 _DAMPING = 0.8  # from a cold start
@@ -32,13 +35,17 @@ class Solution(NamedTuple):
 class Sweeps:
     """Parallel EP, with one potential for each cell that has been observed."""
 
-    def __init__(self, solver: Solver, design: Design, evidence: Counts) -> None:
-        self.cell = evidence.observed()
-        self.rows = evidence.keys(self.cell)
-        self._counts = np.column_stack([*evidence.totals(self.cell), design.offset(*self.rows)])
-        self._is_poisson, self._constant = evidence.is_poisson, evidence.total_log_constant()
-        self.batch = solver.batch(*self.rows)
-        self.work = 15_000 + 3 * self.batch.work + _TILT_WORK * len(self.cell)  # of one sweep
+    def __init__(self, solver: Solver, latent: Latent, family: Family, evidence: Evidence) -> None:
+        self.cell, first, lines, self._log_constant = evidence.lines()
+        self._latent, self._family, rows = latent, family, evidence.keys(self.cell)
+        self._cells = first, lines, plain(latent.design.offset(*rows))
+        self.batch = solver.batch(*rows)
+        tilts = _TILT_WORK * len(lines) * (1 if family.on_grid else 2)
+        self.work = 15_000 + 3 * self.batch.work + tilts  # of one sweep
+
+    def _rewards(self, factors: Floats) -> tuple[Any, ...]:
+        """The kernels' first arguments."""
+        return self._family.code, self._family.vector(self._latent.own_at(factors)), *self._cells
 
     def aligned(self, fitted: Fitted | None) -> Floats | None:
         """Earlier potentials for our cells, if they cover enough of them to be a start."""
@@ -78,8 +85,9 @@ class Sweeps:
     ) -> Solution:  # fmt: skip
         mean, variance, gaussian_part = self.batch.marginals(factors, values[:, 0], values[:, 1])
         change, sweeps, total = math.inf, 0, math.nan
+        rewards, constant = self._rewards(factors), self._log_constant(self._latent.own_at(factors))
         while change > tolerance and sweeps < most:
-            old, new = sweep(self._is_poisson, self._counts, mean, variance, values, damping)
+            old, new = sweep(*rewards, mean, variance, values, damping)
             before, old_change, old_total = (mean, variance), change, gaussian_part + old
             mean, variance, gaussian_part = self.batch.marginals(
                 factors, values[:, 0], values[:, 1]
@@ -88,20 +96,22 @@ class Sweeps:
             # A matched potential's correction hardly depends on its cavity, so the old ones serve.
             total = gaussian_part + new
             if change < _NEAR and abs(total - old_total) < slack * damping:
-                return Solution(values, total + self._constant, sweeps, change, True)
+                return Solution(values, total + constant, sweeps, change, True)
             if change > old_change:  # the sweeps overshoot
                 damping = max(0.7 * damping, 0.1)
             advance(1)
-        return Solution(values, total + self._constant, sweeps, change, change <= tolerance)
+        return Solution(values, total + constant, sweeps, change, change <= tolerance)
 
     def _laplace(self, factors: Floats, advance: Callable[[int], None]) -> Floats:
         """Newton's method, moving at most one logit a step: uncapped, it can diverge."""
-        eta, values = np.zeros(len(self._counts)), np.zeros((len(self._counts), 3))
+        reach = math.inf if self._family.link.code == IDENTITY else 1.0  # which has no logits
+        eta, values = np.zeros(len(self.cell)), np.zeros((len(self.cell), 3))
         for _ in range(_NEWTON_STEPS):
-            newton_step(self._is_poisson, self._counts, eta, values)
-            step = self.batch.marginals(factors, values[:, 0], values[:, 1])[0] - eta
+            newton_step(*self._rewards(factors), eta, values)
+            mean, variance, _ = self.batch.marginals(factors, values[:, 0], values[:, 1])
             advance(1)
-            if not np.abs(step).max() > 0.05:
+            close = 0.05 * (np.sqrt(variance) if reach > 1 else 1.0)
+            if not (np.abs(mean - eta) > close).any():
                 break
-            eta += np.clip(step, -1.0, 1.0)
+            eta += np.clip(mean - eta, -reach, reach)
         return values

@@ -20,7 +20,7 @@ from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.evidence.rows import Row, Rows
 from pgm_bandits.gaussian.choice import Choice, leaders
 from pgm_bandits.gaussian.random import uniform
-from pgm_bandits.modelling.structure import Family, Structure
+from pgm_bandits.modelling.structure import Structure
 
 CHAINS = 4
 ONLINE_DRAWS = 400  # after a refit; a larger ``draws`` than the default raises it in proportion
@@ -61,7 +61,7 @@ class DrawsEngine(Engine):
         wanted = draws or int(np.clip(affordable, ONLINE_DRAWS, _DEFAULT_DRAWS))
         self._finished_draws = -(-wanted // CHAINS) * CHAINS
         self.online_draws = min(wanted, max(ONLINE_DRAWS, wanted * ONLINE_DRAWS // _DEFAULT_DRAWS))
-        if structure.context_dim or structure.reward.family is Family.OTHER:
+        if structure.context_dim or structure.reward.family.keeps == "rows":
             self.check_rows = self._check_rows
         if not self.batches.has_mean(self._landmarks(20)):
             reward = structure.reward
@@ -73,7 +73,7 @@ class DrawsEngine(Engine):
     def _check_rows(self, rows: Rows) -> None:
         counted = np.flatnonzero((rows.weight > 0) & (rows.trials > 0))
         probes = rows.take(counted)
-        if self.structure.reward.family is not Family.OTHER:  # only the context is in doubt
+        if self.structure.reward.family.keeps != "rows":  # only the context is in doubt
             probes = probes._replace(reward=np.ones(probes.size), trials=np.ones(probes.size))
         far = np.outer([3.3, -3.3, 30.3, -30.3], np.ones(self.program.size))
         if (

@@ -28,7 +28,7 @@ from pgm_bandits.engines.sampling.latents import (
     unwrap,
 )
 from pgm_bandits.evidence.rows import Rows
-from pgm_bandits.modelling.structure import Family, Structure
+from pgm_bandits.modelling.structure import Structure
 
 _QUANTILES = 512  # for the mean of a reward whose distribution does not state one
 
@@ -83,7 +83,7 @@ class Program:
         """The model's keywords for ``count`` copies of a row."""
         action, reward, context, _, trials = (jnp.stack([column] * count) for column in row)
         # Ratings and the like are used as indices. Pooled counts may be fractions.
-        is_index = self._reward.integer and self._reward.family is Family.OTHER
+        is_index = self._reward.integer and self._reward.family.keeps == "rows"
         return {
             "action": action,
             "context": None if self.structure.context_dim is None else context,
@@ -133,7 +133,7 @@ class Program:
                 else:
                     formula += term
                     # The rows of the other families are checked already, and may be pooled.
-                    likelihood += checked if self._reward.family is Family.OTHER else term
+                    likelihood += checked if self._reward.family.keeps == "rows" else term
             return LogTerms(prior, likelihood, formula)
 
         return self._call("terms" if centring is None else "centred terms", terms, u, row, centring)
@@ -236,12 +236,13 @@ class Program:
 
     def single_trials(self, rows: Rows) -> Rows:
         """Rows with the same likelihood that any model of this family can take."""
-        if self._reward.family is Family.BINOMIAL:
+        family = self._reward.family
+        if (family.keeps, family.trials) == ("totals", "count"):
             weight = np.concatenate([rows.reward, rows.trials - rows.reward])
             both = rows.take(np.tile(np.arange(rows.size), 2))
             reward = np.repeat([1.0, 0.0], rows.size)
             rows = both._replace(reward=reward, weight=both.weight * weight)
-        elif self._reward.family is Family.POISSON:
+        elif family.keeps == "totals":
             rows = rows._replace(reward=rows.reward / rows.trials, weight=rows.weight * rows.trials)
         else:
             return rows

@@ -32,7 +32,8 @@ import numpy as np
 
 from pgm_bandits.base.arrays import Ints, Stream
 from pgm_bandits.base.jit import Records, inline, inner, kernel, pinned, signed, unsigned
-from pgm_bandits.gaussian.choice import rate, worth_of
+from pgm_bandits.families.links import rate
+from pgm_bandits.gaussian.choice import worth_of
 from pgm_bandits.gaussian.layout import FAN_OUT
 from pgm_bandits.gaussian.podium import ENTRY, drain, is_allowed, offer, reset
 from pgm_bandits.gaussian.random import PICKS, TRIALS, next_key, normal, unit

@@ -12,7 +12,6 @@ from pgm_bandits.evidence.numbers import count, is_scalar
 from pgm_bandits.modelling.categories import actions_below
 from pgm_bandits.posterior.compiled import Compiled
 from pgm_bandits.posterior.inference import Inference
-from pgm_bandits.posterior.questions import families
 from pgm_bandits.posterior.questions.categories import (
     ancestors,
     hierarchy_of,
@@ -115,16 +114,14 @@ class _Averages:
         A large catalogue affords few draws. But given the scales an average is near to Gaussian on
         the link's scale, so ``(d_i - d_j) / √2``, around the exact mean, is a new draw.
         """
-        family, rng = self._family, self._rng
+        link, rng = self._family.link, self._rng
         for weight, mean, draws in self._parts:
             draws = draws[:, columns]
             if self._is_enough:
                 yield draws
             elif len(draws) > 1:
-                eta, n = families.linked(family, draws), round(weight * _RECOMBINED)
-                exact, sampled = families.linked(
-                    family, np.array([mean[columns], draws.mean(axis=0)])
-                )
+                eta, n = link.inverse(draws), round(weight * _RECOMBINED)
+                exact, sampled = link.inverse(np.array([mean[columns], draws.mean(axis=0)]))
                 centre, step = (
                     eta.mean(axis=0) + exact - sampled,
                     max(1, BLOCK_VALUES // len(exact)),
@@ -132,7 +129,7 @@ class _Averages:
                 for start in range(0, n, step):
                     i = rng.integers(len(eta), size=min(step, n - start))
                     j = i - rng.integers(1, len(eta), size=len(i))
-                    yield families.expected(family, centre + (eta[i] - eta[j]) / np.sqrt(2))
+                    yield link.expected(centre + (eta[i] - eta[j]) / np.sqrt(2))
 
     def contest(self) -> Contest:
         draws = np.vstack([draws for _, _, draws in self._parts])

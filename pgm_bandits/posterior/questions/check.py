@@ -19,7 +19,7 @@ from pgm_bandits.base.errors import warn
 from pgm_bandits.base.names import term_name
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.evidence.rows import Rows
-from pgm_bandits.modelling.structure import Family
+from pgm_bandits.families.family import Family
 from pgm_bandits.posterior.frames import Log
 from pgm_bandits.posterior.inference import Inference, infer
 from pgm_bandits.posterior.questions.groupings import (
@@ -117,10 +117,8 @@ def check_sample(inference: Inference, log: Log, by: Sequence[str] | None) -> Ch
     columns = likely_columns(columns, structure.context) if by is None else columns
     family, (ways, used) = structure.reward.family, groupings(rows.action, action, columns)
     # Single clicks cannot scatter more than their rate says, and the copies of a row not at all.
-    has_scatter = (
-        family is not Family.BINOMIAL or rows.trials.max() > 1
-    ) and rows.weight.max() <= 1
-    is_count = family in (Family.BINOMIAL, Family.POISSON)
+    has_scatter = (family.trials != "count" or rows.trials.max() > 1) and rows.weight.max() <= 1
+    is_count = family.trials is not None
     if has_scatter and not (is_count and any(way.group.max() + 1 == rows.size for way in ways)):
         ways.insert(0, Grouping(EACH_ROW, np.arange(rows.size)))
     sums = _Sums(rows, family, ways)
@@ -164,10 +162,10 @@ class _Sums:
         _, reward, _, weight, trials = self._rows
         if not len(self._edges):
             self._edges = np.quantile(expected, np.arange(1, _BINS) / _BINS)
-        is_count = self._family in (Family.BINOMIAL, Family.POISSON)
+        is_count = self._family.trials is not None
         for rate, again in zip(expected, replica, strict=True):
             mean = rate * trials
-            variance = mean * (1 - rate * (self._family is Family.BINOMIAL)) if is_count else trials
+            variance = mean * (1 - rate * (self._family.trials == "count")) if is_count else trials
             terms = [weight * (reward - mean), weight**0.5 * (again - mean), weight * variance]
             band = self._edges.searchsorted(rate)
             more = [*terms, weight * mean, weight * trials]

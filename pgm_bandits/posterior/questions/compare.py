@@ -12,7 +12,6 @@ from pgm_bandits.base.groups import distinct_rows
 from pgm_bandits.base.progress import progress
 from pgm_bandits.evidence.numbers import count, seed_or_none
 from pgm_bandits.evidence.rows import Rows
-from pgm_bandits.modelling.structure import Family
 from pgm_bandits.posterior.compiled import Compiled
 from pgm_bandits.posterior.frames import read_log
 from pgm_bandits.posterior.inference import Inference, infer
@@ -109,7 +108,7 @@ def _require_comparable(candidates: Mapping[str, tuple[Compiled, Rows]]) -> None
     kinds = {}
     for name, (compiled, _) in candidates.items():
         reward = compiled.structure.reward
-        kinds[reward.integer or reward.family in (Family.BINOMIAL, Family.POISSON)] = name
+        kinds[reward.integer or reward.family.is_discrete] = name
     if len(kinds) > 1:
         raise ValueError(
             f"{kinds[True]!r} gives a reward a probability and {kinds[False]!r} a density, which "

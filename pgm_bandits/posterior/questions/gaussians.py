@@ -13,15 +13,14 @@ from pgm_bandits.base.progress import progress
 from pgm_bandits.engines.mixtures.component import Component
 from pgm_bandits.engines.mixtures.engine import MixtureEngine
 from pgm_bandits.engines.mixtures.fit import Cumulants, MixtureFit
-from pgm_bandits.engines.mixtures.links import LINKS
-from pgm_bandits.engines.mixtures.skew import bend_draws
 from pgm_bandits.engines.protocol import Chains
 from pgm_bandits.evidence.rows import Rows
+from pgm_bandits.families.links import IDENTITY
+from pgm_bandits.families.skew import bend_draws
 from pgm_bandits.gaussian.choice import ANY, Choice, Values
 from pgm_bandits.gaussian.random import new_stream
-from pgm_bandits.modelling.structure import GaussianTree, by_action
+from pgm_bandits.modelling.structure import GaussianTree
 from pgm_bandits.posterior.inference import Inference
-from pgm_bandits.posterior.questions import families
 from pgm_bandits.posterior.questions.newcomers import Newcomer, on_terms, on_tree
 from pgm_bandits.posterior.questions.protocol import (
     BLOCK_VALUES,
@@ -52,7 +51,7 @@ class GaussianReader(Reader):
         )
         self._latent, self._design = engine.latent, engine.latent.design
         self._size, self._family = engine.solver.size, self.structure.reward.family
-        self._link = LINKS[self._family]
+        self._engine, self._link = engine, self._family.link
 
     def _of_rows(self, component: Component, action: Ints, context: Floats) -> Cumulants:
         if not context.size:
@@ -60,10 +59,6 @@ class GaussianReader(Reader):
             return mean[action], variance[action], skew[action]
         mean, variance = component.gaussian.row_moments(action, context)
         return self._design.offset(action, context) + mean, variance, np.zeros(len(action))
-
-    def _noise(self, component: Component, rows: Rows) -> Floats:
-        factor = by_action(self._latent.noise_at(component.factors), rows.action)
-        return self._design.noise(rows.action, rows.context) * factor
 
     def row_moments(self, action: Ints, context: Floats) -> tuple[Floats, Floats]:
         return self._fit.average(lambda component: self._of_rows(component, action, context))
@@ -116,11 +111,14 @@ class GaussianReader(Reader):
 
     def draws(self, n: int, context: Floats, rng: np.random.Generator) -> Iterator[Part]:
         def mean(component: Component) -> Floats:
-            return self._link.moments(*self._fit.of_actions(component, context))[0]
+            return self._family.moments(
+                *self._fit.of_actions(component, context), self._fit.own(component)
+            )[0]
 
         for weight, component, count in self._shares(n):
             blocks = map(
-                partial(families.expected, self._family), self._etas(component, count, context, rng)
+                partial(self._family.expected, own=self._fit.own(component)),
+                self._etas(component, count, context, rng),
             )
             yield Part(weight, partial(mean, component), blocks)
 
@@ -136,13 +134,16 @@ class GaussianReader(Reader):
                     math.ceil(n * weight),
                     [],
                 )
-                mean += weight * self._link.moments(*moments)[0]
+                own = self._fit.own(component)
+                mean += weight * self._family.moments(*moments, own)[0]
                 weights.append(weight)
-                sds.append(np.sqrt(moments[1]))
-                ends.append(_at(moments, ndtri([[TAIL], [1 - TAIL]])))
+                # The family's own parameters move the reward too, so undo only the link.
+                z = ndtri([[TAIL], [1 - TAIL]])
+                ends.append(self._link.inverse(self._family.expected(_at(moments, z), own)))
+                sds.append(np.diff(ends[-1], axis=0)[0] / np.ptp(z))
                 for eta in self._etas(component, count, context, rng, moments):
                     tops.append(eta.max(axis=1))
-                    tally.add(families.expected(self._family, eta), weight / count)
+                    tally.add(self._family.expected(eta, own), weight / count)
                 if n < ENOUGH_DRAWS:
                     so_far = tally.wins / tally.wins.sum(), n * sum(weights)
                     count = math.ceil(weight * _draws_needed(*so_far))
@@ -163,7 +164,7 @@ class GaussianReader(Reader):
     def _skewed(self, moments: Cumulants, level: float) -> Choice:
         """Values that give each Gaussian its skewed law's chance of reaching the winning level."""
         mean, variance, skew = moments
-        if not skew.any():
+        if not skew.any() or self._link.code in (IDENTITY, None):
             return ANY
         sd, z, bent = np.sqrt(variance), np.zeros(len(mean)), mean
         for _ in range(_UNBENDINGS):  # towards the z at which the skewed law reaches it
@@ -176,11 +177,9 @@ class GaussianReader(Reader):
         total: Any = np.full(rows.size, -np.inf)
         for weight, component in self._fit.components(_SOME):
             mean, variance, _ = self._of_rows(component, rows.action, rows.context)
-            for start in range(0, rows.size, 2**14):
-                part = slice(start, start + 2**14)
-                some, noise = rows.take(part), self._noise(component, rows.take(part))
-                own = families.log_predictive(self._family, mean[part], variance[part], some, noise)
-                total[part] = np.logaddexp(total[part], math.log(weight) + own)
+            own = self._engine.own(component.factors, rows.action, rows.context)
+            log_density = self._family.log_predictive(mean, variance, rows.reward, rows.trials, own)
+            total = np.logaddexp(total, math.log(weight) + log_density)
         return total
 
     def _replicas(
@@ -190,11 +189,11 @@ class GaussianReader(Reader):
         eta = np.ascontiguousarray(eta + self._design.offset(rows.action, rows.context))
         if not rows.context.size and component.skew(np.empty(0)) is not None:
             bend_draws(eta, *self._of_rows(component, rows.action, rows.context))
-        mean, noise = families.expected(self._family, eta), self._noise(component, rows)
+        family, own = self._family, self._engine.own(component.factors, rows.action, rows.context)
         return Replicas(
-            mean,
-            families.simulate(self._family, mean, rows, noise, rng),
-            families.log_density(self._family, eta, rows, noise) if scored else None,
+            family.expected(eta, own),
+            family.draw(eta, rows.trials, own, rng),
+            family.log_density(eta, rows.reward, rows.trials, own) if scored else None,
         )
 
     def replicas(self, rows: Rows, n: int, rng: np.random.Generator) -> Iterator[Replicas]:

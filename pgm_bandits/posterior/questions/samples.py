@@ -17,9 +17,7 @@ from pgm_bandits.engines.sampling.batches import over_draws
 from pgm_bandits.engines.sampling.draws import DrawsEngine, DrawsFit
 from pgm_bandits.engines.sampling.program import Program, pad
 from pgm_bandits.evidence.rows import Rows
-from pgm_bandits.modelling.structure import Family
 from pgm_bandits.posterior.inference import Inference
-from pgm_bandits.posterior.questions import families
 from pgm_bandits.posterior.questions.newcomers import Newcomer
 from pgm_bandits.posterior.questions.protocol import (
     BLOCK_VALUES,
@@ -166,10 +164,10 @@ class SampleReader(Reader):
         return Contest(mean, low, high, *tally.result(mean))
 
     def _log_density(self, z: Floats, rows: Rows) -> Floats:
-        if self._family not in (Family.BINOMIAL, Family.POISSON):
+        if self._family.keeps != "totals":  # which a Bernoulli model takes too
             return self._table(self._jax.log_density, z, rows)
-        eta = families.linked(self._family, self._table(self._jax.expected, z, rows))
-        return families.log_density(self._family, eta, rows)  # a Bernoulli model takes totals too
+        eta = self._family.link.inverse(self._table(self._jax.expected, z, rows))
+        return self._family.log_density(eta, rows.reward, rows.trials, np.empty(0))
 
     def log_predictive(self, rows: Rows) -> Floats:
         z = self._some(_FEW_DRAWS)
@@ -178,8 +176,10 @@ class SampleReader(Reader):
 
     def _replicas(self, z: Floats, rows: Rows, rng: np.random.Generator, scored: bool) -> Replicas:
         mean = self._table(self._jax.expected, z, rows)
-        if self._family in (Family.BINOMIAL, Family.POISSON):
-            reward = families.simulate(self._family, mean, rows, None, rng)
+        if self._family.keeps == "totals":
+            reward = self._family.draw(
+                self._family.link.inverse(mean), rows.trials, np.empty(0), rng
+            )
         else:
             reward = self._table(self._jax.reward, z, rows, rng)
         return Replicas(mean, reward, self._log_density(z, rows) if scored else None)

@@ -9,9 +9,10 @@ from numpy.random import Generator
 
 from pgm_bandits.base.arrays import Floats
 from pgm_bandits.engines.protocol import World
+from pgm_bandits.families.links import LOG
+from pgm_bandits.families.table import NORMAL
 from pgm_bandits.modelling.contexts import ContextSpec
 from pgm_bandits.modelling.labels import Labels
-from pgm_bandits.modelling.structure import Family
 from pgm_bandits.posterior.posterior import Posterior, inference_of
 
 Worlds = Callable[[Generator], World]
@@ -111,10 +112,11 @@ class _Fixed:
     def __init__(self, prior: Posterior, truth: Any, noise: float | None) -> None:
         self.prior, self.noise = prior, noise
         structure = inference_of(prior).compiled.structure
-        self.family = structure.reward.family if noise is None else Family.NORMAL
+        self.family = structure.reward.family if noise is None else NORMAL
         latent = structure.latent
-        is_known = self.family is Family.NORMAL and latent is not None and latent.scales is None
-        if noise is None and not is_known and self.family in (Family.NORMAL, Family.OTHER):
+        is_known = self.family.keeps == "totals" or (latent and not latent.scales)
+        self.own = latent.own if latent else np.empty(0)
+        if noise is None and not (is_known and self.family.link.code is not None):
             raise ValueError(
                 "the model does not fix the distribution of a reward around its mean; give noise= "
                 "for Gaussian rewards, or environment= for any other"
@@ -133,21 +135,23 @@ class _Fixed:
         return World(expected, lambda code, *rest: self._reward(means[code], code, *rest))
 
     def _reward(self, mean: float, code: int, context: Floats, rng: Generator) -> float:
-        if self.family is Family.BINOMIAL:
-            return float(rng.random() < mean)
-        if self.family is Family.POISSON:
-            return float(rng.poisson(mean))
-        noise, latent = self.noise, inference_of(self.prior).compiled.structure.latent
-        if noise is None:
-            assert latent is not None
-            noise = latent.design.noise(np.array([code]), context[None])[0]
-        return mean + noise * rng.standard_normal()
+        family, own, latent = (
+            self.family,
+            self.own,
+            inference_of(self.prior).compiled.structure.latent,
+        )
+        if self.noise is not None:
+            own = np.array([self.noise])
+        elif family is NORMAL and latent:
+            own = latent.design.noise(np.array([code]), context[None])
+        eta = family.link.inverse(np.array([mean / family.gain(own)]))
+        return family.draw(eta, np.ones(1), own, rng).item()
 
     def _checked(self, values: Any) -> Floats:
         means = _by_action("truth", values, inference_of(self.prior).compiled.labels)
-        if self.family is Family.BINOMIAL and not 0 <= means.min() <= means.max() <= 1:
+        if self.family.trials == "count" and not 0 <= means.min() <= means.max() <= 1:
             raise ValueError("the truth of a click model is probabilities, from 0 to 1")
-        if self.family is Family.POISSON and means.min() < 0:
+        if self.family.link.code == LOG and means.min() < 0:
             raise ValueError("the truth of a count model is rates, which cannot be negative")
         return means
 

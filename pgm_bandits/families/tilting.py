@@ -1,11 +1,18 @@
-"""The moments of a *tilted* distribution: a Gaussian times a binomial or Poisson likelihood."""
+"""The moments of a *tilted* distribution: a Gaussian, the *cavity*, times any family's likelihood.
+
+``code`` is `Family.code`. ``lines`` are the ``(m, 3)`` rows of one cell: each a reward as the
+family pools it, its trials, and its weight.
+"""
 
 import math
 
 import numpy as np
 
-from pgm_bandits.base.jit import inline, kernel, reducing, unsigned
-from pgm_bandits.engines.propagation import lanes
+from pgm_bandits.base.arrays import Floats
+from pgm_bandits.base.jit import call, inline, inline_reducing, kernel, unsigned
+
+Code = tuple[int, int]
+Sums = tuple[float, float, float, float, float, float]
 
 _NEGLIGIBLE = math.exp(-20.0)  # of the density at its peak
 _MOST_POINTS = 20_000
@@ -13,27 +20,22 @@ _MOST_POINTS = 20_000
 # Grids of up to 80 points that span the same range, in the cavity's sds, and their weights.
 _SPAN, _LANES, _FINEST = 13.6, 8, 10
 _STEPS = _SPAN / _LANES / np.arange(1, _FINEST + 1)[:, None]
-_GRIDS = _STEPS * (np.arange(_LANES * _FINEST) + 0.5) - _SPAN / 2
-_WEIGHTS = _STEPS * np.exp(-_GRIDS * _GRIDS / 2) / math.sqrt(2 * math.pi)
+GRIDS = _STEPS * (np.arange(_LANES * _FINEST) + 0.5) - _SPAN / 2
+_WEIGHTS = _STEPS * np.exp(-GRIDS * GRIDS / 2) / math.sqrt(2 * math.pi)
 # They err by under 1e-4, and mostly 1e-6, if the tilted mean and variance keep within these bounds.
 _MOST_SHIFT, _LEAST_KEPT = 1.0, 0.3
 _MOST_EVENTS = 64  # above which a cell seldom does
 
 
-@kernel
-def likelihood(
-    is_poisson: bool, events: float, trials: float, eta: float
-) -> tuple[float, float, float]:
-    """The log likelihood without its constant, its slope, and minus its curvature."""
-    if is_poisson:
-        rate = trials * math.exp(min(eta, 400.0))
-        return events * eta - rate, events - rate, rate
-    # Work with the rarer outcome, whose probability keeps its digits.
-    odds = math.exp(-abs(eta))
-    chance = odds / (1.0 + odds)
-    rare, sign = (events, 1.0) if eta < 0.0 else (trials - events, -1.0)
-    value = -rare * abs(eta) - trials * math.log1p(odds)
-    return value, sign * (rare - trials * chance), trials * chance * (1.0 - chance)
+@inline
+def likelihood(code: Code, own: Floats, lines: Floats, eta: float) -> tuple[float, float, float]:
+    """`Family.likelihood`, summed over a cell's lines."""
+    value = slope = curvature = 0.0
+    for i in range(len(lines)):
+        one, weight = call(code[0], 3, lines[i, 0], lines[i, 1], own, eta), lines[i, 2]
+        value, slope = value + weight * one[0], slope + weight * one[1]
+        curvature += weight * one[2]
+    return value, slope, curvature
 
 
 @kernel
@@ -44,11 +46,11 @@ def potential(slope: float, precision: float, eta: float) -> tuple[float, float]
 
 
 @kernel
-def _mode(is_poisson: bool, events: float, trials: float, mean: float, variance: float) -> float:
+def _mode(code: Code, own: Floats, lines: Floats, mean: float, variance: float) -> float:
     """The tilted mode, by Newton's method inside a shrinking bracket."""
     low, high, eta, longest = -np.inf, np.inf, mean, 2.0
     for _ in range(200):
-        _, slope, curvature = likelihood(is_poisson, events, trials, eta)
+        _, slope, curvature = likelihood(code, own, lines, eta)
         slope, curvature = slope - (eta - mean) / variance, curvature + 1.0 / variance
         step = slope / curvature
         if step * slope < 1e-4 and abs(step) < 0.1:
@@ -60,28 +62,28 @@ def _mode(is_poisson: bool, events: float, trials: float, mean: float, variance:
     return eta
 
 
-@reducing
-def _sums_on_grid(
-    is_poisson: bool, events: float, trials: float, mean: float, sd: float, grid: int
-) -> tuple[float, float, float, float, float, float]:
-    """``Σ w L`` times ``1, z, z², z³, g, g z``, where the likelihood's log has slope ``g``."""
-    mass = first = second = third = slopes = product = 0.0
-    hits, misses = int(events), int(min(trials - events, 32.0))
-    is_whole = not is_poisson and hits == events and misses == trials - events and trials < 32
-    for i in range(unsigned(_LANES * (grid + 1))):
-        z = _GRIDS[grid, i]
-        odds = lanes.exp(mean + sd * z)
-        miss = 1.0 if is_poisson else 1.0 / (1.0 + odds)
-        if is_whole:  # which is quicker
-            density = lanes.power(odds * miss, hits) * lanes.power(miss, misses)
-        else:
-            cost = odds if is_poisson else lanes.log(1.0 + odds)
-            density = lanes.exp(events * (mean + sd * z) - trials * cost)
-        density *= _WEIGHTS[grid, i]
-        slope = density * (events - trials * odds * miss)
-        mass, first, second = mass + density, first + density * z, second + density * z * z
-        third, slopes, product = third + density * z * z * z, slopes + slope, product + slope * z
-    return mass, first, second, third, slopes, product
+@inline
+def grid_for(events: float, mean: float, sd: float, longest_step: float) -> tuple[int, int]:
+    """For a family's ``on_grid``: a row of ``GRIDS``, and its points, or 0 where none will do.
+
+    Most cells of a log have a few events, which hardly move the cavity. For those, a grid over the
+    cavity itself will do, at half the cost of `_tilt_from_mode`.
+    """
+    grid = sd * _SPAN / _LANES / longest_step
+    if events < _MOST_EVENTS and 1e-3 < grid < _FINEST and abs(mean) < 10.0:
+        return max(int(grid), 2), unsigned(_LANES * (max(int(grid), 2) + 1))
+    return 0, unsigned(0)
+
+
+@inline_reducing
+def sums_on_grid(sums: Sums, grid: int, i: int, density: float, slope: float) -> Sums:
+    """Add a point to ``Σ w L`` times ``1, z, z², z³, g, g z``, where ``log L`` has slope ``g``."""
+    z, w = GRIDS[grid, i], density * _WEIGHTS[grid, i]
+    mass, first, second, third, slopes, product = sums
+    return (
+        mass + w, first + w * z, second + w * z * z, third + w * z * z * z,
+        slopes + w * slope, product + w * slope * z,
+    )  # fmt: skip
 
 
 @inline
@@ -101,27 +103,22 @@ def _matched(
 
 @kernel
 def tilt(
-    is_poisson: bool, events: float, trials: float, mean: float, variance: float
+    code: Code, own: Floats, lines: Floats, mean: float, variance: float
 ) -> tuple[float, float, float, float]:
-    """From the cavity: the log normaliser, the new precision and target, and the tilted skew.
-
-    Most cells of a log have a few events, which hardly move the cavity. For those, a grid
-    over the cavity itself will do, at half the cost.
-    """
-    sd, longest_step = math.sqrt(variance), 0.6 if is_poisson or trials > 2 else 1.0  # of η
-    grid = sd * _SPAN / _LANES / longest_step
-    if events < _MOST_EVENTS and 1e-3 < grid < _FINEST and abs(mean) < 10.0:
-        sums = _sums_on_grid(is_poisson, events, trials, mean, sd, max(int(grid), 2))
+    """From the cavity: the log normaliser, the new precision and target, and the tilted skew."""
+    if code[1]:  # such a family keeps totals, so a cell is one line
+        sd, weight = math.sqrt(variance), lines[0, 2]
+        sums = call(code[1], 6, weight * lines[0, 0], weight * lines[0, 1], mean, sd)
         shift, kept, skew, slope, trend = _matched(*sums)
         if abs(shift) < _MOST_SHIFT and kept > _LEAST_KEPT and 1e-200 < sums[0] < 1e200:
             precision, target = potential(slope, trend / sd, mean + sd * shift)
             return math.log(sums[0]), precision, target, skew
-    return _tilt_from_mode(is_poisson, events, trials, mean, variance)
+    return _tilt_from_mode(code, own, lines, mean, variance)
 
 
 @kernel
 def _tilt_from_mode(
-    is_poisson: bool, events: float, trials: float, mean: float, variance: float
+    code: Code, own: Floats, lines: Floats, mean: float, variance: float
 ) -> tuple[float, float, float, float]:
     """`tilt` for any cell.
 
@@ -129,11 +126,11 @@ def _tilt_from_mode(
     follows the long tail of an action with no clicks.
     """
     if variance < 1e-20:
-        value, slope, curvature = likelihood(is_poisson, events, trials, mean)
+        value, slope, curvature = likelihood(code, own, lines, mean)
         precision, target = potential(slope, curvature, mean)
         return value, precision, target, 0.0
-    mode = _mode(is_poisson, events, trials, mean, variance)
-    value, slope_at_mode, curvature = likelihood(is_poisson, events, trials, mode)
+    mode = _mode(code, own, lines, mean, variance)
+    value, slope_at_mode, curvature = likelihood(code, own, lines, mode)
     peak = value - (mode - mean) ** 2 / (2.0 * variance)
     width = 1.0 / math.sqrt(curvature + 1.0 / variance)
     step = max(0.8 * width / math.sqrt(1.0 + 2.5 * width * width), width / 200.0)
@@ -141,7 +138,7 @@ def _tilt_from_mode(
     for direction in (-step, step):
         for i in range(1, _MOST_POINTS):
             t = i * direction
-            value, slope, _ = likelihood(is_poisson, events, trials, mode + t)
+            value, slope, _ = likelihood(code, own, lines, mode + t)
             density = math.exp(value - (mode + t - mean) ** 2 / (2.0 * variance) - peak)
             if not density > _NEGLIGIBLE:
                 break
@@ -157,3 +154,22 @@ def _tilt_from_mode(
     precision, target = potential(slope_at_mode + slope, trend, mode + shift)
     log_mass = peak + math.log(mass * step / math.sqrt(2.0 * math.pi * variance))
     return log_mass, precision, target, skew
+
+
+@kernel
+def log_masses(code: Code, own: Floats, lines: Floats, mean: Floats, variance: Floats) -> Floats:
+    """`tilt`'s log normaliser for each line by itself."""
+    out = np.empty(len(lines))
+    for i in range(len(lines)):
+        out[i] = tilt(code, own, lines[i : i + 1], mean[i], variance[i])[0]
+    return out
+
+
+@kernel
+def terms(code: Code, own: Floats, y: Floats, n: Floats, eta: Floats) -> Floats:
+    """`Family.likelihood` of ``(m,)`` rows under ``(S, m)`` values of η, as ``(3, S, m)``."""
+    out = np.empty((3, *eta.shape))
+    for s in range(len(eta)):
+        for i in range(len(y)):
+            out[0, s, i], out[1, s, i], out[2, s, i] = call(code[0], 3, y[i], n[i], own, eta[s, i])
+    return out

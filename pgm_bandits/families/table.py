@@ -1,0 +1,37 @@
+"""The table of families. The compiler, saved files and formulas find them here."""
+
+from pgm_bandits.families.beta_binomial import BetaBinomial
+from pgm_bandits.families.binomial import Binomial
+from pgm_bandits.families.family import Family
+from pgm_bandits.families.gamma import Gamma
+from pgm_bandits.families.log_normal import LogNormal
+from pgm_bandits.families.negative_binomial import NegativeBinomial
+from pgm_bandits.families.normal import Normal
+from pgm_bandits.families.ordered_logistic import OrderedLogistic
+from pgm_bandits.families.other import Other
+from pgm_bandits.families.poisson import Poisson
+from pgm_bandits.families.probit import Probit
+from pgm_bandits.families.student_t import StudentT
+from pgm_bandits.families.zero_inflated_poisson import ZeroInflatedPoisson
+
+NORMAL, OTHER = Normal(), Other()
+
+# A saved file's fingerprint holds its family's place here, so new ones go last.
+FAMILIES: list[Family] = [
+    NORMAL,
+    Binomial(),
+    Poisson(),
+    Probit(),
+    NegativeBinomial(),
+    BetaBinomial(),
+    ZeroInflatedPoisson(),
+    Gamma(),
+    LogNormal(),
+    StudentT(),
+    OrderedLogistic(),
+]
+
+
+def named(name: str) -> Family:
+    """The family that a saved file names."""
+    return {family.name: family for family in (*FAMILIES, OTHER)}[name]
