@@ -102,7 +102,7 @@ def branded_clicks_learned(action, context=None, reward=None):
 
 def branded_scattered(action, context=None, reward=None):
     concentration = numpyro.sample("concentration", dist.Gamma(4.0, 1.0))
-    mean = jnp.exp(0.5 * _branded(action, context, 1.0))
+    mean = jnp.exp(0.25 * _branded(action, context, 1.0))
     numpyro.sample("reward", dist.NegativeBinomial2(mean, concentration), obs=reward)
 
 
@@ -112,7 +112,7 @@ def ratings(action, context=None, reward=None):
 
 
 def toy_family(action, context=None, reward=None):
-    numpyro.sample("reward", dist.Logistic(_mean(action, context, 1.0), 0.6), obs=reward)
+    numpyro.sample("reward", dist.Logistic(_mean(action, context, 1.0), 1.0), obs=reward)
 
 
 # name: (model, context_dim, the engine)

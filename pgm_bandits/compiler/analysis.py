@@ -130,19 +130,10 @@ def _classify(
 ) -> _Finding:
     site = checked.many.sites[reward.site]
     not_normal = f"The reward, site {site.name!r}, is {reward.distribution}, not Normal."
-    if isinstance(reading, str) or reading.predictor is None:
-        # No engine here can use the Gaussian part, so the proof only chooses the words.
-        unknown_link = f"{not_normal[:-1]}, and its link is not the sigmoid or the exponential."
-        obstacle = reading if isinstance(reading, str) else unknown_link
-        gaussian = {s.name for s in checked.many.samples if s.kind is Kind.GAUSSIAN}
-        predictor = rewards.likely_predictor(site, gaussian)
-        if predictor is None or site.distribution is dist.Normal or categories_of(predictor):
-            raise Obstacle(obstacle)
-        try:
-            prove_nested(prove_affine(problem, checked, predictor))
-        except NotATree:
-            return _Finding(Verdict.NOT_A_TREE_OTHER_REWARD, obstacle)
-        return _Finding(Verdict.OTHER_REWARD, obstacle)
+    if isinstance(reading, str):
+        raise Obstacle(reading)
+    if reading.predictor is None:
+        raise Obstacle(f"{not_normal[:-1]}, and its link is not the sigmoid or the exponential.")
 
     affine = prove_affine(problem, checked, reading.predictor, reading.noise, reading.own)
     latent, not_a_tree = _arrange(affine, hierarchy)

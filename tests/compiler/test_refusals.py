@@ -300,5 +300,5 @@ def test_a_truncated_reward_is_blamed_and_not_its_noise():
         numpyro.sample("reward", fn, obs=reward)
 
     structure = analyse(model, K, None)
-    assert (structure.verdict, structure.tree) == (Verdict.OTHER_REWARD, None)
+    assert (structure.verdict, structure.tree) == (Verdict.GENERAL, None)
     assert "Truncated" in structure.obstacle

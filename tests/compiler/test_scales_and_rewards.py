@@ -188,7 +188,7 @@ def test_a_scale_that_weighs_the_actions_differently_makes_no_tree(gain):
     compiled = inference_of(prior).compiled
     assert compiled.structure.verdict is Verdict.NOT_A_TREE_UNKNOWN_SCALES
     evidence, engine = compiled.new_evidence(), compiled.engine
-    evidence.add(compiled.rows(action, reward, None, None, None))
+    evidence.add(compiled.checks.rows(action, reward, None, None, None))
     for h in 0.5, 30.0:
         log_prior, factors = engine.scales.law.evaluate(np.log([[h]]))
         found = log_prior + engine._likelihood(engine.pooled(evidence)).log_evidences(factors)
@@ -239,14 +239,8 @@ def test_clicks_with_unknown_scales():
 @pytest.mark.parametrize(
     ("fn", "family", "support", "reason"),
     [
-        (
-            lambda t, a, n: dist.StudentT(3, t[a], half_normal("s")),
-            "other",
-            (-INF, INF),
-            "StudentT",
-        ),
-        (lambda t, a, n: dist.LogNormal(t[a]), "other", (0, INF), "LogNormal, not Normal"),
-        (lambda t, a, n: dist.NegativeBinomial2(jnp.exp(t[a]), 2), "other", (0, INF), "Negative"),
+        (lambda t, a, n: dist.Gumbel(t[a]), "other", (-INF, INF), "Gumbel, not Normal"),
+        (lambda t, a, n: dist.Weibull(jnp.exp(t[a]), 2), "other", (0, INF), "Weibull"),
         (lambda t, a, n: dist.Binomial(10, logits=t[a]), "other", (0, 10), "count other than"),
         (lambda t, a, n: dist.Binomial(2 * n, logits=t[a]), "other", (0, INF), "count other than"),
         (lambda t, a, n: dist.Poisson(n**2 * jnp.exp(t[a])), "other", (0, INF), "not proportional"),
@@ -258,8 +252,8 @@ def test_clicks_with_unknown_scales():
 )
 def test_other_rewards_on_a_tree(fn, family, support, reason):
     structure = rewarded(fn)
-    assert (structure.verdict, structure.tree) == (Verdict.OTHER_REWARD, None)
-    assert structure.reward.family == family
+    assert (structure.verdict, structure.tree) == (Verdict.GENERAL, None)
+    assert structure.reward.family.name == family
     assert (structure.reward.lower, structure.reward.upper) == support
     assert reason in structure.obstacle
 

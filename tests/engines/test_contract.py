@@ -51,10 +51,10 @@ def reference(case, n=600_000):
         log_likelihood = np.log(np.where(y, above[0] - above[1], 1 - above[0]))
         expected = special.expit(at_context) + special.expit(at_context - 2.5)
     elif "scattered" in name:
-        k, expected = rng.gamma(4.0, size=(n, 1)), np.exp(at_context / 2)
-        log_likelihood = stats.nbinom.logpmf(y, k, k / (k + np.exp(eta / 2)))
+        k, expected = rng.gamma(4.0, size=(n, 1)), np.exp(at_context / 4)
+        log_likelihood = stats.nbinom.logpmf(y, k, k / (k + np.exp(eta / 4)))
     else:
-        noise = {"outliers": stats.t(4), "toy_family": stats.logistic(0, 0.6)}.get(name, stats.norm)
+        noise = {"outliers": stats.t(4), "toy_family": stats.logistic}.get(name, stats.norm)
         log_likelihood, expected = noise.logpdf(y - eta), at_context
     log_weight = log_likelihood.sum(axis=1)
     keep = rng.choice(n, 100_000, p=special.softmax(log_weight))
@@ -117,9 +117,7 @@ def test_order_batching_and_weights_do_not_matter(case):
     backwards = actions[::-1], y[::-1], None if x is None else x[::-1]
     halves = np.full(8, 0.5)
     twice = prior(case).condition(*backwards, weight=halves).condition(actions, y, x, weight=halves)
-    is_deterministic = (
-        CASES[case][2] in ("exact", "ep") and "learned" not in CASES[case][0].__name__
-    )
+    is_deterministic = CASES[case][2] in ("exact", "ep") and "Learned" not in prior(case).explain()
     allowed = 1e-5 if is_deterministic else 1.5 * tolerance(case)
     at = context_for(case)
     assert np.abs((twice.mean(at) - posterior(case).mean(at)) / twice.std(at)).max() < allowed

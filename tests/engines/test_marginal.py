@@ -39,7 +39,9 @@ def test_the_integrated_density_is_that_of_the_exact_engine(model, context_dim):
     engine, evidence = start._compiled.engine, start._evidence.copy()
     context = rng.normal(size=(30, 1)) if context_dim else None
     rewards, weights = 50 + rng.normal(size=30), rng.uniform(0.5, 2, 30)
-    evidence.add(start._compiled.rows(rng.integers(4, size=30), rewards, context, weights, None))
+    evidence.add(
+        start._compiled.checks.rows(rng.integers(4, size=30), rewards, context, weights, None)
+    )
 
     pooled, build = engine.pooled(evidence), engine.builder(evidence, None, False).build
 

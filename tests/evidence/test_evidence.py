@@ -81,7 +81,9 @@ def test_revisions_give_the_evidence_of_the_final_rows(kind, seed, n):
     np.testing.assert_allclose(ours, theirs, atol=1e-6)
     assert revised.size == n
     if kind in ("binomial", "poisson"):
-        assert revised.lines().log_constant(None) == pytest.approx(wanted.lines().log_constant(None), abs=1e-9)
+        assert revised.lines().log_constant(None) == pytest.approx(
+            wanted.lines().log_constant(None), abs=1e-9
+        )
 
 
 @pytest.mark.parametrize("kind", KINDS)

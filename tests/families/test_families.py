@@ -38,7 +38,7 @@ WRITTEN = {
         lambda k: [1 / (1 + k)],
     ),
     "gamma": (lambda eta, n, k: dist.Gamma(k, k / jnp.exp(eta)), lambda k: [k]),
-    "log_normal": (lambda eta, n, k: dist.LogNormal(eta, 1 / k), lambda k: [1 / k]),
+    "log_normal": (lambda eta, n, k: dist.LogNormal(eta, 2 / k), lambda k: [2 / k]),
     "student_t": (lambda eta, n, k: dist.StudentT(2 + k, eta, k / 3), lambda k: [2 + k, k / 3]),
     "ordered_logistic": (
         lambda eta, n, k: dist.OrderedLogistic(eta, k * jnp.array([-0.5, 0.1, 0.3])),

@@ -17,10 +17,13 @@ def test_forcing_exact_names_the_obstacle(model, blames):
 
 
 def test_only_the_fall_to_nuts_warns_and_only_once():
-    with pytest.warns(pb.ApproximationWarning, match="falls back to NUTS.*StudentT") as caught:
-        for model in (normal_learned, clicks, outliers):
+    def skewed(action, reward=None):
+        numpyro.sample("reward", dist.Gumbel(pb.tree_normal("theta", T)[action]), obs=reward)
+
+    with pytest.warns(pb.ApproximationWarning, match="falls back to NUTS.*Gumbel") as caught:
+        for model in (normal_learned, clicks, outliers, skewed):
             pb.compile(model, actions=T)
-        pb.compile(outliers, actions=T, method="nuts")
+        pb.compile(skewed, actions=T, method="nuts")
     assert [warning.filename for warning in caught] == [__file__]
 
 

@@ -58,7 +58,7 @@ def load(
     compiled = model.unpack(path, contents, code, guide)
     with damage_named(path):
         if version == 1:
-            compiled, contents = first_format.upgraded(compiled, contents)
+            contents = first_format.upgraded(compiled, contents)
         state = _unpack(path, contents, compiled, chooser)
         if version <= 2:
             second_format.upgrade(state)

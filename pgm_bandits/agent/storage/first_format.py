@@ -8,7 +8,6 @@ from pgm_bandits.agent.storage.archive import Contents
 from pgm_bandits.base.arrays import Arrays, nest, unnest
 from pgm_bandits.engines.protocol import Diagnostics
 from pgm_bandits.evidence.rows import Rows
-from pgm_bandits.posterior import binding
 from pgm_bandits.posterior.compiled import Compiled
 
 
@@ -28,15 +27,10 @@ def upgraded_header(contents: Contents) -> Contents:
     return Contents(header, arrays | {"retired": np.empty(0, np.int64)})
 
 
-def upgraded(compiled: Compiled, contents: Contents) -> tuple[Compiled, Contents]:
-    """The model on the engine that it gets today, and the evidence and player to go with that."""
+def upgraded(compiled: Compiled, contents: Contents) -> Contents:
+    """The evidence and the player, for which the model is needed."""
     header, arrays = contents
     saved, player = unnest("evidence", arrays), unnest("player", arrays)
-    if header["method"] == "nuts" and not header["why"].startswith(binding.ASKED):
-        names = compiled.labels, compiled.hierarchy, compiled.recipe
-        better = binding.bind(compiled.structure, *names, compiled.options._replace(method="auto"))
-        compiled = compiled if better.engine.runs_model else better
-
     evidence = compiled.new_evidence()
     if header["evidence"] == "rows":  # every row was kept, where today equal ones are pooled
         evidence.add(Rows(*(saved[name] for name in Rows._fields)))
@@ -44,9 +38,7 @@ def upgraded(compiled: Compiled, contents: Contents) -> tuple[Compiled, Contents
     else:
         evidence.restore(saved)
 
-    if compiled.engine.name != header["method"]:
-        player = compiled.engine.fit(evidence).player().state()
-    elif not compiled.engine.runs_model:
+    if not compiled.engine.runs_model:
         # EP's potentials were saved for each row or for each of several trees, and a mixture's
         # weights held the pending rows. A refit replaces all of these.
         is_whole = "u" not in player and (compiled.engine.is_exact or not header["context"])
@@ -54,7 +46,7 @@ def upgraded(compiled: Compiled, contents: Contents) -> tuple[Compiled, Contents
         header = header | {"is_stale": header["is_stale"] or not (is_whole or is_refitted)}
         player = _mixture_player(player, is_whole)
     kept = {name: a for name, a in arrays.items() if not name.startswith(("evidence/", "player/"))}
-    return compiled, Contents(header, kept | nest("evidence", saved) | nest("player", player))
+    return Contents(header, kept | nest("evidence", saved) | nest("player", player))
 
 
 def _mixture_player(old: Arrays, is_whole: bool) -> Arrays:

@@ -14,6 +14,7 @@ from pgm_bandits.evidence.rows import Rows
 from pgm_bandits.families.table import OTHER
 from pgm_bandits.modelling.contexts import ContextSpec
 from pgm_bandits.modelling.recipes import FORMULA
+from pgm_bandits.posterior import binding
 
 
 def upgraded_header(contents: Contents) -> Contents:
@@ -44,7 +45,7 @@ def _row_log(old: Arrays) -> Arrays:
 
 
 def upgrade(state: AgentState) -> None:
-    """Work out what the file did not record."""
+    """Work out what the file did not record, and move to a better engine if there now is one."""
     learner = state.learner
     evidence, rows = learner.evidence, learner.evidence.rows()
     evidence.extent.lowest = Extent.of(rows).lowest
@@ -52,6 +53,12 @@ def upgrade(state: AgentState) -> None:
         # After one decay a cell's strength is its factor, and after many it nears a half.
         evidence.assume_strength(max(math.exp(learner.log_decay), 0.5))
         learner.is_stale |= learner.compiled.structure.scales is not None
+    old = learner.compiled
+    if old.engine.name == "nuts" and not old.why.startswith(binding.ASKED):
+        options = old.options._replace(method="auto")
+        new = binding.bind(old.structure, old.labels, old.hierarchy, old.recipe, options)
+        if not new.engine.runs_model:
+            learner.move(new, evidence, new.engine.fit(evidence).player())
     if (recipe := learner.compiled.recipe) and recipe.is_formula and evidence.levels.names:
         from pgm_bandits.formulas.settings import with_spares
 

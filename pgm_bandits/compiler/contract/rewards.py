@@ -108,15 +108,3 @@ def _spelled(site: Site, family: Family, spelling: Spelling) -> Reading:
 
 def _is_rounded(site: Site) -> bool:
     return not site.is_discrete and any(node.dtype.kind == "i" for node in ancestry([site.value]))
-
-
-def likely_predictor(site: Site, gaussian: set[str]) -> Node | None:
-    """For any other reward, the last value per row that is linear in Gaussian sites, if any."""
-    nodes = ancestry(site.parameters[:-1])  # the last is the density
-    linear = {node for node in nodes if node.op == "input" and node.value in gaussian}
-    for node in nodes:
-        if any(node.inputs[position] in linear for position in ops.linear_operands(node)):
-            linear.add(node)
-    by_row = [node for node in linear if len(node.shape) == 1 and node.row_axes]
-    by_row = [node for node in by_row if not node.sources & {Data.REWARD, Data.TRIALS}]
-    return max(by_row, key=lambda node: (len(node.sources), node.serial), default=None)
