@@ -101,8 +101,8 @@ def branded_clicks_learned(action, context=None, reward=None):
 
 
 def branded_scattered(action, context=None, reward=None):
-    concentration = numpyro.sample("concentration", dist.Gamma(4.0, 1.0))
-    mean = jnp.exp(0.25 * _branded(action, context, 1.0))
+    concentration = numpyro.sample("concentration", dist.Gamma(4.0, 0.5))
+    mean = jnp.exp(0.45 * _branded(action, context, 1.0) - 0.3)
     numpyro.sample("reward", dist.NegativeBinomial2(mean, concentration), obs=reward)
 
 

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple
 
-from pgm_bandits.families.table import NORMAL
 from pgm_bandits.modelling.hierarchy import level_starts
 from pgm_bandits.modelling.structure import Structure
 
@@ -56,7 +55,7 @@ def _too_many_scales(structure: Structure) -> str | None:
 
 
 def _is_gaussian(structure: Structure) -> bool:
-    return structure.latent is not None and structure.reward.family is NORMAL
+    return structure.latent is not None and structure.reward.family.keeps == "moments"
 
 
 def _local_scales(structure: Structure) -> str | None:

@@ -11,15 +11,17 @@ Shapes: ``K`` actions, ``M`` nodes, ``p`` context fields, ``d`` features (1 with
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pgm_bandits.base.arrays import Floats, Ints
-from pgm_bandits.families.family import Family
 from pgm_bandits.modelling.contexts import ContextSpec
 from pgm_bandits.modelling.scales import Scales
+
+if TYPE_CHECKING:  # which would import numba, and the command line's help does without
+    from pgm_bandits.families.family import Family
 
 _ONE = np.ones(1)
 
@@ -42,7 +44,7 @@ class Reward:
 
     site: str
     distribution: str  # its class name, for messages
-    family: Family  # OTHER if it is masked, scaled, or not the only site that sees the data
+    family: "Family"  # OTHER if it is masked, scaled, or not the only site that sees the data
     uses_trials: bool
     # Every observed site or factor that depends on the data, ``site`` included.
     likelihood_sites: tuple[str, ...]

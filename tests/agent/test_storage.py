@@ -34,7 +34,7 @@ def test_committed_files_of_every_version_still_open(file):
     assert agent.actions == T.actions
     np.testing.assert_allclose(agent.propensities(at), saved["propensities"], atol=0.05)
     posterior = agent.posterior
-    has_moved = (file.parent.name, file.stem) == ("v1", "nuts")  # it had fallen back to that engine
+    has_moved = file.stem == "nuts" and file.parent.name < "v3"  # its Student-t had no other engine
     assert posterior.method == ("ep" if has_moved else saved["method"])
     assert posterior.summary(at).query("is_action").n.tolist() == pytest.approx(saved["n"])
     allowed = 1e-9 if posterior.is_exact else 0.2
@@ -43,7 +43,8 @@ def test_committed_files_of_every_version_still_open(file):
 
 
 def test_there_is_a_committed_file_for_every_engine():
-    assert set(CASES) - {"ep-toy"} <= {file.stem for file in SAVED.glob("v*/*")}
+    engines = {CASES[file.stem][2] for file in SAVED.glob("v*/*") if file.stem in CASES}
+    assert engines == {engine for _, _, engine in CASES.values()}
 
 
 def test_a_committed_file_keeps_its_policy():
