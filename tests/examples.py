@@ -100,14 +100,14 @@ def branded_clicks_learned(action, context=None, reward=None):
     numpyro.sample("reward", dist.Bernoulli(logits=logits), obs=reward)
 
 
-def branded_scattered(action, context=None, reward=None):
+def scattered(action, context=None, reward=None):
     concentration = numpyro.sample("concentration", dist.Gamma(4.0, 0.5))
-    mean = jnp.exp(0.45 * _branded(action, context, 1.0) - 0.3)
+    mean = jnp.exp(_mean(action, context, 0.5))
     numpyro.sample("reward", dist.NegativeBinomial2(mean, concentration), obs=reward)
 
 
-def ratings(action, context=None, reward=None):
-    rating = dist.OrderedLogistic(_mean(action, context, 1.0), np.array([0.0, 2.5]))
+def branded_ratings(action, context=None, reward=None):
+    rating = dist.OrderedLogistic(_branded(action, context, 1.0), np.array([0.0, 2.5]))
     numpyro.sample("reward", rating, obs=reward)
 
 
@@ -130,8 +130,8 @@ CASES = {
     "exact-sparse": (branded, None, "exact"),
     "marginal-sparse-context": (branded_learned, 1, "marginal"),
     "ep-sparse": (branded_clicks_learned, None, "ep"),
-    "ep-rows": (ratings, None, "ep"),
-    "ep-rows-sparse-context": (branded_scattered, 1, "ep"),
+    "ep-rows": (scattered, None, "ep"),
+    "ep-rows-sparse-context": (branded_ratings, 1, "ep"),
     "ep-toy": (toy_family, None, "ep"),
     "nuts": (outliers, None, "nuts"),
     "svi": (normal, None, "svi"),

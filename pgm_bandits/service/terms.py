@@ -5,7 +5,6 @@ from typing import Literal, NamedTuple
 
 from pgm_bandits.agent.hierts import learner_of
 from pgm_bandits.base.errors import StateFileError
-from pgm_bandits.modelling.structure import Family
 from pgm_bandits.service.vocabulary import Vocabulary
 
 Default = float | Literal["none"]  # what a decision earns if no reward comes
@@ -45,12 +44,12 @@ class Offer(NamedTuple):
         reward, extent = learner.compiled.structure.reward, learner.evidence.extent
         if isinstance(given, str) and given != "none":
             raise ValueError(f'default_reward must be a number or "none", not {given!r}')
-        counts_events = reward.family in (Family.BINOMIAL, Family.POISSON)
+        counts_events = reward.family.trials is not None
         if given not in (None, "none"):
             if counts_events and given != 0:
                 raise ValueError("default_reward: with clicks or counts, no reward means 0")
             given = words.reward("default_reward", given, None, {})
-        if reward.family is Family.BINOMIAL or (reward.integer and reward.upper == 1):
+        if reward.family.trials == "count" or (reward.integer and reward.upper == 1):
             kind = CLICKS
         else:
             kind = COUNTS if counts_events or reward.integer else AMOUNTS

@@ -14,7 +14,6 @@ from pgm_bandits.tables.opening import TableFile
 from tests.cli.files import counts, file_of
 from tests.examples import T
 
-
 FIXED = "--set", "scales=1"
 
 

@@ -46,13 +46,13 @@ def reference(case, n=600_000):
         log_likelihood, expected = y * eta - np.logaddexp(0, eta), special.expit(at_context)
     elif name == "counts":
         log_likelihood, expected = y * eta - np.exp(eta), np.exp(at_context)
-    elif name == "ratings":
+    elif "ratings" in name:
         above = [special.expit(eta - cutpoint) for cutpoint in (0.0, 2.5)]
         log_likelihood = np.log(np.where(y, above[0] - above[1], 1 - above[0]))
         expected = special.expit(at_context) + special.expit(at_context - 2.5)
     elif "scattered" in name:
-        k, expected = rng.gamma(4.0, 2.0, (n, 1)), np.exp(0.45 * at_context - 0.3)
-        log_likelihood = stats.nbinom.logpmf(y, k, k / (k + np.exp(0.45 * eta - 0.3)))
+        k, expected = rng.gamma(4.0, 2.0, (n, 1)), np.exp(at_context / 2)
+        log_likelihood = stats.nbinom.logpmf(y, k, k / (k + np.exp(eta / 2)))
     else:
         noise = {"outliers": stats.t(4), "toy_family": stats.logistic}.get(name, stats.norm)
         log_likelihood, expected = noise.logpdf(y - eta), at_context

@@ -19,9 +19,10 @@ from pgm_bandits.engines.mixtures.mixture import Fitted, Mixture
 from pgm_bandits.engines.protocol import Diagnostics, Learned, Outlook, Player
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.evidence.rows import Row, Rows
-from pgm_bandits.gaussian.scalar.tree import ScalarTree
+from pgm_bandits.families.links import IDENTITY, LOG, LOGIT
 from pgm_bandits.gaussian.choice import Choice, leaders
 from pgm_bandits.gaussian.random import next_seed
+from pgm_bandits.gaussian.scalar.tree import ScalarTree
 
 if TYPE_CHECKING:
     from pgm_bandits.engines.mixtures.engine import MixtureEngine
@@ -111,7 +112,8 @@ class MixturePlayer(Player):
         self, k: int, slate: Ints | None, contexts: Floats, choice: Choice, stream: Stream
     ) -> tuple[Ints, Floats] | None:
         gaussian, n_actions = self.gaussian, self._engine.structure.n_actions
-        if isinstance(gaussian, ScalarTree) and not (choice.values and choice.values.link is None):
+        can_invert = choice.values is None or choice.values.link in (IDENTITY, LOGIT, LOG)
+        if isinstance(gaussian, ScalarTree) and can_invert:
             return gaussian.decide(k, slate, choice, stream)
         if not pays_to_lean(k, choice, n_actions):
             return None

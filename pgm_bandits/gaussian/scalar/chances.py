@@ -18,7 +18,8 @@ import numpy as np
 
 from pgm_bandits.base.arrays import Floats, Ints, Stream
 from pgm_bandits.base.jit import Records, inner, kernel, pinned, signed
-from pgm_bandits.gaussian.choice import IDENTITY, LOG, worth_of
+from pgm_bandits.families.links import IDENTITY, LOG
+from pgm_bandits.gaussian.choice import worth_of
 from pgm_bandits.gaussian.podium import ENTRY, drain, is_allowed, offer, reset
 from pgm_bandits.gaussian.random import LOTS, VECTORS, next_key, normal, unit
 from pgm_bandits.gaussian.scalar.lazy import STEP, TASK, search, stack_size
