@@ -13,6 +13,7 @@ from pgm_bandits.engines.mixtures.mixture import Fitted, Mixture
 from pgm_bandits.evidence.moments import Moments
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.evidence.rows import Row, Rows
+from pgm_bandits.families.table import NORMAL
 from pgm_bandits.gaussian.protocol import Batch, Gaussian, Potentials, Solver
 from pgm_bandits.gaussian.scalar.tree import ScalarTree
 from pgm_bandits.modelling.structure import Design, Latent, by_action
@@ -55,8 +56,10 @@ class Pooled:
 class ExactByAction(Component):
     """An action's rewards act as one observation: their mean, with precision ``n / σ²``."""
 
-    def __init__(self, gaussian: Gaussian, factors: Floats, offset: Floats, noise: Floats) -> None:
-        super().__init__(gaussian, factors)
+    def __init__(
+        self, gaussian: Gaussian, factors: Floats, latent: Latent, offset: Floats, noise: Floats
+    ) -> None:
+        super().__init__(gaussian, factors, latent, NORMAL)
         self._offset, self._noise = offset, noise  # (K,)
         self._set_leaf = cast(ScalarTree, gaussian).set_leaf
 
@@ -80,12 +83,11 @@ class ExactByRow(Component):
     """Each row is multiplied in as it comes."""
 
     def __init__(self, gaussian: Gaussian, factors: Floats, latent: Latent) -> None:
-        super().__init__(gaussian, factors)
-        self._design, self._noise = latent.design, latent.noise_at(factors)
+        super().__init__(gaussian, factors, latent, NORMAL)
+        self._noise = latent.noise_at(factors)
 
     def _precision(self, rows: Rows) -> Floats:
-        noise = self._design.noise(rows.action, rows.context) * by_action(self._noise, rows.action)
-        return rows.weight / noise**2
+        return rows.weight / self.own_of(rows.action, rows.context) ** 2
 
     def observe(self, evidence: Evidence, rows: Rows) -> None:
         target = rows.reward - self._design.offset(rows.action, rows.context)
@@ -128,7 +130,7 @@ class ExactEngine(MixtureEngine):
                 return ExactByRow(gaussian, factors, latent)
             offset, known = self._by_action
             return ExactByAction(
-                gaussian, factors, offset, np.broadcast_to(known * noise, len(offset))
+                gaussian, factors, latent, offset, np.broadcast_to(known * noise, len(offset))
             )
 
         rows_work = batch.work if batch else solver.row_work * min(evidence.size, evidence.n_cells)

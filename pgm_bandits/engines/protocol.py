@@ -7,18 +7,23 @@ Everything here speaks in action codes, and a context is ``(p,)``, empty for mod
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from pgm_bandits.base.arrays import Arrays, Floats, Ints, Stream
+from pgm_bandits.engines.answers import ENOUGH_DRAWS, TAIL, Contest, Part, Replicas, Tally
+from pgm_bandits.engines.newcomers import Newcomer
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.evidence.rows import Row, Rows
 from pgm_bandits.families.links import IDENTITY
 from pgm_bandits.gaussian.choice import Choice
 from pgm_bandits.modelling.structure import Structure
+
+_KEPT_VALUES, _FEWEST_KEPT = 2**23, 400  # of draws that are kept whole, for their quantiles
+_FEW_DRAWS = 1_000  # enough for a sum over many rows
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,7 @@ class Chains(NamedTuple):
     sites: dict[str, Floats]
     expected: Floats | None  # the same draws' expected rewards; None for a contextual model
     stats: Arrays  # the sampler's statistics, under ArviZ's names
+    replicas: Replicas | None = None  # of any rows that were given, chain after chain
 
 
 class World(NamedTuple):
@@ -153,6 +159,8 @@ class Fit(ABC):
     """A finished posterior. It owns the evidence that it was given, and never changes it."""
 
     diagnostics: Diagnostics = Diagnostics()
+    # The numbers behind one joint draw, or 0 if there is a fixed stock of draws.
+    size: int = 0
 
     @abstractmethod
     def moments(self, context: Floats) -> tuple[Floats, Floats]:
@@ -171,8 +179,60 @@ class Fit(ABC):
         """Joint draws of the model's latent and deterministic sites that are free of data."""
 
     @abstractmethod
-    def chains(self, rng: np.random.Generator) -> Chains:
+    def chains(self, rng: np.random.Generator, rows: Rows | None = None) -> Chains:
         """Draws in the sampler's own order, so that ArviZ's diagnostics mean something."""
+
+    @abstractmethod
+    def parts(self, n: int, context: Floats, rng: np.random.Generator) -> Iterator[Part]:
+        """About ``n`` joint draws of the expected rewards, in blocks that fit in memory."""
+
+    @abstractmethod
+    def replicas(
+        self, rows: Rows, n: int, rng: np.random.Generator, scored: bool = False
+    ) -> Iterator[Replicas]:
+        """The rows under about ``n`` joint draws, in blocks."""
+
+    @abstractmethod
+    def row_moments(self, action: Ints, context: Floats) -> tuple[Floats, Floats]:
+        """The mean and sd of ``n`` rows' expected rewards."""
+
+    @abstractmethod
+    def newcomer_moments(
+        self, newcomer: Newcomer, context: Floats, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        """The same for the newcomer's `rows`, with what lies below its category drawn afresh."""
+
+    # Any fit answers the rest from its draws. A mixture has closed forms, for large catalogues.
+
+    def affordable(self, values: float, fewest: int) -> int:
+        """How many joint draws to ask for, up to `ENOUGH_DRAWS`, on a budget of ``values``."""
+        return int(np.clip(values / (self.size or 1e-9), fewest, ENOUGH_DRAWS))
+
+    def contest(self, allowed: Ints, context: Floats, rng: np.random.Generator) -> Contest:
+        """Which of the ``allowed`` actions is best."""
+        tally, kept, room = Tally(len(allowed)), [], max(_KEPT_VALUES // len(allowed), _FEWEST_KEPT)
+        for part in self.parts(ENOUGH_DRAWS, context, rng):
+            for block in part.blocks:
+                block = np.fmax(block[:, allowed], -np.finfo(float).max / 2**20)  # NaN comes last
+                tally.add(block)
+                kept.append(block[rng.random(len(block)) * ENOUGH_DRAWS < room])
+        mean = self.moments(context)[0][allowed]
+        low, high = np.quantile(np.concatenate(kept), [TAIL, 1 - TAIL], axis=0)
+        return Contest(mean, low, high, *tally.result(mean))
+
+    def log_predictive(self, rows: Rows) -> Floats:
+        """The log density of each row's reward, taken as new: ``(n,)``."""
+        found = [np.empty(0)]
+        for start in range(0, rows.size, step := _KEPT_VALUES // _FEW_DRAWS):
+            some, rng = rows.take(slice(start, start + step)), np.random.default_rng(0)
+            blocks = self.replicas(some, _FEW_DRAWS, rng, scored=True)
+            table = np.concatenate([np.asarray(block.log_density) for block in blocks])
+            found.append(np.logaddexp.reduce(table) - math.log(len(table)))
+        return np.concatenate(found)
+
+    def factors(self, context: Floats) -> dict[str, Floats]:
+        """Where the expected reward is a product, each factor's mean by name, ``(K,)``."""
+        return {}
 
     def log_evidence(self) -> float | None:
         return None

@@ -34,3 +34,11 @@ def actions_below(tree: Hierarchy, node: int) -> Ints:
         is_below[span[0] : span[1]] = True
         span = tree.parent.searchsorted(span).astype(np.int32)
     return np.flatnonzero(is_below[tree.leaves])
+
+
+def ancestors(tree: Hierarchy, depth: int) -> Ints:
+    """Each action's node at ``depth``, ``(K,)``. One that lies higher stands for itself."""
+    node = tree.leaves.copy()
+    while (is_deeper := tree.depth[node] > depth).any():
+        node[is_deeper] = tree.parent[node[is_deeper]]
+    return node

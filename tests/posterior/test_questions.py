@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import pgm_bandits as pb
+from pgm_bandits.engines.mixtures import contest
 from pgm_bandits.posterior.questions import best as best_module
-from pgm_bandits.posterior.questions import gaussians
 from tests.examples import PATHS, T, context_for, log_for, normal, normal_on, prior
 
 ENGINES = ["exact-curved", "marginal-context", "ep", "ep-counts", "ep-sparse", "svi"]
@@ -86,8 +86,8 @@ def test_every_engine_answers_as_its_draws_do(case):
 
 @pytest.mark.parametrize("case", ["ep", "marginal-context", "ep-sparse"])
 def test_the_ways_for_large_catalogues_agree(case, monkeypatch):
-    monkeypatch.setattr(gaussians, "_CONTEST_VALUES", 0)
-    monkeypatch.setattr(gaussians, "_FEWEST_FOR_LOSS", 11_000)
+    monkeypatch.setattr(contest, "_DRAWN_VALUES", 0)
+    monkeypatch.setattr(contest, "_FEWEST_FOR_LOSS", 11_000)
     monkeypatch.setattr(best_module, "_DRAWN_VALUES", 0)
     posterior, context = fitted(case), context_for(case)
     draws = posterior.sample(40_000, context, seed=0)
@@ -102,9 +102,9 @@ def test_a_crowd_of_little_known_items_is_not_flattered(monkeypatch):
     start = pb.compile(pb.presets.clicks(tree, scales=[0.0, 1.0]), actions=tree)
     posterior = start.condition(range(300), [1150] + [0] * 299, trials=[10_000] + [40] * 299)
     full = posterior.best().p_best[0]
-    monkeypatch.setattr(gaussians, "_CONTEST_VALUES", 0)
+    monkeypatch.setattr(contest, "_DRAWN_VALUES", 0)
     assert posterior.best().p_best[0] == pytest.approx(full, abs=0.025)
-    monkeypatch.setattr(gaussians.GaussianReader, "_skewed", lambda *_: gaussians.ANY)
+    monkeypatch.setattr(contest, "_skewed", lambda *_: None)
     assert posterior.best().p_best[0] < full - 0.2
 
 
@@ -115,7 +115,7 @@ def test_screening_keeps_all_who_might_win(monkeypatch):
         range(400), reward, weight=[50] * 400
     )
     full = posterior.best().p_best[:4]
-    monkeypatch.setattr(gaussians, "_CONTEST_VALUES", 0)
+    monkeypatch.setattr(contest, "_DRAWN_VALUES", 0)
     np.testing.assert_allclose(posterior.best().p_best[:4], full, atol=0.02)
 
 
@@ -235,3 +235,18 @@ def test_predictions_follow_their_rows(rows):
 def test_bad_questions(ask, problem):
     with pytest.raises(ValueError, match=problem):
         ask(prior())
+
+
+@pytest.mark.parametrize("case", ["exact", "ep-learned", "svi"])
+def test_a_retired_action_is_not_the_best(case):
+    agent = pb.HierTS(
+        prior(case).condition(["a1"] * 30 + ["a2", "b1"] * 9, [1.0] * 30 + [0.0] * 18)
+    )
+    assert agent.posterior.best().label.iloc[0] == "a1"
+    agent.retire(["a1"])
+    best, by_category = agent.posterior.best(), agent.posterior.best(depth=1).set_index("label")
+    assert sorted(best.label) == ["a2", "b1"] and best.p_best.sum() == pytest.approx(1)
+    assert by_category["mean"]["A"] == pytest.approx(agent.posterior.mean()[1])
+    assert "a1" not in set(agent.posterior.condition("a2", 0.0).best().label)
+    agent.reinstate(["a1"])
+    assert len(agent.posterior.best()) == 3

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgm_bandits.base.arrays import Arrays, Floats, Ints
+from pgm_bandits.base.arrays import Arrays, Floats
 from pgm_bandits.base.errors import FitError
 from pgm_bandits.base.progress import steps
 from pgm_bandits.engines.mixtures.component import Builder, Component
@@ -21,12 +21,11 @@ from pgm_bandits.engines.mixtures.player import MixturePlayer
 from pgm_bandits.engines.protocol import Diagnostics, Engine, Player
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.families.family import Family
-from pgm_bandits.families.table import NORMAL
 from pgm_bandits.gaussian.protocol import Solver
 from pgm_bandits.gaussian.scalar.tree import ScalarSolver
 from pgm_bandits.gaussian.vector.tree import VectorSolver
 from pgm_bandits.modelling.scales import Scales
-from pgm_bandits.modelling.structure import GaussianTerms, GaussianTree, by_action
+from pgm_bandits.modelling.structure import GaussianTerms, GaussianTree
 
 _PRIOR_DRAWS = 2_000
 _POINT_WORK = 1_000.0  # of proposing and weighing one value of the scales
@@ -74,14 +73,6 @@ class MixtureEngine(Engine):
     def is_self_correcting(self) -> bool:
         """Whether a player works out an action's potential anew from all its rewards."""
         return self.solver.replaces and self.family.keeps != "rows"
-
-    def own(self, factors: Floats, action: Ints, context: Floats) -> Floats:
-        """The family's own parameters, or the noise of each of these rows if it is Gaussian."""
-        latent = self.latent
-        if self.family is not NORMAL:
-            return latent.own_at(factors)
-        contexts = np.broadcast_to(context, (len(action), context.shape[-1]))
-        return latent.design.noise(action, contexts) * by_action(latent.noise_at(factors), action)
 
     def factors(self, u: Floats) -> Floats:
         """At one value of the scales, ``(H,)``."""

@@ -1,27 +1,30 @@
 """A finished mixture of Gaussians, read as a posterior."""
 
+import math
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pgm_bandits.base.arrays import Floats, Ints
-from pgm_bandits.engines.mixtures.component import Component
+from pgm_bandits.engines.answers import BLOCK_VALUES, Contest, Part, Replicas
+from pgm_bandits.engines.mixtures.component import Component, Cumulants
 from pgm_bandits.engines.mixtures.mixture import Mixture
 from pgm_bandits.engines.mixtures.player import MixturePlayer
+from pgm_bandits.engines.newcomers import Newcomer, on_terms, on_tree
 from pgm_bandits.engines.protocol import Chains, Fit, Learned, Player, World
 from pgm_bandits.evidence.protocol import Evidence
-from pgm_bandits.families.skew import bend_draws
+from pgm_bandits.evidence.rows import Rows
 from pgm_bandits.families.table import NORMAL
 from pgm_bandits.gaussian.trees import TreeGaussian
+from pgm_bandits.modelling.structure import GaussianTree
 from pgm_bandits.modelling.topology import average_below
 
 if TYPE_CHECKING:
     from pgm_bandits.engines.mixtures.engine import MixtureEngine
 
 # Budgets, in numbers of values.
-_DRAWN_AT_ONCE = 2**22
 _EXPORTED = 2**24  # draws for ArviZ are thinned to fit in this
 # And in work.
 _KEPT = 3e8  # as many built components are kept as cost this, which is about their bytes too
@@ -30,12 +33,10 @@ _FEWEST_AVERAGED, _MOST_AVERAGED = 16, 256
 _DEAR = 7e8  # where the fewest would cost more, two for each scale must do
 _DETAILED = 3e9  # draws of the sites come from as many values of the scales as cost this
 
+_SOME, _FEW = 48, 8  # components: for a sum over rows, and for few draws
 _CHAINS, _DRAWS = 4, 1_000  # for ArviZ
 
 _ONE_TRIAL: Any = np.float64(1.0)
-
-Watch = Callable[[Ints, Component, Any], None]  # of what `MixtureFit._draws` yields
-Cumulants = tuple[Floats, Floats, Floats]  # the mean, variance and skew of η, offset included
 
 
 class MixtureFit(Fit):
@@ -44,7 +45,7 @@ class MixtureFit(Fit):
     def __init__(self, engine: "MixtureEngine", evidence: Evidence, mixture: Mixture) -> None:
         self._engine, self._evidence, self._mixture = engine, evidence, mixture
         self._latent, self._design = engine.latent, engine.latent.design
-        self._family = engine.family
+        self._family, self.size = engine.family, engine.solver.size
         self._builder = builder = engine.builder(
             evidence, mixture.potentials, not self._latent.scales
         )
@@ -89,7 +90,7 @@ class MixtureFit(Fit):
     def moments(self, context: Floats) -> tuple[Floats, Floats]:
         last = self._last_moments  # mean and std are usually asked for together
         if last is None or last[0] != context.tobytes():
-            found = self.average(lambda component: self.of_actions(component, context))
+            found = self._average(lambda component: component.cumulants(context))
             last = self._last_moments = (context.tobytes(), *found)
         return last[1].copy(), last[2].copy()
 
@@ -103,64 +104,106 @@ class MixtureFit(Fit):
         def of_nodes(component: Component) -> Cumulants:
             assert isinstance(component.gaussian, TreeGaussian)
             mean, variance = component.gaussian.node_moments(context)
-            skew = self._skew(component, context, np.arange(len(mean)), gain)
+            skew = component.skews(np.arange(len(mean)), gain)
             return offset + gain * mean, gain**2 * variance, skew
 
-        return self.average(of_nodes)
+        return self._average(of_nodes)
 
-    def of_actions(self, component: Component, context: Floats) -> Cumulants:
-        (mean, variance), tree = component.gaussian.moments(context), self._engine.structure.tree
-        skew = self._skew(component, context, tree.leaf, tree.gain) if tree else np.zeros(len(mean))
-        return self._design.offsets(context) + mean, variance, skew
+    def row_moments(self, action: Ints, context: Floats) -> tuple[Floats, Floats]:
+        return self._average(lambda component: component.row_cumulants(action, context))
 
-    def _skew(self, component: Component, context: Floats, nodes: Ints, gain: Floats) -> Floats:
-        if (skew := component.skew(context)) is None:
-            return np.zeros(len(nodes))
-        return np.clip(np.sign(gain) * skew[nodes], -2.0, self._family.link.most_skew)
+    def newcomer_moments(
+        self, newcomer: Newcomer, context: Floats, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        latent, offset = self._latent, self._design.offset(*newcomer.rows(context))
+        if isinstance(latent, GaussianTree):
+            moments = on_tree(newcomer, latent, context)
+        else:
+            moments = on_terms(newcomer, latent, context)
 
-    def average(self, moments: Callable[[Component], Cumulants]) -> tuple[Floats, Floats]:
+        def of_examples(component: Component) -> Cumulants:
+            mean, variance = moments(component.gaussian, component.factors)
+            return offset + mean.ravel(), variance.ravel(), np.zeros(mean.size)
+
+        return self._average(of_examples)
+
+    def log_predictive(self, rows: Rows) -> Floats:
+        total: Any = np.full(rows.size, -np.inf)
+        for weight, component in self.components(_SOME):
+            mean, variance, _ = component.row_cumulants(rows.action, rows.context)
+            own = component.own_of(rows.action, rows.context)
+            log_density = self._family.log_predictive(mean, variance, rows.reward, rows.trials, own)
+            total = np.logaddexp(total, math.log(weight) + log_density)
+        return total
+
+    def contest(self, allowed: Ints, context: Floats, rng: np.random.Generator) -> Contest:
+        from pgm_bandits.engines.mixtures.contest import contest  # which imports SciPy
+
+        return contest(self, self._family, allowed, context, rng)
+
+    def _average(self, moments: Callable[[Component], Cumulants]) -> tuple[Floats, Floats]:
         """The mixture's mean and sd on the reward's scale, by the law of total variance."""
         mean: Any = 0.0
         variance, mass = 0.0, 0.0
         for u, weight in zip(*self._thinned(), strict=True):
             component = self._component(u)
-            m, v = self._family.moments(*moments(component), self.own(component))
+            m, v = self._family.moments(*moments(component), component.own)
             mass += weight
             share, step = weight / mass, m - mean
             mean = mean + share * step
             variance = (1 - share) * (variance + share * step * step) + share * v
         return mean, np.sqrt(variance)
 
+    def blocks(
+        self, component: Component, n: int, rng: np.random.Generator, width: int = 0
+    ) -> Iterator[Floats]:
+        """``n`` draws of its Gaussian, a few at a time. Each is to be read as ``width`` values."""
+        step = max(1, BLOCK_VALUES // max(self.size, width))
+        return (component.gaussian.sample(min(step, n - i), rng) for i in range(0, n, step))
+
+    def _shares(self, n: int) -> Iterator[tuple[float, Component, int]]:
+        """``n`` draws, dealt to the components by weight."""
+        below = 0.0
+        for weight, component in self.components(_FEW if n < _MOST_AVERAGED else _MOST_AVERAGED):
+            count, below = round(n * (below + weight)) - round(n * below), below + weight
+            yield weight, component, count
+
     def _draws(
         self, u: Floats, picks: Ints, rng: np.random.Generator
-    ) -> Iterator[tuple[Ints, Component, Any]]:
+    ) -> Iterator[tuple[Ints, Component, Floats]]:
         """A draw at ``u[pick]`` for each pick, in groups: their positions, component and draws."""
         order = np.argsort(picks, kind="stable")
         chosen, starts = np.unique(picks[order], return_index=True)
-        step = max(1, _DRAWN_AT_ONCE // self._engine.solver.size)
         for i, positions in zip(chosen.tolist(), np.split(order, starts[1:]), strict=False):
-            component = self._component(u[i])
-            for start in range(0, len(positions), step):
-                group = positions[start : start + step]
-                yield group, component, component.gaussian.sample(len(group), rng)
+            for draws in self.blocks(component := self._component(u[i]), len(positions), rng):
+                yield positions[: len(draws)], component, draws
+                positions = positions[len(draws) :]
 
-    def own(self, component: Component) -> Floats:
-        return self._latent.own_at(component.factors)
-
-    def _expected(self, component: Component, draws: Any, context: Floats) -> Floats:
+    def _expected(self, component: Component, context: Floats, draws: Floats) -> Floats:
         """The expected rewards, ``(n, K)``."""
-        return self._family.expected(self._eta(component, draws, context), self.own(component))
+        return self._family.expected(component.predictors(draws, context), component.own)
 
-    def _eta(self, component: Component, draws: Any, context: Floats) -> Floats:
-        eta = self._design.offsets(context) + component.gaussian.values(draws, context)
-        if component.skew(context) is not None:
-            bend_draws(eta, *self.of_actions(component, context))
-        return eta
+    def parts(self, n: int, context: Floats, rng: np.random.Generator) -> Iterator[Part]:
+        def mean(component: Component) -> Floats:
+            return self._family.moments(*component.cumulants(context), component.own)[0]
+
+        for weight, component, count in self._shares(n):
+            read = partial(self._expected, component, context)
+            yield Part(
+                weight, partial(mean, component), map(read, self.blocks(component, count, rng))
+            )
+
+    def replicas(
+        self, rows: Rows, n: int, rng: np.random.Generator, scored: bool = False
+    ) -> Iterator[Replicas]:
+        for _, component, count in self._shares(n):
+            for draws in self.blocks(component, count, rng, rows.size):
+                yield component.replicas(draws, rows, rng, scored)
 
     def sample(self, n: int, context: Floats, rng: np.random.Generator) -> Floats:
         expected, (u, weight) = np.empty((n, self._engine.structure.n_actions)), self._thinned()
         for positions, component, draws in self._draws(u, rng.choice(len(u), n, p=weight), rng):
-            expected[positions] = self._expected(component, draws, context)
+            expected[positions] = self._expected(component, context, draws)
         return expected
 
     def _in_detail(self) -> Mixture:
@@ -172,33 +215,29 @@ class MixtureFit(Fit):
         self._detailed = self._detailed or engine.mixture(self._evidence, None, size)
         return self._detailed
 
-    def _sites(
-        self,
-        u: Floats,
-        picks: Ints,
-        rng: np.random.Generator,
-        context: Floats | None = None,
-        watch: Watch | None = None,
-    ) -> tuple[dict[str, Floats], Floats | None]:
-        """The model's sites, and, given a context, the same draws' expected rewards."""
+    def _in_full(
+        self, u: Floats, picks: Ints, rng: np.random.Generator, context: Floats | None = None,
+        rows: Rows | None = None,
+    ) -> tuple[dict[str, Floats], Floats | None, Replicas | None]:  # fmt: skip
+        """The model's sites and, under the same draws, any context's and rows' rewards."""
         eps = np.empty((len(picks), self._latent.n_columns))
-        shape = len(picks), self._engine.structure.n_actions
-        expected = None if context is None else np.empty(shape)
+        expected = np.empty((len(picks), self._engine.structure.n_actions * (context is not None)))
+        replicas = np.empty((3, len(picks), rows.size if rows else 0))
         for positions, component, draws in self._draws(u, picks, rng):
             eps[positions] = component.gaussian.columns(draws, rng)
-            if watch:
-                watch(positions, component, draws)
-            if expected is not None and context is not None:
-                expected[positions] = self._expected(component, draws, context)
+            if rows:
+                replicas[:, positions] = component.replicas(draws, rows, rng, scored=True)
+            if context is not None:
+                expected[positions] = self._expected(component, context, draws)
         assert self._latent.site_values is not None  # Posterior says why, before it asks
-        return self._latent.site_values(eps, u[picks]), expected
+        sites = self._latent.site_values(eps, u[picks])
+        return sites, None if context is None else expected, rows and Replicas(*replicas)
 
     def sample_sites(self, n: int, rng: np.random.Generator) -> dict[str, Floats]:
         mixture = self._in_detail()
-        return self._sites(mixture.u, rng.choice(len(mixture.u), n, p=mixture.weight), rng)[0]
+        return self._in_full(mixture.u, rng.choice(len(mixture.u), n, p=mixture.weight), rng)[0]
 
-    def chains(self, rng: np.random.Generator, watch: Watch | None = None, more: int = 0) -> Chains:
-        """``watch`` sees every draw, and keeps ``more`` values of each."""
+    def chains(self, rng: np.random.Generator, rows: Rows | None = None) -> Chains:
         mixture = self._in_detail()
         stats = mixture.stats
         picks: Any
@@ -216,17 +255,18 @@ class MixtureFit(Fit):
             picks = order[places].reshape(_CHAINS, -1)
         if mixture.log_density is not None:
             stats = {"lp": mixture.log_density[picks], "diverging": np.zeros(picks.shape, bool)}
-        values = picks.size * (self._engine.solver.size + more)
+        values = picks.size * (self.size + (rows.size if rows else 0))
         stride = min(-(-values // _EXPORTED), max(1, picks.shape[1] // 4))
         picks, context = (
             picks[:, ::stride],
             None if self._engine.structure.context_dim else np.empty(0),
         )
-        sites, expected = self._sites(mixture.u, picks.ravel(), rng, context, watch)
+        sites, expected, replicas = self._in_full(mixture.u, picks.ravel(), rng, context, rows)
         return Chains(
             {name: site.reshape(picks.shape + site.shape[1:]) for name, site in sites.items()},
             None if expected is None else expected.reshape(*picks.shape, -1),
             {name: values[:, ::stride] for name, values in stats.items()},
+            replicas,
         )
 
     def world(self, rng: np.random.Generator) -> World:
@@ -237,8 +277,8 @@ class MixtureFit(Fit):
         @lru_cache(maxsize=1)  # a round asks more than once with one context
         def truth(key: bytes) -> tuple[Floats, Floats, Floats]:
             context = np.frombuffer(key)
-            eta = self._eta(component, draws, context)[0]
-            own = self._engine.own(component.factors, action, context)
+            eta = component.predictors(draws, context)[0]
+            own = component.own_of(action, context)
             return self._family.expected(eta, own), eta, own
 
         def reward(action: int, context: Floats, rng: np.random.Generator) -> float:

@@ -50,7 +50,7 @@ class MixturePlayer(Player):
         place = np.cumsum(mixture.weight)[:-1].searchsorted(phase)
         self._component = builder.build(engine.factors(mixture.u[place]))
         self.gaussian = self._component.gaussian
-        self._own = engine.latent.own_at(self._component.factors)
+        self._own = self._component.own
         if self._family.link.code is not None:  # the kernels can weigh values themselves
             self.top, self.top_many = self.gaussian.top, self.gaussian.top_many  # type: ignore[method-assign]
         if engine.latent.scales:
@@ -144,7 +144,7 @@ class MixturePlayer(Player):
 
     def outlook(self, context: Floats) -> Outlook:
         (mean, variance), family = self.link_moments(context), self._family
-        own = self._engine.own(self._component.factors, np.arange(len(mean)), context)
+        own = self._component.own_of(np.arange(len(mean)), context)
         return Outlook(mean, np.sqrt(variance), family.noise(mean, own), family.link.code)
 
     def observe(self, evidence: Evidence, rows: Rows) -> None:

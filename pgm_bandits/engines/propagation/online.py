@@ -29,12 +29,12 @@ class EpComponent(Component):
     def __init__(
         self, gaussian: Gaussian, factors: Floats, latent: Latent, family: Family, fitted: Fitted
     ) -> None:
-        super().__init__(gaussian, factors)
-        self._design, self._family, self._fitted = latent.design, family, fitted
-        self._likelihood = family.code, family.vector(latent.own_at(factors))
+        super().__init__(gaussian, factors, latent, family)
+        self._fitted = fitted
+        self._likelihood = family.code, family.vector(self.own)
         self._skew: Floats | None = None
 
-    def skew(self, context: Floats) -> Floats | None:
+    def skew(self) -> Floats | None:
         if self._skew is None and isinstance(self.gaussian, ScalarTree) and len(self._fitted.cell):
             tree, (action, values) = self.gaussian.tree, self._fitted
             own = np.zeros(len(tree.parent))

@@ -16,6 +16,7 @@ from pgm_bandits.engines.mixtures.mixture import effective_size
 from pgm_bandits.engines.protocol import Chains, Diagnostics, Engine, Fit, Outlook, Player, World
 from pgm_bandits.engines.sampling.batches import Batches
 from pgm_bandits.engines.sampling.program import Program, pad
+from pgm_bandits.engines.sampling.reading import ReadsDraws
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.evidence.rows import Row, Rows
 from pgm_bandits.gaussian.choice import Choice, leaders
@@ -104,7 +105,7 @@ class DrawsEngine(Engine):
         return Draws(forward(count, rng), Diagnostics({"draws": count}), {}, np.empty(0), forward)
 
     def fit(self, evidence: Evidence) -> Fit:
-        return DrawsFit(self, self.draw(evidence, self._finished_draws, self.seed, None))
+        return DrawsFit(self, self.draw(evidence, self._finished_draws, self.seed, None), evidence)
 
     def resume(self, evidence: Evidence, state: Arrays) -> Player:
         z, log_weights = state["draws"], state["log_weights"]
@@ -139,12 +140,8 @@ def _padded_size(rows: int) -> int:
     return size
 
 
-class DrawsFit(Fit):
+class DrawsFit(ReadsDraws):
     """Equally weighted draws."""
-
-    def __init__(self, engine: DrawsEngine, draws: Draws) -> None:
-        self._engine, self._batches, self._draws = engine, engine.batches, draws
-        self.diagnostics = draws.diagnostics
 
     @property
     def draws(self) -> Draws:
@@ -170,13 +167,14 @@ class DrawsFit(Fit):
     def sample_sites(self, n: int, rng: np.random.Generator) -> dict[str, Floats]:
         return self._batches.sites(self._pick(n, rng))
 
-    def chains(self, rng: np.random.Generator) -> Chains:
+    def chains(self, rng: np.random.Generator, rows: Rows | None = None) -> Chains:
         def split(values: Floats) -> Floats:
             return values.reshape(CHAINS, len(values) // CHAINS, *values.shape[1:]).copy()
 
         sites = {name: split(v) for name, v in self._batches.sites(self._draws.z).items()}
         expected = None if self._engine.structure.context_dim else split(self._table)
-        return Chains(sites, expected, {name: v.copy() for name, v in self._draws.stats.items()})
+        stats = {name: v.copy() for name, v in self._draws.stats.items()}
+        return Chains(sites, expected, stats, rows and self._replicas(self._z, rows, rng, True))
 
     def world(self, rng: np.random.Generator) -> World:
         z, batches = self._pick(1, rng), self._batches

@@ -8,24 +8,22 @@ import pandas as pd
 from scipy import sparse
 
 from pgm_bandits.base.arrays import Floats, Ints
-from pgm_bandits.evidence.numbers import count, is_scalar
-from pgm_bandits.modelling.categories import actions_below
-from pgm_bandits.posterior.compiled import Compiled
-from pgm_bandits.posterior.inference import Inference
-from pgm_bandits.posterior.questions.categories import (
-    ancestors,
-    hierarchy_of,
-    node_labels,
-    node_named,
-)
-from pgm_bandits.posterior.questions.protocol import (
+from pgm_bandits.engines.answers import (
     BLOCK_VALUES,
     ENOUGH_DRAWS,
     TAIL,
     Contest,
     Tally,
 )
-from pgm_bandits.posterior.questions.readers import reader_of
+from pgm_bandits.evidence.numbers import count, is_scalar
+from pgm_bandits.modelling.categories import actions_below, ancestors
+from pgm_bandits.posterior.compiled import Compiled
+from pgm_bandits.posterior.inference import Inference
+from pgm_bandits.posterior.questions.categories import (
+    hierarchy_of,
+    node_labels,
+    node_named,
+)
 
 _DRAWN_VALUES, _KEPT_VALUES, _FEWEST_KEPT = 5e7, 2**24, 300
 _FEWEST_DRAWS = 1_500  # which, recombined, give a chance to within 0.005
@@ -42,14 +40,16 @@ def best(inference: Inference, context: Floats, depth: int | None) -> pd.DataFra
             raise ValueError(
                 f"depth is {depth}, but the tree's depths run from 0 to {tree.depth[-1]}"
             )
+    allowed = np.setdiff1d(np.arange(len(labels)), inference.retired)
+    if not len(allowed):
+        raise ValueError("every action is retired, so none is best; reinstate some")
     if depth is None or depth == tree.depth[-1]:
-        contest = reader_of(inference).contest(context, rng)
+        contest, rows = inference.fit.contest(allowed, context, rng), allowed
     else:
-        nodes, group = np.unique(ancestors(tree, depth), return_inverse=True)
-        names = node_labels(list(tree.nodes), tree.leaves, labels)
-        labels = [names[node] for node in nodes]
-        contest = _Averages(inference, group, np.arange(len(group)), context, rng).contest()
-    table = pd.DataFrame({"label": list(labels), **contest._asdict()})
+        rows, group = np.unique(ancestors(tree, depth)[allowed], return_inverse=True)
+        labels = node_labels(list(tree.nodes), tree.leaves, labels)
+        contest = _Averages(inference, group, allowed, context, rng).contest()
+    table = pd.DataFrame({"label": [labels[i] for i in rows.tolist()], **contest._asdict()})
     return table.sort_values(["p_best", "mean"], ascending=False, kind="stable")
 
 
@@ -57,6 +57,11 @@ def lift(inference: Inference, of: Any, over: Any, context: Floats) -> pd.DataFr
     """The frame of `Posterior.lift`, from joint draws of the two averages."""
     compiled = inference.compiled
     members = [_actions(compiled, name) for name in (of, over)]
+    # A category earns what can be served of it, unless that is nothing.
+    members = [
+        x if np.isin(x, inference.retired).all() else np.setdiff1d(x, inference.retired)
+        for x in members
+    ]
     group, rng = (
         np.repeat([0, 1], list(map(len, members))),
         np.random.default_rng(compiled.options.seed),
@@ -91,10 +96,10 @@ class _Averages:
         self, inference: Inference, group: Ints, action: Ints, context: Floats,
         rng: np.random.Generator,
     ) -> None:  # fmt: skip
-        reader, sizes = reader_of(inference), np.bincount(group)
-        shape = len(sizes), reader.structure.n_actions
+        fit, sizes = inference.fit, np.bincount(group)
+        shape = len(sizes), len(inference.compiled.labels)
         share = sparse.csr_array((1 / sizes[group], (group, action)), shape)
-        n = reader.affordable(_DRAWN_VALUES, _FEWEST_DRAWS)
+        n = fit.affordable(_DRAWN_VALUES, _FEWEST_DRAWS)
         n = min(n, max(_KEPT_VALUES // len(sizes), _FEWEST_KEPT))
         self._parts = [
             (
@@ -102,11 +107,11 @@ class _Averages:
                 share @ mean(),
                 np.vstack([np.empty((0, len(sizes))), *(x @ share.T for x in blocks)]),
             )
-            for weight, mean, blocks in reader.draws(n, context, rng)
+            for weight, mean, blocks in fit.parts(n, context, rng)
         ]
         self.mean = np.sum([weight * mean for weight, mean, _ in self._parts], axis=0)
-        self._is_enough = n == ENOUGH_DRAWS or inference.compiled.engine.runs_model
-        self._family, self._rng = reader.structure.reward.family, rng
+        self._is_enough = n == ENOUGH_DRAWS or not fit.size
+        self._family, self._rng = inference.compiled.structure.reward.family, rng
 
     def many(self, columns: Any) -> Iterator[Floats]:
         """Blocks of joint draws of some of the averages, as many as a chance needs.

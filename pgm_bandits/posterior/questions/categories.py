@@ -37,11 +37,3 @@ def node_named(tree: Hierarchy, name: Any) -> int:
         return find_node(tree, tuple(name))
     labels = node_labels(list(tree.nodes), tree.leaves, tree.actions)
     return labels.index(name) if name in labels else find_node(tree, (name,))
-
-
-def ancestors(tree: Hierarchy, depth: int) -> Ints:
-    """Each action's node at ``depth``, ``(K,)``. One that lies higher stands for itself."""
-    node = tree.leaves.copy()
-    while (is_deeper := tree.depth[node] > depth).any():
-        node[is_deeper] = tree.parent[node[is_deeper]]
-    return node

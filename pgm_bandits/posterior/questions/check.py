@@ -28,7 +28,6 @@ from pgm_bandits.posterior.questions.groupings import (
     likely_columns,
     named_columns,
 )
-from pgm_bandits.posterior.questions.readers import reader_of
 
 MOST_ROWS = 200_000  # of a longer log, a sample is checked
 EACH_ROW = "(row)"
@@ -124,7 +123,7 @@ def check_sample(inference: Inference, log: Log, by: Sequence[str] | None) -> Ch
     sums = _Sums(rows, family, ways)
     n = int(np.clip(_VALUES / rows.size, _FEWEST_DRAWS, _MOST_DRAWS))
     rng = np.random.default_rng(inference.compiled.options.seed)
-    for expected, replica, _ in reader_of(inference).replicas(rows, n, rng):
+    for expected, replica, _ in inference.fit.replicas(rows, n, rng):
         sums.add(expected, replica)
     ratio, p_value = np.array([_verdict(*x) for x in np.array(sums.squares).transpose(2, 1, 0)]).T
     dispersion = pd.DataFrame(

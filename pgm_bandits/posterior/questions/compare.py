@@ -16,7 +16,6 @@ from pgm_bandits.posterior.compiled import Compiled
 from pgm_bandits.posterior.frames import read_log
 from pgm_bandits.posterior.inference import Inference, infer
 from pgm_bandits.posterior.posterior import Posterior, inference_of
-from pgm_bandits.posterior.questions.readers import reader_of
 
 # Below this difference its standard error is itself unreliable (Sivula et al., 2020).
 _SMALL_DIFFERENCE = 4.0
@@ -95,7 +94,7 @@ def compare_rows(
             for fold in range(folds):
                 others = np.delete(share, fold, axis=0).sum(axis=0)
                 fitted = Inference(compiled, _evidence(compiled, rows._replace(weight=others)))
-                held_out.append(reader_of(fitted).log_predictive(rows.take(share[fold] > 0)))
+                held_out.append(fitted.fit.log_predictive(rows.take(share[fold] > 0)))
                 bar.update()
             whole = infer(compiled, _evidence(compiled, rows._replace(weight=share.sum(axis=0))))
             scores.append(np.concatenate(held_out))

@@ -7,17 +7,16 @@ import numpy as np
 import pandas as pd
 
 from pgm_bandits.base.groups import distinct_rows
+from pgm_bandits.engines.newcomers import Newcomer
 from pgm_bandits.evidence.numbers import is_scalar
 from pgm_bandits.posterior.compiled import Compiled
 from pgm_bandits.posterior.inference import Inference
 from pgm_bandits.posterior.questions.categories import hierarchy_of, node_named
-from pgm_bandits.posterior.questions.newcomers import Newcomer
-from pgm_bandits.posterior.questions.readers import reader_of
 
 
 def predict(inference: Inference, action: Any, context: Any, under: Any) -> pd.DataFrame:
     """The work is done once for each distinct row."""
-    compiled, reader = inference.compiled, reader_of(inference)
+    compiled, fit = inference.compiled, inference.fit
     if action is not None and under is not None:
         raise ValueError("give action for those in the catalogue or under= for a new one, not both")
     n_contexts = _n_contexts(compiled, context)
@@ -50,9 +49,9 @@ def predict(inference: Inference, action: Any, context: Any, under: Any) -> pd.D
     if not len(codes):
         mean = std = np.empty(0)
     elif under is None:
-        mean, std = reader.row_moments(codes[first], contexts[first])
+        mean, std = fit.row_moments(codes[first], contexts[first])
     else:
-        mean, std = reader.newcomer_moments(newcomer, contexts[first], rng)
+        mean, std = newcomer.averaged(*fit.newcomer_moments(newcomer, contexts[first], rng))
     return pd.DataFrame({"mean": mean[number], "std": std[number]}, index=index)
 
 

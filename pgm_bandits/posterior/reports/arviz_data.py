@@ -12,7 +12,6 @@ from pgm_bandits.evidence.rows import Rows
 from pgm_bandits.modelling.structure import GaussianTree
 from pgm_bandits.posterior.compiled import Compiled
 from pgm_bandits.posterior.inference import Inference
-from pgm_bandits.posterior.questions.readers import reader_of
 
 EXPECTED, _REWARD = "expected_reward", "reward"
 _MOST_ROWS = 40_000
@@ -28,9 +27,7 @@ def export(inference: Inference, rows: Rows | None) -> Any:
             f"the log has {rows.size:,} rows, and ArviZ's tables, with a value for every row and "
             f"draw, take 1 to {_MOST_ROWS:,}; give totals or a sample, or use compare() and check()"
         )
-    chains, replicas = (
-        (fit.chains(rng), None) if rows is None else reader_of(inference).chains(rows, rng)
-    )
+    replicas = (chains := fit.chains(rng, rows)).replicas
     draws, axes = dict(chains.sites), _first_axes(compiled, chains)
     if chains.expected is not None and EXPECTED not in draws:
         draws[EXPECTED], axes[EXPECTED] = chains.expected, "action"

@@ -13,7 +13,6 @@ from pgm_bandits.modelling.topology import sum_below
 from pgm_bandits.posterior.compiled import Compiled
 from pgm_bandits.posterior.inference import Inference
 from pgm_bandits.posterior.questions.categories import Path, node_labels
-from pgm_bandits.posterior.questions.readers import reader_of
 
 _DRAWN_VALUES, _FEWEST_DRAWS, _MOST_DRAWS = 2e6, 100, 2_000  # behind the sd of a category's average
 
@@ -76,16 +75,16 @@ def summarise(inference: Inference, given: Any, context: Floats) -> pd.DataFrame
             "label": pd.Series(node_labels(paths, outline.leaf, labels), dtype=object),
         }
     )
+    for name, values in fit.factors(context).items():
+        table[name] = outline.sums(values) / size
     return table if has_categories else table.iloc[outline.leaf].reset_index(drop=True)
 
 
 def _spread(inference: Inference, outline: _Outline, mean: Floats, context: Floats) -> Floats:
     """The sd of each node's sum of expected rewards, from joint draws."""
-    reader, rng = reader_of(inference), np.random.default_rng(inference.compiled.options.seed)
+    fit, rng = inference.fit, np.random.default_rng(inference.compiled.options.seed)
     squares, n = np.zeros(len(outline.parent)), 0
-    parts = reader.draws(
-        min(reader.affordable(_DRAWN_VALUES, _FEWEST_DRAWS), _MOST_DRAWS), context, rng
-    )
+    parts = fit.parts(min(fit.affordable(_DRAWN_VALUES, _FEWEST_DRAWS), _MOST_DRAWS), context, rng)
     with np.errstate(all="ignore"):  # a very wide prior's moments are infinite
         for block in (block for part in parts for block in part.blocks):
             squares, n = squares + sum(outline.sums(x) ** 2 for x in block - mean), n + len(block)

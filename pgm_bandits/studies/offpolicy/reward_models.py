@@ -11,7 +11,6 @@ from pgm_bandits.base.groups import distinct_rows
 from pgm_bandits.evidence.numbers import numbers
 from pgm_bandits.evidence.rows import Rows
 from pgm_bandits.posterior.inference import Inference
-from pgm_bandits.posterior.questions.readers import reader_of
 from pgm_bandits.studies.offpolicy.chances import Target
 from pgm_bandits.studies.offpolicy.data import DecisionLog, groups
 
@@ -101,8 +100,8 @@ def conditioned(prior: Inference, rows: Rows) -> RewardModel:
     def learn(training: Ints) -> Predict:
         evidence = prior.evidence.copy()
         evidence.add(rows.take(training))
-        reader = reader_of(Inference(prior.compiled, evidence))
-        return lambda which, action: reader.row_moments(action, rows.context[which])[0]
+        fit = Inference(prior.compiled, evidence).fit
+        return lambda which, action: fit.row_moments(action, rows.context[which])[0]
 
     return RewardModel(rows.context, learn)
 

@@ -16,10 +16,9 @@ import numpy as np
 from pgm_bandits.base.arrays import Floats, Ints
 from pgm_bandits.gaussian.protocol import Gaussian
 from pgm_bandits.gaussian.trees import TreeGaussian
-from pgm_bandits.modelling.categories import actions_below
+from pgm_bandits.modelling.categories import actions_below, ancestors
 from pgm_bandits.modelling.hierarchy import Hierarchy
 from pgm_bandits.modelling.structure import GaussianTerms, GaussianTree, by_action
-from pgm_bandits.posterior.questions.categories import ancestors
 
 if TYPE_CHECKING:
     from pgm_bandits.gaussian.sparse.graph import SparseGraph
@@ -44,6 +43,11 @@ class Newcomer:
     def rows(self, context: Floats) -> tuple[Ints, Floats]:
         """Every example at each context."""
         return np.tile(self.examples, len(context)), np.repeat(context, len(self.examples), axis=0)
+
+    def averaged(self, mean: Floats, sd: Floats) -> tuple[Floats, Floats]:
+        """The new action's mean and sd at each context, from those of `rows`."""
+        mean, sd = (x.reshape(-1, len(self.examples)) for x in (mean, sd))
+        return mean.mean(axis=1), np.sqrt((sd**2).mean(axis=1) + mean.var(axis=1))
 
     def fresh(self, reach: Callable[[Mask], Mask], sites: Iterable[tuple[int, ...]]) -> Mask:
         """Which latent values are drawn afresh: those that reach only one of the node's children.

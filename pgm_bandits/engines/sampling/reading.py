@@ -2,39 +2,32 @@
 
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from typing import Any, NamedTuple, cast
-from weakref import WeakKeyDictionary
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
-from scipy.special import logsumexp
 
 from pgm_bandits.base.arrays import Floats, Ints
 from pgm_bandits.base.errors import warn
 from pgm_bandits.base.float64 import float64
-from pgm_bandits.engines.protocol import Chains, Fit
-from pgm_bandits.engines.sampling.batches import over_draws
-from pgm_bandits.engines.sampling.draws import DrawsEngine, DrawsFit
-from pgm_bandits.engines.sampling.program import Program, pad
-from pgm_bandits.evidence.rows import Rows
-from pgm_bandits.posterior.inference import Inference
-from pgm_bandits.posterior.questions.newcomers import Newcomer
-from pgm_bandits.posterior.questions.protocol import (
+from pgm_bandits.engines.answers import (
     BLOCK_VALUES,
     ENOUGH_DRAWS,
-    TAIL,
-    Contest,
     Part,
-    Reader,
     Replicas,
-    Tally,
-    pooled,
 )
+from pgm_bandits.engines.newcomers import Newcomer
+from pgm_bandits.engines.protocol import Fit
+from pgm_bandits.engines.sampling.batches import over_draws
+from pgm_bandits.engines.sampling.program import Program, pad
+from pgm_bandits.evidence.protocol import Evidence
+from pgm_bandits.evidence.rows import Rows
+
+if TYPE_CHECKING:
+    from pgm_bandits.engines.sampling.draws import Draws, DrawsEngine
 
 _ROW_BLOCK = 128
 _MOST_RUNS = 5  # of the sampler, to reach twice `ENOUGH_DRAWS`, as a chain's are not independent
-_FEW_DRAWS = 1_000  # enough for a sum over many rows
-_LONGER: WeakKeyDictionary[Fit, Floats] = WeakKeyDictionary()
 
 
 class _Compiled(NamedTuple):
@@ -69,20 +62,23 @@ def _compiled(program: Program) -> _Compiled:
     return _Compiled(*tables, over_draws(renewed), pull)
 
 
-class SampleReader(Reader):
-    """Runs the model itself on the draws of a fit."""
+class ReadsDraws(Fit):
+    """The part of `DrawsFit` that answers questions, by running the model itself on its draws."""
 
-    def __init__(self, inference: Inference) -> None:
-        super().__init__(inference)
-        self._engine = cast(DrawsEngine, inference.compiled.engine)
-        self._fit, self._batches = cast(DrawsFit, inference.fit), self._engine.batches
-        self._z, self._jax = self._fit.draws.z, _compiled(self._engine.program)
-        self._family = self.structure.reward.family
+    def __init__(self, engine: "DrawsEngine", draws: "Draws", evidence: Evidence) -> None:
+        self._engine, self._batches, self._draws = engine, engine.batches, draws
+        self._evidence, self._z, self._longer = evidence, draws.z, draws.z[:0]
+        self._family = engine.structure.reward.family
+        self.diagnostics = draws.diagnostics
+
+    @property
+    def _jax(self) -> _Compiled:
+        return _compiled(self._engine.program)
 
     def _some(self, n: int) -> Floats:
         return self._z[:: max(1, len(self._z) // n)]
 
-    def _table(
+    def _over_rows(
         self, function: Callable[..., Any], z: Floats, rows: Rows, rng: Any = None
     ) -> Floats:
         """``(S, n)``. With ``rng``, the function takes seeds."""
@@ -97,7 +93,7 @@ class SampleReader(Reader):
     def _moments(self, z: Floats, action: Ints, context: Floats) -> tuple[Floats, Floats]:
         ones = np.ones(len(action))
         tables = (
-            self._table(self._jax.expected, z, block)
+            self._over_rows(self._jax.expected, z, block)
             for block in _blocks(Rows(action, ones, context, ones, ones), _ROW_BLOCK)
         )
         mean, sd = np.hstack([(table.mean(axis=0), table.std(axis=0)) for table in tables])
@@ -109,7 +105,7 @@ class SampleReader(Reader):
     def newcomer_moments(
         self, newcomer: Newcomer, context: Floats, rng: np.random.Generator
     ) -> tuple[Floats, Floats]:
-        program, action = self._engine.program, np.arange(self.structure.n_actions)
+        program, action = self._engine.program, np.arange(self._engine.structure.n_actions)
         if not program.can_run_forward:
             raise ValueError("under= draws a new action from the prior, so it needs a proper one")
 
@@ -124,28 +120,21 @@ class SampleReader(Reader):
 
         is_fresh = newcomer.fresh(reach, program.layout.shapes.values())
         z = self._batches.map(self._jax.renewed, _seeded(self._z, rng), is_fresh)
-        mean, sd = (
-            x.reshape(len(context), -1).T for x in self._moments(z, *newcomer.rows(context))
-        )
-        mean, variance = pooled(np.full(len(mean), 1 / len(mean)), mean, sd**2)
-        return mean, np.sqrt(variance)
-
-    def affordable(self, values: float, fewest: int) -> int:
-        return ENOUGH_DRAWS  # the model is small, and its draws cannot be recombined
+        return self._moments(z, *newcomer.rows(context))
 
     def _enough(self, rng: np.random.Generator) -> Floats:
         """New draws where they are cheap, and else further runs of the sampler."""
-        if (more := self._fit.draws.more) is not None:
+        if (more := self._draws.more) is not None:
             return more(max(len(self._z), min(ENOUGH_DRAWS, 2**25 // self._z.shape[1])), rng)
-        if self._fit not in _LONGER:
+        if not len(self._longer):
             runs = min(_MOST_RUNS, -(-2 * ENOUGH_DRAWS // len(self._z)))
-            seeds, evidence = rng.integers(2**63, size=runs - 1).tolist(), self.inference.evidence
-            others = (self._engine.draw(evidence, len(self._z), seed, None).z for seed in seeds)
-            _LONGER[self._fit] = np.concatenate([self._z, *others])
-        return _LONGER[self._fit]
+            seeds, draw = rng.integers(2**63, size=runs - 1).tolist(), self._engine.draw
+            others = (draw(self._evidence, len(self._z), seed, None).z for seed in seeds)
+            self._longer = np.concatenate([self._z, *others])
+        return self._longer
 
-    def draws(self, n: int, context: Floats, rng: np.random.Generator) -> Iterator[Part]:
-        yield Part(1.0, lambda: self._fit.moments(context)[0], self._expected(context, rng))
+    def parts(self, n: int, context: Floats, rng: np.random.Generator) -> Iterator[Part]:
+        yield Part(1.0, lambda: self.moments(context)[0], self._expected(context, rng))
 
     def _expected(self, context: Floats, rng: np.random.Generator) -> Iterator[Floats]:
         if len(z := self._enough(rng)) < 10_000:
@@ -153,42 +142,29 @@ class SampleReader(Reader):
                 f"With {len(z):,} draws a chance has a standard error of up to "
                 f"{0.5 / len(z) ** 0.5:.2g}; for 0.005, compile with draws={ENOUGH_DRAWS}."
             )
-        step = max(1, BLOCK_VALUES // self.structure.n_actions)
+        step = max(1, BLOCK_VALUES // self._engine.structure.n_actions)
         return (self._batches.expected(z[i : i + step], context) for i in range(0, len(z), step))
-
-    def contest(self, context: Floats, rng: np.random.Generator) -> Contest:
-        table, tally = self._batches.expected(self._z, context), Tally(self.structure.n_actions)
-        for block in self._expected(context, rng):
-            tally.add(np.fmax(block, -np.finfo(float).max / 2**20))  # NaN comes last
-        mean, (low, high) = table.mean(axis=0), np.quantile(table, [TAIL, 1 - TAIL], axis=0)
-        return Contest(mean, low, high, *tally.result(mean))
 
     def _log_density(self, z: Floats, rows: Rows) -> Floats:
         if self._family.keeps != "totals":  # which a Bernoulli model takes too
-            return self._table(self._jax.log_density, z, rows)
-        eta = self._family.link.inverse(self._table(self._jax.expected, z, rows))
+            return self._over_rows(self._jax.log_density, z, rows)
+        eta = self._family.link.inverse(self._over_rows(self._jax.expected, z, rows))
         return self._family.log_density(eta, rows.reward, rows.trials, np.empty(0))
 
-    def log_predictive(self, rows: Rows) -> Floats:
-        z = self._some(_FEW_DRAWS)
-        sums = [logsumexp(self._log_density(z, x), axis=0) for x in _blocks(rows, _ROW_BLOCK)]
-        return np.concatenate(sums) - np.log(len(z))
-
     def _replicas(self, z: Floats, rows: Rows, rng: np.random.Generator, scored: bool) -> Replicas:
-        mean = self._table(self._jax.expected, z, rows)
+        mean = self._over_rows(self._jax.expected, z, rows)
         if self._family.keeps == "totals":
             reward = self._family.draw(
                 self._family.link.inverse(mean), rows.trials, np.empty(0), rng
             )
         else:
-            reward = self._table(self._jax.reward, z, rows, rng)
+            reward = self._over_rows(self._jax.reward, z, rows, rng)
         return Replicas(mean, reward, self._log_density(z, rows) if scored else None)
 
-    def replicas(self, rows: Rows, n: int, rng: np.random.Generator) -> Iterator[Replicas]:
-        yield self._replicas(self._some(n), rows, rng, scored=False)
-
-    def chains(self, rows: Rows, rng: np.random.Generator) -> tuple[Chains, Replicas]:
-        return self._fit.chains(rng), self._replicas(self._z, rows, rng, scored=True)
+    def replicas(
+        self, rows: Rows, n: int, rng: np.random.Generator, scored: bool = False
+    ) -> Iterator[Replicas]:
+        yield self._replicas(self._some(n), rows, rng, scored)
 
 
 def _seeded(z: Floats, rng: np.random.Generator) -> Floats:
