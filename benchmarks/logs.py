@@ -110,7 +110,7 @@ def frames(setup: Setup, report: Report) -> None:
 
 
 def write_events(folder: Path, suffix: str, items: int, rows: int) -> None:
-    """A catalogue, a log and its first rows. A text log has times and ids, and repeats past 1e6."""
+    """A catalogue, a log and its first rows. A text log has times and ids, and 1e6 rows a day."""
     rng, item = np.random.default_rng(0), np.arange(items)
     names = pd.Series(item).map("item-{}".format)
     catalogue = pd.DataFrame({"top": item // 10_000, "aisle": item // 100, "action": names})
@@ -131,7 +131,8 @@ def write_events(folder: Path, suffix: str, items: int, rows: int) -> None:
         else:
             header, body = "", part.to_json(orient="records", lines=True)
         with (folder / f"{name}.{suffix}").open("w") as file:
-            file.writelines([header, *[body] * copies])
+            days = (body.replace("1970-01-01", f"1970-01-{1 + i:02}") for i in range(copies))
+            file.writelines([header, *days])
 
 
 def read_and_group(path: Path) -> None:

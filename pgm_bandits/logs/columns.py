@@ -47,6 +47,7 @@ class Columns:
     # None if the context is read by position. Else those of its columns that are not numbers.
     categories: list[str] | None = None
     join: str = "/"
+    by_spelling: bool = False  # whether to hash moments as text, to match fingerprints from 0.2
 
     def overridden(self, **names: Any) -> "Columns":
         """None keeps a name, and an empty one clears it."""
@@ -61,7 +62,9 @@ class Columns:
 
     def for_export(self) -> "Columns":
         """A journal's export names its columns itself."""
-        return Columns(context=self.context, categories=self.categories)
+        return Columns(
+            context=self.context, categories=self.categories, by_spelling=self.by_spelling
+        )
 
     @property
     def context_numbers(self) -> list[str]:

@@ -116,12 +116,18 @@ def _mostly(cells: pa.Array, pattern: str) -> bool:
     return (pc.mean(pc.match_substring_regex(cells, pattern)).as_py() or 0) > 0.9
 
 
+def distinct(cells: pa.Array) -> tuple[pa.Array, np.ndarray | slice]:
+    """The column as ``values[index]``, with each value once if that saves work."""
+    if len(cells) <= 4096 or len(cells[:4096].unique()) > 2048:
+        return cells, slice(None)
+    coded = cells.dictionary_encode()
+    return coded.dictionary, coded.indices.to_numpy().astype(np.intp)
+
+
 def hash_text(cells: pa.Array) -> Hashes:
     """Bytes hash as their text does, and are far quicker to make."""
-    if len(cells) > 2 * len(cells[:4096].unique()) and len(cells[:4096].unique()) < 2048:
-        coded = cells.dictionary_encode()
-        return hash_text(coded.dictionary).take(coded.indices)
-    return hash_array(np.asarray(cells.cast(pa.large_binary())), categorize=False)
+    cells, index = distinct(cells)
+    return hash_array(np.asarray(cells.cast(pa.large_binary())), categorize=False)[index]
 
 
 def hash_cells(cells: pa.Array) -> Hashes:
@@ -129,10 +135,16 @@ def hash_cells(cells: pa.Array) -> Hashes:
     return hash_array(np.asarray(cells)) if is_float else hash_text(as_text(cells))
 
 
-def hash_times(cells: pa.Array) -> Hashes:
+def iso_columns(table: RawTable) -> set[str]:
+    """The keys of the columns of dates or moments that are spelled as ISO 8601 has it."""
+    top = table.take(np.setdiff1d(np.arange(min(len(table), _TOP)), table.totals))
+    pairs = zip(top.names, top.columns, strict=True)
+    return {column_key(name) for name, cells in pairs if _mostly(as_text(cells), _ISO_DATE)}
+
+
+def hash_moments(cells: pa.Array) -> Hashes:
     """One hash for a moment, however many digits and whichever zone its ISO spelling has."""
-    if not _mostly(cells[:_TOP], _ISO_DATE) and not _mostly(cells[:1], _ISO_DATE):
-        return hash_text(cells)
+    cells = as_text(cells)
     has_zone = _mostly(cells[:1], r":.*[-+Z]")
     try:
         return hash_array(np.asarray(cells.cast(pa.timestamp("us", "UTC" if has_zone else None))))

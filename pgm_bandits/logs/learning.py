@@ -2,41 +2,35 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
-import pandas as pd
-import pyarrow as pa
 
-from pgm_bandits.agent.hierts import HierTS, learner_of, state_of
+from pgm_bandits.agent.hierts import HierTS, learner_of
 from pgm_bandits.agent.storage.archive import FilePath
 from pgm_bandits.base.arrays import Ints
 from pgm_bandits.base.errors import RowError
-from pgm_bandits.base.remarks import caution, count
+from pgm_bandits.base.remarks import count
 from pgm_bandits.evidence.checks import Checks
 from pgm_bandits.evidence.numbers import share
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.evidence.regression import Regression
 from pgm_bandits.evidence.rows import Rows
 from pgm_bandits.logs import ranges, settings
-from pgm_bandits.logs.columns import EXPORT, Columns, Reading, Seen, split
+from pgm_bandits.logs.columns import EXPORT, Columns, Reading, Seen
 from pgm_bandits.logs.fingerprints import Applied
 from pgm_bandits.logs.ledger import Changes, Ledger
-from pgm_bandits.logs.moving import Move
-from pgm_bandits.logs.priors import Start
 from pgm_bandits.logs.reading import Log, LogReader
 from pgm_bandits.logs.sources import open_log
 from pgm_bandits.logs.states import Notes
 from pgm_bandits.modelling.labels import Labels
 from pgm_bandits.posterior import frames
 from pgm_bandits.posterior.compiled import Compiled
-from pgm_bandits.posterior.inference import infer
-from pgm_bandits.posterior.posterior import Posterior, inference_of
-from pgm_bandits.posterior.questions.check import Check, check_sample, fitted_to, sample_of
-from pgm_bandits.tables.numbers import holds_numbers
 from pgm_bandits.tables.opening import TableFile
-from pgm_bandits.tables.table import as_text, column_key, holds
+from pgm_bandits.tables.table import holds
+
+if TYPE_CHECKING:
+    from pgm_bandits.logs.moving import Move
 
 FADED = 1e-12  # a row that decay has left less of is not worth revising
 
@@ -74,25 +68,9 @@ def apply_logs(
     return changes.n_rows + changes.n_revised
 
 
-def new_agent(start: Start, **options: Any) -> HierTS:
-    """An agent that has learned from the logs, and knows it. ``options`` are those of `HierTS`."""
-    if exports := [log.path for log in start.logs if holds(log.file.names, EXPORT)]:
-        caution(
-            f"{exports[0]} is a journal's export. To serve this state, give it a new journal, "
-            "since the old one would teach it the same rows again."
-        )
-    compiled = inference_of(start.prior).compiled
-    evidence = evidence_of(compiled, start.logs)
-    agent = HierTS(
-        Posterior(infer(compiled, evidence)) if evidence.size else start.prior, **options
-    )
-    learner_of(agent).attachments |= start.notes.attachments
-    return agent
-
-
 def update(
     agent: HierTS, files: Sequence[TableFile], columns: Columns, reading: Reading, seen: Seen,
-    decay: float | None, move: Move | None = None,
+    decay: float | None, move: "Move | None" = None,
 ) -> Changes:  # fmt: skip
     """Move, decay and learn, in that order. A job that is run again does not decay twice."""
     learner, notes, factor = learner_of(agent), Notes.of(agent), share("decay", decay or 0)
@@ -195,45 +173,3 @@ def _revised(agent: HierTS, revisions: Sequence[Applied]) -> Evidence:
             evidence.add(change, np.full(change.size, left))
         evidence.extent.trials -= old.trials[is_recounted].sum()
     return evidence
-
-
-def check_logs(
-    agent: HierTS, logs: Sequence[Log], by: list[str] | None, refit: bool = False
-) -> Check | None:
-    """None if the logs have nothing to check. ``refit`` unless they are all that it has learned."""
-    inference = state_of(agent).snapshot()
-    if refit:
-        inference = fitted_to(inference, evidence_of(inference.compiled, logs))
-    starts, roles = np.cumsum([0, *map(len, logs)]), logs[0].columns
-    sample = sample_of(np.flatnonzero(np.concatenate([log.used for log in logs])))
-    parts = np.split(sample, sample.searchsorted(starts[1:-1]))
-    chosen = [part - start for part, start in zip(parts, starts, strict=False)]
-    rows = rows_of(inference.compiled, logs, chosen)
-    if not rows.informative().size:
-        return None
-    read = ["", *(name for name in roles.names() if name not in roles.context)]
-    names = by or [
-        name
-        for name in dict.fromkeys([*roles.context, *logs[0].file.names])
-        if not holds(read, [name])
-        if all([*map(column_key, log.file.names)].count(column_key(name)) == 1 for log in logs)
-    ]
-    table = nw.from_native(pd.DataFrame(_cells(logs, chosen, names), index=range(rows.size)))
-    log = frames.Log(rows, table, {"action": split(roles.action)[-1]}, inference.compiled)
-    return check_sample(inference, log, by)
-
-
-def _cells(logs: Sequence[Log], chosen: list[Ints], names: list[str]) -> dict[str, Any]:
-    """Most of these columns played no part in the fit, so the files are read again."""
-    parts: dict[str, list[pa.Array]] = {name: [] for name in names}
-    for log, positions in zip(logs, chosen, strict=True) if names else ():
-        for start, table in zip(log.bounds, log.file.pieces(is_data=lambda _: True), strict=False):
-            rows = positions[(positions >= start) & (positions < start + len(table))] - start
-            for name in names:
-                cells = table.column(name) if table.has(name) else pa.nulls(len(table))
-                parts[name].append(as_text(cells.take(rows)))
-    found = {}
-    for name, cells in zip(parts, map(pa.concat_arrays, parts.values()), strict=True):
-        text = cells.to_pandas().replace("", None).astype(object)
-        found[name] = pd.to_numeric(text, errors="coerce") if holds_numbers(cells[:1000]) else text
-    return found

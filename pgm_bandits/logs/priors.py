@@ -8,14 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from pgm_bandits.agent.hierts import HierTS, learner_of
 from pgm_bandits.base.errors import RowError
 from pgm_bandits.base.names import term_name
-from pgm_bandits.base.remarks import say
+from pgm_bandits.base.remarks import caution, say
 from pgm_bandits.evidence.choosing import Pieces, choose_family
 from pgm_bandits.formulas.settings import read as read_recipe
 from pgm_bandits.formulas.syntax import parse
 from pgm_bandits.logs import ranges, settings
-from pgm_bandits.logs.columns import PRESETS, Columns, Reading, Seen, split
+from pgm_bandits.logs.columns import EXPORT, PRESETS, Columns, Reading, Seen, split
+from pgm_bandits.logs.learning import evidence_of
 from pgm_bandits.logs.ledger import Ledger
 from pgm_bandits.logs.models import compile_prior
 from pgm_bandits.logs.reading import Log, LogReader, LogRows
@@ -23,6 +25,7 @@ from pgm_bandits.logs.sources import Sources
 from pgm_bandits.logs.states import Notes
 from pgm_bandits.modelling.contexts import ContextSpec
 from pgm_bandits.posterior.formula import prior_of
+from pgm_bandits.posterior.inference import infer
 from pgm_bandits.posterior.posterior import Posterior, inference_of
 from pgm_bandits.tables.catalogue import Catalogue
 from pgm_bandits.tables.numbers import holds_numbers, read_numbers
@@ -36,6 +39,21 @@ class Start(NamedTuple):
     logs: list[Log]  # not applied yet, with each row in use once
     notes: Notes  # for the state that learns from them
     formula: str | None  # the model, or a preset written as one
+
+    def agent(self, **options: Any) -> HierTS:
+        """An agent that has learned from the logs, and knows it. ``options`` are those of `HierTS`."""
+        if exports := [log.path for log in self.logs if holds(log.file.names, EXPORT)]:
+            caution(
+                f"{exports[0]} is a journal's export. To serve this state, give it a new journal, "
+                "since the old one would teach it the same rows again."
+            )
+        compiled = inference_of(self.prior).compiled
+        evidence = evidence_of(compiled, self.logs)
+        agent = HierTS(
+            Posterior(infer(compiled, evidence)) if evidence.size else self.prior, **options
+        )
+        learner_of(agent).attachments |= self.notes.attachments
+        return agent
 
 
 @dataclass(frozen=True)

@@ -24,11 +24,13 @@ from pgm_bandits.logs.identity import (
     Hashes,
     Identity,
     Kind,
+    distinct,
     hash_cells,
+    hash_moments,
     hash_rows,
     hash_text,
-    hash_times,
     identify,
+    iso_columns,
 )
 from pgm_bandits.modelling.labels import look_up
 from pgm_bandits.tables.labels import LabelReader
@@ -93,18 +95,22 @@ class Log:
 
     def get(self, key: str, rows: Ints | None = None) -> np.ndarray:
         """A stored column at these rows, which must ascend, or else at all that are in use."""
+        if self.used.all() if rows is None else len(rows) == len(self):
+            return np.concatenate([read() for read in self.stored[key]])
         rows = np.flatnonzero(self.used) if rows is None else rows
-        found = []
-        for i, own in enumerate(np.split(rows, rows.searchsorted(self.bounds[1:-1]))):
-            if len(own):
-                values = self.stored[key][i]()
-                found.append(values if len(own) == len(values) else values[own - self.bounds[i]])
+        pieces = zip(
+            self.stored[key],
+            self.bounds,
+            np.split(rows, rows.searchsorted(self.bounds[1:-1])),
+            strict=False,
+        )
+        found = [read()[own - start] for read, start, own in pieces if len(own)]
         return np.concatenate(found or [self.stored[key][0]()[:0]])
 
     def among(self, key: str, wanted: np.ndarray) -> np.ndarray:
         """A mask of the rows at which a stored column has one of these values."""
-        index = pd.Index(wanted).unique()
-        return np.concatenate([index.get_indexer(values) >= 0 for _, values in self.parts(key)])
+        column = pa.chunked_array(values for _, values in self.parts(key))
+        return pc.is_in(column, pa.array(wanted).cast(column.type)).to_numpy()
 
     def numbers(self, name: str) -> Floats:
         """The rows in use of a column that was read as numbers."""
@@ -176,13 +182,13 @@ class LogReader:
         sizes, widths, identity, stranger = [0], set[int](), None, None
 
         def is_item(row: RawTable) -> bool:
-            cell = item_cells(row, columns)
-            return self._codes(cell, hash_text(cell)).item() >= 0
+            return self._find(item_cells(row, columns))[0].item() >= 0
 
         for table in file.pieces(split(columns.action), is_item):
-            identity = identity if widths else identify(table, columns)
+            if not widths:
+                identity, iso = identify(table, columns), iso_columns(table)
             values = parser.read(table, [*columns.numeric, *numbers])
-            piece = self._piece(table, columns, values, identity)
+            piece = self._piece(table, columns, values, identity, iso)
             piece |= {f"text {name}": table.text(name) for name in texts}
             for key, cells in piece.items():
                 stored[key].append(self._store(cells))
@@ -199,17 +205,22 @@ class LogReader:
         return log
 
     def _piece(
-        self, table: RawTable, columns: Columns, numbers: Arrays, identity: Identity | None
+        self,
+        table: RawTable,
+        columns: Columns,
+        numbers: Arrays,
+        identity: Identity | None,
+        iso: set[str],
     ) -> dict[str, Any]:
-        items = item_cells(table, columns)
-        item = hash_text(items)
-        codes = self._codes(items, item)
+        codes, item = self._find(item_cells(table, columns))
         codes[table.totals] = TOTAL
         # Columns count as they were read, so that a hash survives saving in another format.
         # Unused ones count too, since a timestamp may be all that tells two days apart.
         read = {column_key(name): hash_array(numbers[name]) for name in columns.numeric}
         read[column_key(columns.action)] = item
         cells = dict(zip(map(column_key, table.names), table.columns, strict=True))
+        moments = {x: hash_moments(cells[x]) for x in iso - read.keys()}
+        read |= {} if columns.by_spelling else moments
         hashes = {x: read[x] if x in read else hash_cells(cells[x]) for x in sorted(cells)}
         # A column without a name is the row numbers that pandas writes.
         keys = [x for key, x in hashes.items() if key and key != column_key(columns.reward)]
@@ -228,7 +239,10 @@ class LogReader:
             is_hashed = text.equals(table.column(name)) and column_key(name) not in read
             return hashes[column_key(name)] if is_hashed else hash_text(text)
 
-        stamp = [*map(hashed, identity.ids), *(hash_times(table.text(x)) for x in identity.times)]
+        stamp = [*map(hashed, identity.ids)]
+        stamp += [
+            moments[key] if (key := column_key(x)) in moments else hashed(x) for x in identity.times
+        ]
         label, categories = self._known.to_numpy().take(codes, mode="clip"), [*levels.values()]
 
         def setting(names: list[str]) -> list[Hashes]:
@@ -242,13 +256,15 @@ class LogReader:
             piece["whole setting"] = hash_rows(setting(columns.numeric[1:])).astype(np.uint32)
         return piece | {"stamp": hash_rows(stamp), "setting": hash_rows(kept).astype(np.uint32)}
 
-    def _codes(self, cells: pa.Array, hashes: Hashes) -> Ints:
-        codes = np.full(len(cells), UNKNOWN, np.int32)
+    def _find(self, cells: pa.Array) -> tuple[Ints, Hashes]:
+        """The items' codes, and the hashes of their cells."""
+        cells, index = distinct(cells)
+        codes, hashes = np.full(len(cells), UNKNOWN, np.int32), hash_text(cells)
         if self._known.is_unique:  # unlike 7 and "7"
             codes[:] = self._known.get_indexer(hashes)
         if (is_open := codes < 0).any():
             codes[is_open] = look_up(cells.filter(is_open), None, self._items.code)
-        return codes
+        return codes[index], hashes[index]
 
     def _store(self, values: np.ndarray | pa.Array) -> Stored:
         """In memory while there is room, and then on disk in Arrow's format."""

@@ -48,7 +48,9 @@ def pack(batches: Iterable[Batch]) -> tuple[list[dict[str, Any]], Arrays]:
         entries.append(vars(batch) | {"columns": [*batch.columns], "rows": len(batch)})
         for name, values in batch.columns.items():
             parts.setdefault(name, []).append(values)
-    return entries, {name: _narrow(np.concatenate(each)) for name, each in parts.items()}
+    return entries, {
+        name: _narrow(np.concatenate(x) if x[1:] else x[0]) for name, x in parts.items()
+    }
 
 
 def _narrow(values: np.ndarray) -> np.ndarray:

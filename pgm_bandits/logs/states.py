@@ -59,6 +59,8 @@ class Notes:
             return json.loads(self.attachments[name].tobytes())
         old = copy.deepcopy(self.metadata.get("cli", {}))
         applied = {"logs": old.pop("logs", [])}
+        if applied["logs"] and "columns" in old:
+            old["columns"]["by_spelling"] = True
         return applied if name == "applied" else old
 
     def write(self, name: str, content: dict[str, Any]) -> None:

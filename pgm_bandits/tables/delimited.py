@@ -110,7 +110,10 @@ class Delimited:
 
     def _regular(self, block: str) -> tuple[list[pa.Array], Ints] | None:
         """Arrow's reading, if each line is a row of the header's width."""
-        content, names = block.encode(), list(map(str, range(self.header.width)))
+        content, names = (
+            pa.scalar(block, TEXT).as_buffer(),
+            list(map(str, range(self.header.width))),
+        )
         options = (
             arrow_csv.ReadOptions(
                 use_threads=False, block_size=len(content) + 1, column_names=names
@@ -119,7 +122,7 @@ class Delimited:
             arrow_csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, TEXT)),
         )
         try:
-            columns = arrays(arrow_csv.read_csv(pa.py_buffer(content), *options))
+            columns = arrays(arrow_csv.read_csv(content, *options))
         except pa.ArrowInvalid:
             return None
         if '"' in block:  # Arrow lets a quote run over lines, and sees none after a space
@@ -210,8 +213,10 @@ def _rows_like(table: RawTable, cells: list[str]) -> Ints:
     if cells[0]:
         rows = np.flatnonzero(pc.match_substring(first, cells[0]))
     else:
-        rows = np.flatnonzero(pc.or_(pc.utf8_is_space(first), pc.equal(first, "")))
-    for column, cell in zip(table.columns, cells, strict=True):
+        rows = np.flatnonzero(
+            np.asarray(pc.utf8_is_space(first)) | (pc.binary_length(first).to_numpy() == 0)
+        )
+    for column, cell in zip(table.columns, cells, strict=True) if len(rows) else ():
         found = as_text(pc.utf8_ltrim(column.take(rows), "\ufeff"))
         rows = rows[np.asarray(pc.equal(found, cell))]
     return rows

@@ -88,7 +88,7 @@ class RawTable:
         elif pa.types.is_decimal(cells.type):  # databases hold them so, and Arrow writes 0E-9
             cells = pa.array((x if x is None else _bare(x) for x in cells.to_pylist()), TEXT)
         cells = as_text(cells)
-        if pc.all(pc.string_is_ascii(cells), min_count=0).as_py():
+        if np.frombuffer(cells.buffers()[2] or b"", np.int8).min(initial=0) >= 0:  # all is ASCII
             return cells
         coded = cells.dictionary_encode()
         return pa.array(map(plain, coded.dictionary.to_pylist()), TEXT).take(coded.indices)
@@ -142,12 +142,13 @@ def as_text(cells: pa.Array) -> pa.Array:
     """Stripped, and empty where missing."""
     if pa.types.is_nested(cells.type) or pa.types.is_binary(cells.type):
         cells = pa.array(map(cell_text, cells.to_pylist()), TEXT)
-    cells = cells.cast(TEXT).fill_null("")
+    cells = cells.cast(TEXT).fill_null("") if cells.null_count else cells.cast(TEXT)
     _, offsets, content = cells.buffers()
     if content and len(cells):  # stripping copies, and few columns need it
         bounds = np.frombuffer(offsets, np.int64)[cells.offset :][: len(cells) + 1]
-        ends = np.concatenate([bounds[:-1], bounds[1:] - 1])
-        if np.frombuffer(content, np.int8).take(ends, mode="clip").min() <= 32:  # or not ASCII
+        content = np.frombuffer(content, np.int8)  # in which what is not ASCII is negative
+        edges = (content.take(at, mode="clip") for at in (bounds[:-1], bounds[1:] - 1))
+        if content.min() <= ord(" ") and any(each.min() <= ord(" ") for each in edges):
             return pc.utf8_trim_whitespace(cells)
     return cells
 

@@ -374,6 +374,14 @@ def test_its_skipped_rows_and_half_written_line_are_honoured(run, empty):
     assert_holds(empty, ROWS)
 
 
+def test_its_timestamped_log_may_grow_and_then_overlap(run, empty):
+    rows = [[f"2024-05-01 10:{i // 60:02}:{i % 60:02}", *row[1:]] for i, row in enumerate(ROWS)]
+    shutil.copy(SAVED / "times.npz", "s.npz")
+    for part in (rows[:150], rows[50:]):
+        run(f"update s.npz {write('log.csv', [['time', 'sku', 'y'], *part])}")
+    assert_holds(empty, ROWS)
+
+
 def test_its_events_can_be_revised(run, monkeypatch):
     rows = [[*row[:2], row[2] + i % 9, 1 + i % 2, i / 4] for i, row in enumerate(ROWS)]
     monkeypatch.setattr(records, "today", lambda: 0)  # so that they have not expired

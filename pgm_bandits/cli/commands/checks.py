@@ -43,7 +43,7 @@ def check(
     columns = Notes.saved(state_file).columns().overridden(**names | {"event": ""})
     file = open_log(log, columns, reading.encoding, split(by))
 
-    from pgm_bandits.logs.learning import check_logs
+    from pgm_bandits.logs.checking import check_logs
     from pgm_bandits.logs.reading import LogReader
     from pgm_bandits.posterior.questions.check import scope
 

@@ -62,7 +62,7 @@ def fit(
         catalogue, layout, logs or [], Columns().overridden(**names), reading, formula
     )
 
-    from pgm_bandits.logs.learning import check_logs, new_agent
+    from pgm_bandits.logs.checking import check_logs
     from pgm_bandits.logs.priors import Setup
     from pgm_bandits.logs.states import locked
     from pgm_bandits.posterior.questions.check import scope
@@ -73,7 +73,7 @@ def fit(
             raise ValueError(f"{out} exists. Add logs to it with `update`, or pass --force.")
         start = Setup(sources, model, given, limits, seen, method.value, seed).start()
         say(f"Fitting {count(sum(int(log.used.sum()) for log in start.logs), 'row')} ...")
-        agent = new_agent(start, seed=seed, **play)
+        agent = start.agent(seed=seed, **play)
         agent.save(out)
     say(agent.explain())
     if logs and (result := check_logs(agent, start.logs, None)):

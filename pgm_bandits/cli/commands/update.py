@@ -72,16 +72,18 @@ def update(
         items = open_catalogue(catalogue, layout, reading.encoding, usual) if catalogue else None
 
         from pgm_bandits.logs import learning, ranges
-        from pgm_bandits.logs.moving import Move
 
-        agent = None
+        agent = move = None
         if items or given:  # the model's file may have been edited for the new catalogue
             with suppress(NeedsModel):
                 agent = asking.load(state_file)
         agent = agent or asking.load(state_file, model)
         largest = notes.read("habits").get("largest", {}) | ranges.by_role(limits, columns)
         Notes.of(agent).remember(expire=expire, largest=largest)
-        move = Move(agent, items, given, reading, model, drop) if items or given else None
+        if items or given:
+            from pgm_bandits.logs.moving import Move
+
+            move = Move(agent, items, given, reading, model, drop)
         changes = learning.update(agent, files, columns, reading, seen, decay, move)
         if logs and not (changes or is_steered or (move and move.is_needed)):
             say(f"No new rows, so {state_file} is unchanged.")
