@@ -57,7 +57,7 @@ class Identity(NamedTuple):
     @property
     def by(self) -> list[str]:
         """Logs with the same have stamps that can be compared."""
-        names = [*map(column_key, [*self.ids, *self.times])]
+        names = [*map(column_key, [*self.ids, *self.times, *self.others])]
         return names + ["(item)"] * (self.kind is Kind.TOTALS)
 
 

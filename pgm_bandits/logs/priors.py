@@ -41,7 +41,7 @@ class Start(NamedTuple):
     formula: str | None  # the model, or a preset written as one
 
     def agent(self, **options: Any) -> HierTS:
-        """An agent that has learned from the logs, and knows it. ``options`` are those of `HierTS`."""
+        """An agent with these ``options`` that has learned from the logs, and knows it."""
         if exports := [log.path for log in self.logs if holds(log.file.names, EXPORT)]:
             caution(
                 f"{exports[0]} is a journal's export. To serve this state, give it a new journal, "
@@ -79,9 +79,7 @@ class Setup:
         context, kind = sources.columns.context if sources.files else [], sources.kinds.get
         texts = [x for x in context if settings.is_category(sources.files[0].top, x, kind(x))]
         if texts and self.given:
-            raise ValueError(
-                f"{texts[0]} is a category, so it needs a formula, which has no --set."
-            )
+            raise ValueError(f"{texts[0]} is a category, so it needs a formula, and no --set.")
         return self._formula(self._usual_formula(texts)) if texts else self._preset()
 
     def _own_model(self) -> Start:
@@ -123,14 +121,11 @@ class Setup:
 
     def _with_context(self, context: list[str], formula: str) -> Columns:
         """Whatever the catalogue does not settle is the log's context."""
+        catalogue = self.sources.catalogue
         for file in self.sources.files:
             if not holds(file.names, context):
                 error = MissingColumn(file.path, file.names, [context])
-                own = [
-                    name
-                    for name in self.sources.catalogue.items.names
-                    if self.sources.catalogue.owns(name)
-                ]
+                own = [*filter(catalogue.owns, catalogue.items.names)]
                 error.add_note(f"The catalogue has one value for each item of {own[:30]}.")
                 raise error
         named, top = parse(formula).categories, self.sources.files[0].top
@@ -154,14 +149,11 @@ class Setup:
         return f"{term_name(self.sources.columns.reward)} ~ {' + '.join(terms)}"
 
     def _read(self, columns: Columns, model: str | None) -> tuple[list[Log], Notes]:
-        reader, notes = (
-            LogReader(self.sources.catalogue.tree.actions, columns, self.sources.reading),
-            Notes(),
-        )
+        reader = LogReader(self.sources.catalogue.tree.actions, columns, self.sources.reading)
         logs = [reader.read(file) for file in self.sources.files]
         largest = ranges.by_role(self.largest, columns)
         ranges.check_logs(logs, largest)
-        ledger = Ledger(notes)
+        ledger = Ledger(notes := Notes())
         logs = ledger.sift(logs, self.seen).logs
         ledger.save(0.0)
         notes.remember(catalogue=self.sources.catalogue.layout, columns=vars(columns), model=model)
@@ -173,9 +165,7 @@ class Setup:
         family, reason = named, ""
         if family is None:
             if not any(log.used.any() for log in logs):
-                raise ValueError(
-                    "the log has no rows to choose a model from. Name one with --model."
-                )
+                raise ValueError("no rows to choose a model from. Name one with --model.")
             family, reason = choose_family(_pieces(logs))
         settings.refuse_bare_totals(logs[0])
         if family == "gaussian" and "noise" not in self.given:

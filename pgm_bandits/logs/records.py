@@ -10,6 +10,7 @@ import pandas as pd
 from pandas.util import hash_array
 
 from pgm_bandits.base.arrays import Arrays, Ints
+from pgm_bandits.base.names import names_events
 from pgm_bandits.logs.identity import Hashes, Kind, hash_rows
 from pgm_bandits.logs.reading import Log
 
@@ -55,8 +56,9 @@ def pack(batches: Iterable[Batch]) -> tuple[list[dict[str, Any]], Arrays]:
 
 def _narrow(values: np.ndarray) -> np.ndarray:
     """Clicks, and most counts, need only a byte."""
-    is_small = values.dtype.kind == "f" and np.isin(values[:100], range(256)).all()
-    return values.astype(np.uint8) if is_small and np.isin(values, range(256)).all() else values
+    if values.dtype.kind != "f" or not 0 <= values.min() <= values.max() <= 255:
+        return values
+    return small if np.array_equal(small := values.astype(np.uint8), values) else values
 
 
 def unpack(entries: list[dict[str, Any]], arrays: Arrays) -> Iterator[Batch]:
@@ -105,7 +107,13 @@ def on_record(log: Log, is_open: np.ndarray, batches: list[Batch]) -> Iterator[P
         own = np.flatnonzero(is_left & _isin(ours["stamp"], batch.columns["stamp"][places]))
         new = ours["stamp"][own], ours.get(batch.setting, ours["setting"])[own], ours["reward"][own]
         old = tuple(batch.columns[key][places] for key in ("stamp", "setting", "reward"))
-        partner = _partners(new, old, log.identity.kind is Kind.TOTALS)
+        partner = _partners(new, old, (3, 2))
+        # A total keeps its partner when the text beside it changes, as a campaign's status does.
+        # If all of it has, under the same names, this is the report of another device, say.
+        if log.identity.kind is Kind.TOTALS and (
+            partner.max(initial=-1) >= 0 or batch.by != log.identity.by
+        ):
+            partner = _partners(new, old, (3, 2, 1))
         if log.identity.kind is Kind.NAMED and (partner < 0).any():
             raise _two_events(log, rows[own[partner < 0]])
         verdict = _verdict(log, batch, new, old, partner) if (partner >= 0).any() else False
@@ -118,19 +126,15 @@ def on_record(log: Log, is_open: np.ndarray, batches: list[Batch]) -> Iterator[P
 Shared = tuple[np.ndarray, ...]  # the stamps, settings and rewards of rows whose stamps recur
 
 
-def _partners(new: Shared, old: Shared, is_totals: bool) -> Ints:
-    """For each new row its old one, or -1. Those that have not changed are paired first.
-
-    A total keeps its partner when the text beside it changes, as a campaign's status does.
-    """
+def _partners(new: Shared, old: Shared, widths: tuple[int, ...]) -> Ints:
+    """For each new row its old one, or -1. They are paired on so many columns, in turn."""
     partner, is_free = np.full(len(new[0]), -1), np.ones(len(old[0]), bool)
     new, old = ((x[0], x[1].astype(np.uint64), hash_array(x[2] + 0.0)) for x in (new, old))
-    for width in (3, 2, 1)[: 2 + is_totals]:
+    for width in widths:
         left, free = np.flatnonzero(partner < 0), np.flatnonzero(is_free)
-        if width == 1 and len(left) == len(partner):  # another device's report, say
-            break
         found = _pair(hash_rows(new[:width])[left], hash_rows(old[:width])[free])
-        partner[left[found >= 0]], is_free[free[found[found >= 0]]] = free[found[found >= 0]], False
+        partner[left[found >= 0]] = taken = free[found[found >= 0]]
+        is_free[taken] = False
     return partner
 
 
@@ -159,50 +163,53 @@ def _verdict(log: Log, batch: Batch, new: Shared, old: Shared, partner: Ints) ->
     # Without a date a stamp may recur. Late rewards rise, and other events' fall as often.
     has_fallen = not identity.is_dated and (change < 0).sum() > max(np.count_nonzero(change) / 4, 2)
     if identity.kind is Kind.TOTALS:
-        return None if has_fallen else True
+        return None if has_fallen or batch.by != identity.by else True
     shuffled = np.random.default_rng(0).permutation(new[1])
-    chance = _partners((new[0], shuffled, new[2]), old, False) >= 0
+    chance = _partners((new[0], shuffled, new[2]), old, (2,)) >= 0
     gain, misses = is_paired.sum() - chance.sum(), (_pair(new[0], old[0]) >= 0).sum() - len(change)
     if gain >= TELLING and misses > gain / 9:
         return None if gain > max(misses / 2, 4 * len(change) ** 0.5) else False
     if gain < TELLING:  # then only rows that are alone with their stamp and setting can tell
-        keys = pd.Index(batch.columns["stamp"] ^ batch.columns["setting"])
-        if misses or keys.nunique() < 0.95 * len(keys):
+        keys = batch.columns["stamp"] ^ batch.columns["setting"], new[0] ^ new[1]
+        if misses or any(len(pd.unique(x)) < 0.95 * len(x) for x in keys):
             return False
-        is_part = len(change) < min(len(batch), len(log))
-        if is_part and np.count_nonzero(np.diff(np.sort(_places(batch, old))) > 1) >= TELLING:
-            return None
+        places = np.flatnonzero(_isin(batch.columns["stamp"], new[0]))
+        if len(change) < len(log) and np.count_nonzero(np.diff(places) > 1) >= TELLING:
+            return None  # scattered, as when a single item leaves chance nothing to miss
     return None if has_fallen else True
-
-
-def _places(batch: Batch, old: Shared) -> Ints:
-    return np.flatnonzero(_isin(batch.columns["stamp"], old[0]))
 
 
 def copies(log: Log) -> np.ndarray:
     """A mask of the rows that come again further down in the same log, where the last counts."""
     is_copy, identity = np.zeros(len(log), bool), log.identity
-    if identity is None or identity.kind is Kind.TOTALS:
+    if identity is None:
         return is_copy
-    ordered = log.get("stamp")
-    ordered.sort()
-    if not (ordered[1:] == ordered[:-1]).any():
+    stamps = log.get("stamp")
+    if not identity.ids:  # neighbours may well share a moment
+        stamps = stamps[np.diff(stamps, prepend=~stamps[:1]) != 0]
+    stamps.sort()
+    if not (stamps[1:] == stamps[:-1]).any():
         return is_copy
     rows = np.flatnonzero(log.used)
     if log.file.source.ends_in_mid_line and not identity.is_given:  # half an id may be another's
         rows = rows[:-1]
-    stamp = log.get("stamp", rows)
-    key = pd.Index(stamp ^ log.get("setting" if identity.is_given else "key", rows))
+    stamp, is_told = log.get("stamp", rows), identity.kind is not Kind.GUESSED
+    key = pd.Index(stamp ^ log.get("setting" if is_told else "key", rows))
     is_again = key.duplicated("last")
     is_shared = pd.Index(stamp).duplicated("last") & ~is_again
     if identity.kind is Kind.NAMED and is_shared.any():
         raise _two_events(log, rows[is_shared])
-    is_an_id = bool(identity.ids) and not identity.times and not is_shared.any()
-    # A timestamp may be shared, so its rows are copies only if they come again in their order.
-    first = pd.factorize(key)[0]
-    follows = (np.diff(first) == 1) & (np.diff(stamp) != 0) & key.duplicated()[1:]
-    if identity.is_given or is_an_id or follows.sum() >= max(COPIED, is_again.sum() / 2):
-        is_copy[rows[is_again]] = True
+    if identity.kind is Kind.TOTALS:  # in reports that were joined, the settled totals recur whole
+        whole = pd.Index(log.get("row", rows)).duplicated() & (log.amounts(rows)["reward"] > 1)
+        is_proved = whole.sum() > max(is_again.sum() / 10, 1)
+    elif identity.is_given or (any(map(names_events, identity.ids)) and not is_shared.any()):
+        is_proved = True
+    else:  # a timestamp may be shared, so its rows are copies only if they recur in their order
+        follows = (
+            (np.diff(pd.factorize(key)[0]) == 1) & (np.diff(stamp) != 0) & key.duplicated()[1:]
+        )
+        is_proved = follows.sum() >= max(COPIED, is_again.sum() / 2)
+    is_copy[rows[is_again]] = is_proved
     return is_copy
 
 

@@ -49,7 +49,10 @@ def clicks(priors):
 
 def totals():
     """Each item's clicks and trials."""
-    return np.array(learner_of(pb.HierTS.load("s.npz")).evidence.totals(np.arange(3)))
+    rows = learner_of(pb.HierTS.load("s.npz")).evidence.rows()
+    return np.array(
+        [np.bincount(rows.action, rows.weight * x, 3) for x in (rows.reward, rows.trials)]
+    )
 
 
 def totals_of(frame):
@@ -239,7 +242,9 @@ def report(fetched, spell):
     return pd.DataFrame(rows, columns=["day", "action", "device", "status", "reward", "n", "cost"])
 
 
-@pytest.mark.parametrize("spell", [int, "2024-05-1{}".format, "5/1{}/2024".format], ids=repr)
+@pytest.mark.parametrize(
+    "spell", [int, "2024-05-1{}".format, "5/1{}/2024".format], ids=["7", "ISO", "US"]
+)
 def test_a_total_replaces_that_of_the_same_item_and_date(run, clicks, spell):
     reports = [report(fetched, spell) for fetched in (7, 8, 9)]
     reports[1].loc[:1, ["reward", "n"]] = 0, 0  # invalid traffic was taken out
@@ -250,6 +255,20 @@ def test_a_total_replaces_that_of_the_same_item_and_date(run, clicks, spell):
     weight = np.where(final.day == spell(8), 1, 0.5)
     final = final.assign(reward=final.reward * weight, n=final.n * weight)
     np.testing.assert_allclose(totals(), totals_of(final), rtol=1e-12)
+
+
+def test_reports_joined_in_one_file_or_given_a_new_column_count_once(run, clicks):
+    reports = [report(6, "2024-05-1{}".format)[6:], report(7, "2024-05-1{}".format)]
+    apply(run, pd.concat(reports), options="--trials n")
+    np.testing.assert_array_equal(totals(), totals_of(reports[1]))
+    assert "may be another" in apply(run, reports[1].assign(currency="EUR"), code=1)
+
+
+def test_a_few_rows_of_a_day_are_not_found_among_its_many_others(run, clicks):
+    rows = views(300, unit="D")
+    first = rows.drop_duplicates("action")
+    apply(run, first, rows.drop(first.index))
+    np.testing.assert_array_equal(totals(), totals_of(rows))
 
 
 def test_reports_of_other_devices_or_months_replace_nothing(run, clicks):

@@ -103,19 +103,15 @@ def compare(
     asking.announce_compiling()
     trees = {name: layout | {"levels": split(name)} for name in levels or []}
     first = Sources.open(
-        catalogue, next(iter(trees.values()), layout), logs, columns, reading, *formulas[:1]
+        catalogue, [*trees.values(), layout][0], logs, columns, reading, *formulas[:1]
     )
-    usual = replace(first, formula=None)
-    candidates = {
-        x: replace(
-            usual, catalogue=replace(first.catalogue, layout=first.catalogue.layout | trees[x])
-        )
-        for x in trees
-    }
-    if not trees and first.catalogue.layout.keys() != {"id"}:
-        candidates["tree"] = usual
-    candidates |= {each: replace(first, formula=each) for each in formulas}
-    candidates["flat"] = replace(usual, catalogue=first.catalogue.flat(split(columns.action)[-1]))
+    items, usual = first.catalogue, replace(first, formula=None)
+    catalogues = {name: replace(items, layout=items.layout | tree) for name, tree in trees.items()}
+    if not trees and items.layout.keys() != {"id"}:
+        catalogues["tree"] = items
+    catalogues["flat"] = items.flat(split(columns.action)[-1])
+    candidates = {each: replace(first, formula=each) for each in formulas}
+    candidates |= {name: replace(usual, catalogue=each) for name, each in catalogues.items()}
     family, found = model or (parse(formulas[0]).family if formulas else None), {}
     for number, (name, sources) in enumerate(candidates.items(), 1):
         say(f"Candidate {number} of {len(candidates)}: {name}")
