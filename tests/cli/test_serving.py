@@ -40,7 +40,14 @@ def test_the_policy_is_saved_and_can_be_changed(run):
         return agent.horizon, agent.policy, agent.floor
 
     fit = "fit items.csv -o s.npz --model gaussian --set scales=1 --set noise=1"
-    run(f"{fit} --horizon 500 --policy thompson=0.5 --floor 0.1")
+    run(fit)
+    assert saved()[0] == "auto"
+    run(f"{fit} --force --horizon none")
+    assert saved()[0] is None
+    run("update s.npz --horizon auto")
+    assert saved()[0] == "auto"
+    assert "auto or none" in run("update s.npz --horizon soon", code=2).err
+    run(f"{fit} --force --horizon 500 --policy thompson=0.5 --floor 0.1")
     assert saved() == (500, pb.policies.Thompson(0.5), 0.1)
     run("update s.npz --policy bayes-ucb")
     assert saved() == (500, pb.policies.BayesUCB(), 0.1)
@@ -49,7 +56,6 @@ def test_the_policy_is_saved_and_can_be_changed(run):
 
 
 def test_propensities_are_the_chances_that_were_served(run):
-    assert "--floor" in run("select t.npz --propensity --draws 10").err
     run("update t.npz --floor 0.3")
     assert not run("select t.npz --propensity").err
     log = rows(run, "select t.npz -n 1500 --top 2 --propensity --seed 0")
@@ -62,7 +68,9 @@ def test_propensities_are_the_chances_that_were_served(run):
 def test_retired_items_are_never_chosen(run):
     assert "2 of 3" in run("update t.npz --retire a1,b1").err
     assert set(run("select t.npz -n 50").out.split()) == {"a2"}
-    assert "the 2 retired too" in run("best t.npz").err
+    assert rows(run, "best t.npz")[["label", "p_best"]].to_numpy().tolist() == [["a2", 1]]
+    assert rows(run, "summary t.npz --top 2")["name"].tolist() == ["a2"]
+    assert rows(run, "predict t.npz").iloc[:, 0].tolist() == ["a2"]
     run("update t.npz --reinstate a1")
     assert pb.HierTS.load("t.npz").retired == ["b1"]
 

@@ -73,7 +73,7 @@ def fit(
             raise ValueError(f"{out} exists. Add logs to it with `update`, or pass --force.")
         start = Setup(sources, model, given, limits, seen, method.value, seed).start()
         say(f"Fitting {count(sum(int(log.used.sum()) for log in start.logs), 'row')} ...")
-        agent = start.agent(seed=seed, **play)
+        agent = start.agent(seed=seed, **{"horizon": "auto"} | play)
         agent.save(out)
     say(agent.explain())
     if logs and (result := check_logs(agent, start.logs, None)):

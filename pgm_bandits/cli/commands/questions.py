@@ -87,8 +87,6 @@ def best(
     write_frame(shown, form)
     if (hidden := len(table) - len(shown)) and top is None:
         say(f"The other {hidden:,} share a chance of {1 - shown['p_best'].sum():z.3f}; see --top.")
-    if retired := agent.retired:
-        say(f"This counts the {len(retired):,} retired too, although they are never chosen.")
     draw("plot_best", table, plot)
 
 
@@ -136,7 +134,8 @@ def predict(
 ) -> None:
     """Show the expected reward of many rows, or of an item that is not in the catalogue yet.
 
-    ROWS has the columns of the state's logs, but needs no rewards. Without it, all items are shown.
+    ROWS has the columns of the state's logs, but needs no rewards. Without it, all are shown that
+    are not retired.
 
     \b
     Examples:
@@ -151,6 +150,7 @@ def predict(
     path = None if under is None else _node(agent, under)
     if rows is None:
         found = agent.posterior.predict(context=asking.context(agent, context), under=path)
+        found = found if under else found.drop(agent.retired)
         write_frame(found.reset_index(drop=under is not None), form)
         return
     table, given, items, contexts = read_requests(agent, rows, names, reading, under is None)

@@ -8,7 +8,7 @@ from typer import Option
 
 from pgm_bandits.cli import asking
 from pgm_bandits.cli import options as o
-from pgm_bandits.cli.output import Format, say, write_rows
+from pgm_bandits.cli.output import Format, write_rows
 from pgm_bandits.tables.labels import LabelReader
 
 
@@ -59,11 +59,6 @@ def select(
         from pgm_bandits.logs.lookups import read_values
 
         choice["values"] = read_values(agent, values, skip_unknown)
-    if propensity and not agent.floor:
-        say(
-            "warning: without a floor, estimates from these propensities miss the items that had "
-            f"no chance. Set one: pgm-bandits update {state_file} --floor 0.05"
-        )
     slates: Iterable[Iterable[tuple[Any, ...]]]  # an item, and perhaps its chance, for each place
     if propensity:
         decisions = (agent.decide(x, k=top or 1, **choice) for _ in range(count))
