@@ -27,6 +27,7 @@ def warm(words: Vocabulary) -> None:
     for limit, worth, (k, where) in product(limits, (None, values), slates):
         with suppress(ValueError):  # the example may be no context for this model
             agent.decide(where, k=k, values=worth, **limit)
+    agent.floor = 1.0  # whose kernels only some requests need
     for n in 1, 2:
         ones, where = np.ones(n), words.many(contexts * n)
         with suppress(ValueError):  # nor need 1 be a reward

@@ -1,6 +1,7 @@
 import shutil
 from contextlib import ExitStack, closing
 
+import psycopg
 import pytest
 import sqlalchemy as sa
 
@@ -26,11 +27,21 @@ def postgresql():
         yield server
 
 
+@pytest.fixture(scope="session")
+def shared_database(postgresql):
+    """A database has hundreds of files, which are slow to make and to delete."""
+    return postgresql.new_database()
+
+
 @pytest.fixture
 def database(request, tmp_path):
-    """SQLite, unless the test is marked `on_both`."""
+    """An empty one: SQLite, unless the test is marked `on_both`."""
     if getattr(request, "param", None) == "postgresql":
-        return request.getfixturevalue("postgresql").new_database()
+        url = request.getfixturevalue("shared_database")
+        request.getfixturevalue("postgresql").sql(f"ALTER DATABASE {url.split('/')[-1]} RESET ALL")
+        with psycopg.connect(url) as connection:
+            connection.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+        return url
     return f"sqlite:///{tmp_path}/journal.sqlite"
 
 

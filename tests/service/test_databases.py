@@ -55,9 +55,10 @@ def assert_recovers(web):
     until(lambda: web.get("/health").is_success and web.post("/decisions").is_success)
 
 
+@on_postgresql
 @pytest.mark.skipif(not PGBOUNCER, reason="PgBouncer is not installed")
-def test_behind_pgbouncer_nothing_outlives_a_transaction(postgresql, state):
-    with postgresql.pooled(postgresql.new_database()) as url:
+def test_behind_pgbouncer_nothing_outlives_a_transaction(postgresql, database, state):
+    with postgresql.pooled(database) as url:
         with Replica(state(), url, **AT_ONCE) as ours, ThreadPoolExecutor(4) as pool:
             list(pool.map(lambda _: ours.reward(ours.decide()["id"], 2), range(60)))
             assert counted(ours) == len(ours.export()) == 60
@@ -110,9 +111,10 @@ def test_a_url_is_read_as_libpq_reads_it(database, state):
     assert (settings["connect_timeout"], settings["target_session_attrs"]) == ("30", "read-write")
 
 
-def test_a_password_is_never_shown(postgresql, state, monkeypatch, capsys):
+@on_postgresql
+def test_a_password_is_never_shown(postgresql, database, state, monkeypatch, capsys):
     postgresql.sql("CREATE ROLE odd SUPERUSER LOGIN PASSWORD 'hunter@two/hunter#3'")
-    url, path = postgresql.new_database().replace(f"shop:{PASSWORD}", "odd:{}"), state()
+    url, path = database.replace(f"shop:{PASSWORD}", "odd:{}"), state()
     for spelling in "hunter@two/hunter#3", "hunter%40two%2Fhunter%233":
         Replica(path, url.format(spelling), **AT_ONCE).close()
     for given, cause in [

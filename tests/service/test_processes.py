@@ -1,64 +1,60 @@
 """Replicas in a fresh interpreter: one that is forked, and one that says it is ready."""
 
-import shutil
 import subprocess
 import sys
 
 import numpy as np
 
 import pgm_bandits as pb
-from tests.service.shops import counted
+from tests.service.shops import counted, on_both
 
 FORKING = """
 import faulthandler, os, sys, threading, time
 from pgm_bandits.service import Replica
 
-path, *databases = sys.argv[1:]
-for database in databases:
-    replica = Replica(path, database, window=0, default_reward=1)
-    done, own = threading.Event(), []
+path, database = sys.argv[1:]
+replica = Replica(path, database, window=0, default_reward=1)
+done, own = threading.Event(), []
 
-    def keep_busy():
-        while not done.wait(0.001):
-            own.append(replica.decide())
+def keep_busy():
+    while not done.wait(0.001):
+        own.append(replica.decide())
 
-    (busy := threading.Thread(target=keep_busy)).start()
-    parent_is_gone, go = os.pipe()
-    children = []
-    for _ in range(4):
-        if pid := os.fork():
-            children.append(pid)
-            time.sleep(0.05)
-            continue
-        faulthandler.dump_traceback_later(120, exit=True)
-        os.close(go)
-        for _ in range(2):  # before and after the parent has closed the database
-            model = replica.health()["model"]
-            replica.decide(k=2)
-            while replica.health()["model"] == model:  # by a thread of its own
-                time.sleep(0.02)
-            os.read(parent_is_gone, 1)
-        replica.close()
-        os._exit(0)
-    done.set()
-    busy.join()
-    replica.close()
+(busy := threading.Thread(target=keep_busy)).start()
+parent_is_gone, go = os.pipe()
+children = []
+for _ in range(4):
+    if pid := os.fork():
+        children.append(pid)
+        time.sleep(0.05)
+        continue
+    faulthandler.dump_traceback_later(120, exit=True)
     os.close(go)
-    assert [os.waitpid(pid, 0)[1] for pid in children] == [0] * 4
-    with Replica(path, database) as again:
-        assert len(again.export()) == len(own) + 16
-        print(len(own) + 16)
+    for _ in range(2):  # before and after the parent has closed the database
+        model = replica.health()["model"]
+        replica.decide(k=2)
+        while replica.health()["model"] == model:  # by a thread of its own
+            time.sleep(0.02)
+        os.read(parent_is_gone, 1)
+    replica.close()
+    os._exit(0)
+done.set()
+busy.join()
+replica.close()
+os.close(go)
+assert [os.waitpid(pid, 0)[1] for pid in children] == [0] * 4
+with Replica(path, database) as again:
+    assert len(again.export()) == len(own) + 16
+    print(len(own) + 16)
 """
 
 
-def test_a_replica_made_before_a_fork_works_in_each_child(state, database, request):
-    databases = [database]
-    if shutil.which("initdb"):
-        databases.append(request.getfixturevalue("postgresql").new_database())
-    command = [sys.executable, "-c", FORKING, path := state(), *databases]
+@on_both
+def test_a_replica_made_before_a_fork_works_in_each_child(state, database):
+    command = [sys.executable, "-c", FORKING, path := state(), database]
     done = subprocess.run(command, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
-    assert counted(pb.HierTS.load(path)) == sum(map(int, done.stdout.split()))
+    assert counted(pb.HierTS.load(path)) == int(done.stdout)
 
 
 READY = """
