@@ -1,10 +1,21 @@
-"""Progress bars, shown on a terminal only."""
+"""Progress bars, shown on a terminal only, and a long fit's word on how long it will take."""
 
+import statistics
+import sys
+import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
-_NOTICEABLE, _LONG = 3e8, 5e9  # counted work, in rough nanoseconds
+Advance = Callable[[int], None]  # counts some steps as done
+
+_NOTICEABLE = 3e8  # counted work, in rough nanoseconds
+_LONG, _SETTLED = 10.0, 1.0  # seconds: worth a word, and enough to tell the pace by
+_RECENT = 5  # reports of progress, whose median pace a pause to compile does not sway
+
+_is_within_a_fit = ContextVar("is_within_a_fit", default=False)
 
 
 def progress(description: str, total: int | None = None, *, unit: str = "it") -> Any:
@@ -15,22 +26,54 @@ def progress(description: str, total: int | None = None, *, unit: str = "it") ->
 
 
 @contextmanager
-def steps(
-    description: str, total: int, work: float, remedy: str
-) -> Iterator[Callable[[int], None]]:
-    """A function that counts about ``total`` steps, each of this ``work``, on a bar.
+def steps(description: str, total: int, work: float | None, remedy: str) -> Iterator[Advance]:
+    """A function that counts about ``total`` steps of a fit, each of this ``work`` if it is known.
 
-    A job that will be long first says what would make it short. A quick one makes no bar at all.
+    A fit that will take over ten seconds says how long, and what would make it short, on stderr
+    even if that is no terminal. A quick one, or a part of another, makes no bar at all.
     """
-    if total * work < _NOTICEABLE:
+    if _is_within_a_fit.get() or (work is not None and total * work < _NOTICEABLE):
         yield lambda _: None
         return
-    with progress(description, total, unit=" steps") as bar:
-        if total * work > _LONG and not bar.disable:
-            bar.write(f"{description} will take a while. {remedy}", file=bar.fp)
+    token = _is_within_a_fit.set(True)
+    try:
+        with progress(description, total, unit=" steps") as bar:
+            forecast = _Forecast(description, total, remedy, bar)
+            forecast.expect(total * (work or 0.0) / 1e9)
+            yield forecast.advance
+    finally:
+        _is_within_a_fit.reset(token)
 
-        def advance(n: int) -> None:
-            bar.total = max(bar.total, bar.n + n)
-            bar.update(n)
 
-        yield advance
+class _Forecast:
+    """Speaks once the end looks far off, and again only if it moves much further."""
+
+    def __init__(self, description: str, total: int, remedy: str, bar: Any) -> None:
+        self._description, self._left, self._remedy, self._bar = description, total, remedy, bar
+        self._start = self._last = time.monotonic()
+        self._paces: deque[float] = deque(maxlen=_RECENT)  # seconds a step
+        self._promised = 0.0  # seconds from the start
+
+    def advance(self, n: int) -> None:
+        now, bar = time.monotonic(), self._bar
+        self._paces.append((now - self._last) / max(n, 1))
+        self._last, self._left = now, max(self._left - n, 0)
+        bar.total = max(bar.total, bar.n + n)
+        bar.update(n)
+        if now - self._start > _SETTLED and len(self._paces) >= 3:
+            self.expect(self._left * statistics.median_low(self._paces))
+
+    def expect(self, seconds: float) -> None:
+        """The fit seems to have this long to go."""
+        whole = self._last - self._start + seconds
+        if whole > max(_LONG, 2 * self._promised) and seconds > _LONG / 2 and sys.stderr:
+            text = f"{self._description} will take about {_spoken(seconds)}"
+            text += " more." if self._promised else f". {self._remedy}"
+            self._bar.write(text, file=sys.stderr)
+            self._promised = whole
+
+
+def _spoken(seconds: float) -> str:
+    if seconds < 90:
+        return f"{5 * round(seconds / 5)} seconds"
+    return f"{seconds / 60:.0f} minutes" if seconds < 5400 else f"{seconds / 3600:.0f} hours"

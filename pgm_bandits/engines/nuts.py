@@ -1,11 +1,13 @@
 """The general fallback: NUTS on all of the model's latent sites."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from pgm_bandits.base.arrays import Floats
-from pgm_bandits.engines.sampling.chains import Nuts
+from pgm_bandits.base.progress import Advance, steps
+from pgm_bandits.engines.sampling.chains import SHORTER, Nuts, transitions
 from pgm_bandits.engines.sampling.draws import CHAINS, Draws, DrawsEngine, Earlier
 from pgm_bandits.engines.sampling.latents import Centring
 from pgm_bandits.evidence.rows import Rows
@@ -33,24 +35,40 @@ class NutsEngine(DrawsEngine):
         self, rows: Rows | None, count: int, rng: np.random.Generator, earlier: Earlier | None
     ) -> Draws:
         if earlier is None:
-            # The chains start far apart, and not from the pilot, so that R-hat can see other modes.
-            start = self.batches.forward(_CANDIDATES, rng)
-            centring = self._centring(self._pilot(rows, start, rng))
-            return self._run(rows, start, centring, rng, CHAINS, count)
-        if earlier.effective >= _NEAR:
-            centring = self._centring(earlier.z)
-            draws = self._run(rows, earlier.z, centring, rng, _ONLINE_CHAINS, count, warm=True)
-            if _has_mixed(draws):
-                return draws
-        start = self._pilot(rows, earlier.z, rng)
-        return self._run(rows, start, self._centring(start), rng, _ONLINE_CHAINS, count, brief=True)
+            return self._finished(rows, count, rng)
+        length = count // _ONLINE_CHAINS
+        with steps("NUTS", transitions(_ONLINE_CHAINS, length, warm=True), None, SHORTER) as report:
+            run = partial(
+                self._run, rows, rng=rng, chains=_ONLINE_CHAINS, count=count, report=report
+            )
+            if earlier.effective >= _NEAR:
+                draws = run(earlier.z, self._centring(earlier.z), warm=True)
+                if _has_mixed(draws):
+                    return draws
+        total = transitions(1, _PILOT_DRAWS) + transitions(_ONLINE_CHAINS, length)
+        with steps("NUTS", total, None, SHORTER) as report:
+            start = self._pilot(rows, earlier.z, rng, report)
+            return run(start, self._centring(start), brief=True, report=report)
 
-    def _pilot(self, rows: Rows | None, start: Floats, rng: np.random.Generator) -> Floats:
+    def _finished(
+        self, rows: Rows | None, count: int, rng: np.random.Generator, start: Floats | None = None
+    ) -> Draws:
+        """From these draws, or else from the prior's."""
+        start = self.batches.forward(_CANDIDATES, rng) if start is None else start
+        total = transitions(1, _PILOT_DRAWS) + transitions(CHAINS, count // CHAINS)
+        with steps("NUTS", total, None, SHORTER) as report:
+            # The chains start far apart, and not from the pilot, so that R-hat can see other modes.
+            centring = self._centring(self._pilot(rows, start, rng, report))
+            return self._run(rows, start, centring, rng, CHAINS, count, report=report)
+
+    def _pilot(
+        self, rows: Rows | None, start: Floats, rng: np.random.Generator, report: Advance
+    ) -> Floats:
         """Rough draws from the posterior, from which to choose the centring."""
+        run = partial(self._run, rows, rng=rng, chains=1, count=_PILOT_DRAWS, report=report)
         # Strong data can trap a non-centred chain before it shows which sites they pin down.
         for is_centred in (False, True, False):
-            centring = self._centring(start, is_centred)
-            pilot = self._run(rows, start, centring, rng, 1, _PILOT_DRAWS, brief=True, max_depth=7)
+            pilot = run(start, self._centring(start, is_centred), brief=True, max_depth=7)
             if _has_mixed(pilot):
                 break
             start = pilot.z

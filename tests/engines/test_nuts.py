@@ -16,42 +16,13 @@ from pgm_bandits.families.table import NORMAL
 from pgm_bandits.gaussian.choice import Choice, leaders
 from pgm_bandits.gaussian.random import new_stream
 from tests.engines.handmade import NO_CONTEXT, compilations, evidence_of, rows_of, structure_of
-
-K = 8
-ORDER = np.arange(K)  # a NumPy array that the model closes over
-
-
-def schools(action, reward):
-    mu = numpyro.sample("mu", dist.Normal(0.0, 5.0))
-    tau = numpyro.sample("tau", dist.HalfCauchy(5.0))
-    theta = numpyro.sample("theta", dist.Normal(mu, tau).expand([K]))[ORDER]
-    numpyro.sample("reward", dist.Normal(theta[action], 1.0), obs=reward)
-
-
-def schools_by_quadrature(mean, weight):
-    """The posterior means and sds of theta."""
-    tau = np.exp(np.linspace(-9, 7, 800))
-    log_mass, first, second = [], [], []
-    for t in tau:
-        prior = 25 + t**2 * np.eye(K)
-        total = prior + np.diag(1 / weight)
-        gain = prior @ np.linalg.inv(total)
-        log_mass.append(stats.multivariate_normal.logpdf(mean, cov=total))
-        first.append(gain @ mean)
-        second.append(first[-1] ** 2 + np.diag(gain) / weight)
-    mass = np.exp(np.array(log_mass) - max(log_mass)) * tau / (25 + tau**2)
-    first, second = (np.average(m, axis=0, weights=mass) for m in (first, second))
-    return first, np.sqrt(second - first**2)
+from tests.engines.schools import EFFECTS, ORDER, WEAK, K, schools, schools_by_quadrature
 
 
 @pytest.fixture(scope="module")
 def engine():
     # OTHER keeps every row, so that the data grow.
     return NutsEngine(structure_of(schools, K), seed=0, draws=2000)
-
-
-EFFECTS = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])
-WEAK = np.array([15.0, 10, 16, 11, 9, 11, 10, 18]) ** -2
 
 
 @pytest.mark.parametrize(
@@ -132,10 +103,10 @@ def test_many_refits_compile_nothing_and_keep_nothing(engine, monkeypatch):
     player = refit(player, 2)
     arrays, objects = len(jax.live_arrays()), len(gc.get_objects())
     with compilations() as compiled:
-        player = refit(player, 60)
+        player = refit(player, 25)
     assert compiled == []
     assert len(jax.live_arrays()) <= arrays
-    assert len(gc.get_objects()) < objects + 50
+    assert len(gc.get_objects()) < objects + 20
 
 
 def test_compilations_grow_with_the_logarithm_of_the_rows():

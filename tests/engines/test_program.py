@@ -94,6 +94,19 @@ def test_sites_are_those_free_of_data_and_a_factor_rules_out_forward_draws():
     assert not program.forward_is_prior
 
 
+def test_forward_draws_of_student_t_sites_follow_the_prior():
+    def model(action, reward):
+        with numpyro.plate("items", 2):
+            theta = numpyro.sample("theta", dist.StudentT(np.array([1.5, 30.0]), 2.0, 3.0))
+        numpyro.sample("reward", dist.Normal(theta[action]), obs=reward)
+
+    batches = Batches(Program(structure_of(model, 2)))
+    theta = batches.sites(batches.forward(4000, np.random.default_rng(0)))["theta"]
+    for values, df in zip(theta.T, (1.5, 30.0), strict=True):
+        assert stats.kstest(values, stats.t(df, 2.0, 3.0).cdf).pvalue > 1e-3
+    assert abs(stats.spearmanr(*np.abs(theta.T - 2)).statistic) < 4 / np.sqrt(4000)
+
+
 def test_forward_draws_follow_the_prior_through_a_scan():
     def walk(action, reward):
         def step(last, _):

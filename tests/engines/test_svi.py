@@ -1,3 +1,5 @@
+from functools import cache
+
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -22,7 +24,7 @@ from tests.engines.handmade import (
     structure_of,
     tree_posterior,
 )
-from tests.examples import T, normal
+from tests.engines.schools import EFFECTS, ORDER, WEAK, K, schools, schools_scale
 
 TREE = pb.Hierarchy.balanced(10, 2)
 LEAVES = np.arange(100)
@@ -50,7 +52,7 @@ def test_the_default_guide_holds_a_gaussian_tree(engine, spread):
     true_mean, covariance = tree_posterior(10, 2, count, mean)
     sd = np.sqrt(np.diag(covariance))
     draws = (fit.sample(20_000, NO_CONTEXT, np.random.default_rng(0)) - true_mean) / sd
-    assert fit.diagnostics.problems == ()
+    assert fit.diagnostics.problems == () and "r_hat" not in fit.diagnostics.figures
     np.testing.assert_allclose(draws.mean(axis=0), 0, atol=0.05)
     np.testing.assert_allclose(np.cov(draws.T), covariance / np.outer(sd, sd), atol=0.06)
 
@@ -70,12 +72,6 @@ def test_a_refit_is_warm_reproducible_and_compiles_nothing(engine):
     assert player.diagnostics().figures["steps"] < cold.diagnostics().figures["steps"]
 
 
-def test_a_fit_that_runs_out_of_steps_says_so(engine, monkeypatch):
-    monkeypatch.setattr(svi, "_MAX_ROUNDS", 1)
-    fit = engine.fit(evidence_of(engine.structure, uneven(5.0)[2]))
-    assert "still rising after 100 steps" in fit.diagnostics.problems[0]
-
-
 def coins(action, reward):
     rate = numpyro.sample("rate", dist.Beta(2.0, 3.0).expand([2]).to_event(1))
     numpyro.sample("reward", dist.Bernoulli(rate[action]), obs=reward)
@@ -90,9 +86,14 @@ COINS = structure_of(coins, 2, named("binomial"), lower=0, upper=1, integer=True
 FLIPS = evidence_of(COINS, rows_of([0, 1], [3, 5], trials=np.array([12, 6])))
 
 
+@cache
+def coins_engine(guide):
+    return SviEngine(COINS, seed=0, guide=guide)
+
+
 @pytest.mark.parametrize("guide", [by_hand, AutoNormal(coins)], ids=["function", "instance"])
 def test_a_users_guide_finds_a_conjugate_posterior_and_its_evidence(guide):
-    fit = SviEngine(COINS, seed=0, guide=guide).fit(FLIPS)
+    fit = coins_engine(guide).fit(FLIPS)
     a, b = np.array([5, 7]), np.array([12, 4])
     mean, sd = fit.moments(NO_CONTEXT)
     np.testing.assert_allclose(mean, stats.beta.mean(a, b), atol=0.015)
@@ -100,6 +101,12 @@ def test_a_users_guide_finds_a_conjugate_posterior_and_its_evidence(guide):
     log_evidence = (betaln(a, b) - betaln(2, 3)).sum()
     assert fit.diagnostics.figures["elbo"] == pytest.approx(log_evidence, abs=0.06)
     assert getattr(guide, "prototype_trace", None) is None
+
+
+def test_a_fit_that_runs_out_of_steps_says_so(monkeypatch):
+    monkeypatch.setattr(svi, "_MAX_ROUNDS", 1)
+    fit = coins_engine(by_hand).fit(FLIPS)
+    assert "still rising after 400 steps" in fit.diagnostics.problems[0]
 
 
 def test_a_guide_class_with_no_spread_is_fitted_and_flagged():
@@ -129,7 +136,28 @@ def test_a_guide_outside_the_support_is_an_error():
         SviEngine(COINS, seed=0, guide=guide).fit(FLIPS)
 
 
-def test_a_model_wider_than_the_default_guide_is_flagged(monkeypatch):
-    monkeypatch.setattr(low_rank, "_MAX_RANK", 2)
-    with pytest.warns(pb.ApproximationWarning, match="keeps the correlations of 2"):
-        pb.compile(normal, actions=T, method="svi", draws=16).condition("a1", 1.0)
+@pytest.fixture(scope="module")
+def funnel():
+    engine = SviEngine(structure_of(schools, K), seed=0, draws=2000)
+    return engine, evidence_of(engine.structure, rows_of(ORDER, EFFECTS, weight=WEAK))
+
+
+def test_a_learned_scale_has_its_true_quantiles(funnel):
+    engine, evidence = funnel
+    fit = engine.fit(evidence)
+    tau, mass = schools_scale(EFFECTS, WEAK)
+    levels, figures = np.array([0.05, 0.5, 0.95]), fit.diagnostics.figures
+    quantiles = np.interp(levels, mass.cumsum() / mass.sum(), tau)
+    drawn = fit.sample_sites(2000, np.random.default_rng(0))["tau"]
+    error = np.sqrt(levels * (1 - levels) / figures["ess"])
+    assert (np.abs((drawn[:, None] < quantiles).mean(axis=0) - levels) < 4 * error).all()
+    assert figures["guide_error"] > 0.4 and figures["ess"] > 600 and not fit.diagnostics.problems
+    refitted = fit.player().refit(evidence).diagnostics().figures
+    assert "r_hat" in refitted and "guide_error" not in refitted
+
+
+def test_a_model_wider_than_the_default_guide_goes_straight_to_chains(funnel, monkeypatch):
+    monkeypatch.setattr(low_rank, "_MAX_RANK", 1)
+    engine, evidence = funnel
+    monkeypatch.setattr(engine, "_guide", low_rank.LowRankGuide(engine.batches))
+    assert {"r_hat", "guide_error"} & set(engine.fit(evidence).diagnostics.figures) == {"r_hat"}

@@ -20,7 +20,7 @@ from scipy.special import expit, logit
 
 import pgm_bandits as pb
 from validation.approximate import trees
-from validation.report import Setup, judged, reported
+from validation.report import Setup, judged
 
 SHAPE, DRAWS, DF, LEVEL = (3, 3), 99, 4.0, 0.001
 COUNTS = np.array([30, 2, 0, 5, 1, 1, 0, 0, 3])
@@ -143,9 +143,7 @@ def run(setup: Setup):
             f"p = {p:.2g}; 90% intervals cover from {covered[least]:.0%} ({least}) "
             f"to {max(covered.values()):.0%}"
         )
-        if case.method == "svi":
-            yield reported(case.name, measured)
-        elif case is CONTROL:
+        if case is CONTROL:
             yield judged(case.name, measured, f"p < {LEVEL}", p < LEVEL)
         else:
             yield judged(case.name, measured, f"p ≥ {LEVEL}", p >= LEVEL)

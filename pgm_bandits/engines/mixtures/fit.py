@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pgm_bandits.base.arrays import Floats, Ints
+from pgm_bandits.base.progress import steps
 from pgm_bandits.engines.answers import BLOCK_VALUES, Contest, Part, Replicas
-from pgm_bandits.engines.mixtures.component import Component, Cumulants
+from pgm_bandits.engines.mixtures.component import Builder, Component, Cumulants
 from pgm_bandits.engines.mixtures.mixture import Mixture
 from pgm_bandits.engines.mixtures.player import MixturePlayer
 from pgm_bandits.engines.newcomers import Newcomer, on_terms, on_tree
@@ -39,6 +40,11 @@ _CHAINS, _DRAWS = 4, 1_000  # for ArviZ
 _ONE_TRIAL: Any = np.float64(1.0)
 
 
+def _build(engine: "MixtureEngine", builder: Builder, u: bytes) -> Component:
+    with steps("Conditioning", 1, builder.work, "Fewer distinct contexts would make it short."):
+        return builder.build(engine.factors(np.frombuffer(u)))
+
+
 class MixtureFit(Fit):
     """``p(θ | data) = Σ_s weight_s p(θ | data, u_s)``. Each Gaussian is built when it is needed."""
 
@@ -50,7 +56,7 @@ class MixtureFit(Fit):
             evidence, mixture.potentials, not self._latent.scales
         )
         kept = lru_cache(max(1, int(_KEPT / builder.work)))
-        self._built = kept(lambda u: builder.build(engine.factors(np.frombuffer(u))))
+        self._built = kept(partial(_build, engine, builder))
         fewest = max(_FEWEST_AVERAGED, 9 * min(mixture.u.shape[1], 7))  # as `Mixture.thin` likes
         self._n_averaged = int(np.clip(_AVERAGED / builder.work, fewest, _MOST_AVERAGED))
         self.diagnostics = mixture.diagnostics

@@ -17,13 +17,14 @@ from numpyro.infer import hmc_util
 from pgm_bandits.base.arrays import Arrays, Floats
 from pgm_bandits.base.errors import FitError
 from pgm_bandits.base.float64 import float64
-from pgm_bandits.base.progress import progress
+from pgm_bandits.base.progress import steps
 from pgm_bandits.engines.protocol import Diagnostics
 from pgm_bandits.engines.sampling.convergence import diagnose
 from pgm_bandits.engines.sampling.metric import Metric, diagonal_metric, fit_metric
 
 LogDensity = Callable[[Any, Any], Any]
 
+SHORTER = "A smaller draws=, or a model that is Gaussian given its scales, would make it short."
 MIN_DRAWS = 10  # per chain; fewer cannot be diagnosed
 _BLOCK = 50  # the most transitions in one call of the jitted function
 _MAX_DEPTH = 10
@@ -32,7 +33,7 @@ _MAX_DEPTH = 10
 _COLD_WINDOWS = ((15, 5), (15, 6), (20, 7), (30, 8), (50, 9), (100, _MAX_DEPTH))
 _TUNING = 40  # transitions that adapt only the step size
 _PROBES = 200  # earlier draws from which a warm run takes its metric
-_CAREFUL_ACCEPT = 0.98
+_ACCEPT, _CAREFUL_ACCEPT = 0.85, 0.98
 _UNKNOWN = 1e300  # the potential energy of a point that has not been evaluated
 _STATS = ("lp", "energy", "diverging", "acceptance_rate", "n_steps", "step_size")
 
@@ -69,9 +70,9 @@ class Nuts:
         draws: int,
         warm: bool = False,
         brief: bool = False,
-        target_accept: float = 0.85,
         max_depth: int = _MAX_DEPTH,
         description: str = "NUTS",
+        report: Callable[[int], None] | None = None,
     ) -> Sampled:
         """Take ``draws`` draws in each chain, after warming up.
 
@@ -81,13 +82,14 @@ class Nuts:
 
         A ``brief`` run, which every warm one is, is short on purpose and reports only grave
         trouble. Any other run that mixes but diverges is repeated once with smaller steps.
+        ``report`` counts the transitions, if the run is part of a longer fit.
         """
         draws, brief = max(draws, MIN_DRAWS), brief or warm
-        warm_up = _TUNING + (0 if warm else sum(length for length, _ in _COLD_WINDOWS))
-        with float64(), progress(description, chains * (warm_up + draws)) as bar:
+        total = transitions(chains, draws, warm)
+        with float64(), steps(description, total, None, SHORTER) as own_report:
             advance = partial(self._advance, jax.device_put(data))
             team = [
-                _Chain(advance, start, stream, max_depth, bar.update)
+                _Chain(advance, start, stream, max_depth, report or own_report)
                 for stream in np.random.default_rng(seed).spawn(chains)
             ]
             metric = team[0].metric_near(start) if warm else None
@@ -95,12 +97,17 @@ class Nuts:
                 chain.begin(start, metric)
                 if not warm:
                     chain.warm_up()
-            run = _collect(team, draws, target_accept, brief)
+            run = _collect(team, draws, _ACCEPT, brief)
             can_be_helped = not brief and run.diagnostics.figures["r_hat"] < 1.5
             if run.stats["diverging"].any() and can_be_helped:
-                bar.total += chains * (_TUNING + draws)
                 run = _collect(team, draws, _CAREFUL_ACCEPT, brief)
         return run
+
+
+def transitions(chains: int, draws: int, warm: bool = False) -> int:
+    """How many a run makes, with those that it does not keep."""
+    warm_up = _TUNING + (0 if warm else sum(length for length, _ in _COLD_WINDOWS))
+    return chains * (warm_up + draws)
 
 
 def _collect(team: list["_Chain"], draws: int, target_accept: float, brief: bool) -> Sampled:

@@ -209,6 +209,7 @@ class DrawsPlayer(Player):
         self._log_weights, self._cumulative = log_weights, weights.cumsum()
         self._weight = weights / self._cumulative[-1]
         self._effective = effective_size(weights)
+        self._mean: tuple[Floats, Floats] | None = None  # a table, and its mean under these weights
 
     @cached_property
     def _table(self) -> Floats:
@@ -236,20 +237,24 @@ class DrawsPlayer(Player):
         return self._top_of(self._expected(contexts[0]), len(contexts), k, choice, stream)
 
     def _top_of(self, table: Floats, n: int, k: int, choice: Choice, stream: Stream) -> Ints:
-        table = self._tempered(table, choice.temperature)
-        return np.array([leaders(table[self._pick(stream)], k, choice, stream) for _ in range(n)])
+        tempered = self._tempering(table, choice.temperature)
+        picks = (tempered(self._pick(stream)) for _ in range(n))
+        return np.array([leaders(values, k, choice, stream) for values in picks])
 
-    def _tempered(self, table: Floats, temperature: float) -> Floats:
+    def _tempering(self, table: Floats, temperature: float) -> Callable[[int], Floats]:
+        """A function that gives one draw of the table, drawn in toward the mean."""
         if temperature == 1:
-            return table
-        mean = self._weight @ table
-        return mean + temperature * (table - mean)
+            return lambda pick: table[pick].copy()
+        if self._mean is None or self._mean[0] is not table:
+            self._mean = table, self._weight @ table
+        mean = self._mean[1]
+        return lambda pick: mean + temperature * (table[pick] - mean)
 
     def draw(self, context: Floats, temperature: float, rng: np.random.Generator) -> Floats:
         pick = rng.choice(len(self._weight), p=self._weight)
         if context.size and temperature == 1:
             return self._batches.expected(self._draws.z[[pick]], context)[0]
-        return self._tempered(self._expected(context), temperature)[pick].copy()
+        return self._tempering(self._expected(context), temperature)(pick)
 
     def moments(self, context: Floats) -> tuple[Floats, Floats]:
         table = self._expected(context)

@@ -11,6 +11,7 @@ which runs from non-centred at ``c = 0`` to centred at ``c = 1``, separately for
 import math
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -151,6 +152,19 @@ def _shape_of(site: Message) -> tuple[int, ...]:
 def at_origin(site: Message) -> Any:
     """A ``substitute_fn`` that needs no layout: every latent site at ``z = 0``."""
     return chart(site).value(jnp.zeros(_shape_of(site))) if is_latent(site) else None
+
+
+def quick_draw(site: Message) -> Any:
+    """A ``substitute_fn`` that draws a Student-t site by Bailey's polar formula, and no other site.
+
+    NumPyro uses JAX's gamma sampler, which takes seconds to compile and microseconds a value.
+    """
+    if not is_latent(site) or type(fn := unwrap(site["fn"])) is not dist.StudentT:
+        return None
+    shape = site["fn"].shape(site["kwargs"].get("sample_shape", ()))
+    u, v = jax.random.uniform(site["kwargs"]["rng_key"], (2, *shape))
+    radius = jnp.sqrt(fn.df * jnp.expm1(-2 * jnp.log1p(-u) / fn.df))
+    return fn.loc + fn.scale * radius * jnp.cos(2 * np.pi * v)
 
 
 class LatentVector:

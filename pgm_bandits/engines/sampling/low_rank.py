@@ -31,13 +31,7 @@ class LowRankGuide:
         self._size = program.size
         inner = program.size - program.structure.n_actions
         self._rank = min(program.size, int(np.clip(inner, _MIN_RANK, _MAX_RANK)))
-        self.problems: list[str] = []
-        if inner > self._rank:
-            self.problems.append(
-                f"The model has {inner} latent values beyond one per action, and the default guide "
-                f"keeps the correlations of {self._rank}, so its sds may be far off. Compare with "
-                'method="nuts", or write the model so that a tree engine applies.'
-            )
+        self.can_hold_the_model = inner <= self._rank
         self._pairs = max(16, self._rank // 3)  # of opposite draws; fewer let noise build up in W
         self.n_parameters = self._size * (2 + self._rank)
 
@@ -64,6 +58,22 @@ class LowRankGuide:
         own, shared = self._noise(jax.random.key(seed))
         return mean + d * own + factor @ shared
 
+    def log_weight(self, seed: Any, given: tuple[Any, Rows | None]) -> Any:
+        """``log p(z, rows) - log q(z)`` at one draw, given the parameters and the rows."""
+        (mean, d, factor), z = self._split(given[0]), self.draw(seed, given[0])
+        return (
+            self._program.log_joint(z, given[1]) - self._density((z - mean)[None], d, factor)[1][0]
+        )
+
+    def _density(self, x: Any, d: Any, factor: Any) -> tuple[Any, Any]:
+        """``Σ⁻¹ x`` and ``log q`` for ``(n, D)`` deviations, by Woodbury's identity."""
+        scaled = factor / d[:, None]
+        root = jnp.linalg.cholesky(jnp.eye(self._rank) + scaled.T @ scaled)
+        solved = jax.scipy.linalg.cho_solve((root, True), (x / d @ scaled).T)
+        pull = (x / d - (scaled @ solved).T) / d
+        log_det = jnp.log(d).sum() + jnp.log(jnp.diag(root)).sum()
+        return pull, -0.5 * (x * pull).sum(axis=1) - log_det - 0.5 * self._size * np.log(2 * np.pi)
+
     def improve(self, parameters: Any, rows: Rows | None, seed: Any, pace: Any) -> tuple[Any, Any]:
         def step(carry: tuple[Any, Any], key: Any) -> tuple[Any, Any]:
             parameters, total = carry
@@ -89,13 +99,7 @@ class LowRankGuide:
         log_joint = jax.value_and_grad(lambda z: self._program.log_joint(z, rows))
         log_p, gradient = jax.vmap(log_joint)(mean + jnp.concatenate([x, -x]))
 
-        # Woodbury's identity gives Σ⁻¹ x and the determinant from a rank × rank matrix.
-        scaled = factor / d[:, None]
-        root = jnp.linalg.cholesky(jnp.eye(self._rank) + scaled.T @ scaled)
-        solved = jax.scipy.linalg.cho_solve((root, True), (x / d @ scaled).T)
-        pull = (x / d - (scaled @ solved).T) / d
-        log_det = jnp.log(d).sum() + jnp.log(jnp.diag(root)).sum()
-        log_q = -0.5 * (x * pull).sum() / pairs - log_det - 0.5 * self._size * np.log(2 * np.pi)
+        pull, log_q = self._density(x, d, factor)
 
         def times_covariance(a: Any) -> Any:
             return a * d**2 + a @ factor @ factor.T
@@ -114,6 +118,6 @@ class LowRankGuide:
                 cautious * natural.T @ shared / pairs,
             ]
         ).ravel()
-        elbo = log_p.mean() - log_q
+        elbo = log_p.mean() - log_q.mean()
         is_sound = jnp.isfinite(change).all() & jnp.isfinite(elbo)
         return jnp.where(is_sound, parameters + change, parameters), elbo

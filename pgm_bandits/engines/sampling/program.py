@@ -180,7 +180,7 @@ class Program:
         """The ``z`` of one run of the model, which takes no notice of factors."""
 
         def forward(seed: Any, row: Rows) -> Any:
-            return self._read(self._run(lambda _: None, row, seed=seed))[0]
+            return self._read(self._run(latents.quick_draw, row, seed=seed))[0]
 
         return self._call("forward", forward, seed, self.example)
 
