@@ -166,7 +166,7 @@ def test_cells_match_the_text_of_labels():
 
 @pytest.fixture
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(text_module, "BLOCK", 64)
+    monkeypatch.setattr(text_module, "BLOCK", 16)
     monkeypatch.setattr(opening, "PARQUET_ROWS", 2)
     monkeypatch.setattr(reading, "IN_MEMORY", 1)
 
