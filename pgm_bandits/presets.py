@@ -10,6 +10,7 @@ sixth sharing the last, and one for all slopes. They are recorded as the sites `
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -17,17 +18,19 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
+from pgm_bandits.families.amounts import USUAL_ORDER, USUAL_RATE
+from pgm_bandits.families.normal import LEAST_NOISE
 from pgm_bandits.modelling.hierarchy import Hierarchy
 from pgm_bandits.modelling.primitives import tree_normal
 from pgm_bandits.modelling.recipes import (
     GAUSSIAN_ROOT_SCALE,
-    LEAST_NOISE,
     RATE_ROOT_SCALE,
     Model,
     Recipe,
 )
+from pgm_bandits.modelling.two_parts import two_parts
 
-__all__ = ["clicks", "counts", "gaussian"]
+__all__ = ["amounts", "clicks", "counts", "gaussian"]
 
 Numbers = float | Sequence[float]
 
@@ -44,7 +47,7 @@ def gaussian(
     context_centre: Numbers = 0.0,
     context_size: Numbers = 1.0,
 ) -> Model:
-    """A model of real-valued rewards, such as revenue or a rating.
+    """A model of real-valued rewards, such as a score or a rating.
 
     Parameters
     ----------
@@ -133,6 +136,40 @@ def counts(
         numpyro.sample("reward", dist.Poisson(trials * jnp.exp(log_rate)), obs=reward)
 
     return _with_recipe(model, recipe)
+
+
+def amounts(
+    tree: Hierarchy,
+    *,
+    base_rate: float = USUAL_RATE,
+    size: float = USUAL_ORDER,
+    scales: Numbers | None = None,
+    context_centre: Numbers = 0.0,
+    context_size: Numbers = 1.0,
+) -> Model:
+    """A model of rewards of 0 or more with a long tail, such as revenue.
+
+    It is the chance that anything is spent, times how much. Each is pooled over the tree with its
+    own scales, and its sites' names begin with ``rate.`` or ``size.``. Beliefs and choices are
+    about their product. A reward with ``trials`` is the total of that many decisions.
+
+    Parameters
+    ----------
+    tree, context_centre, context_size
+        As for `gaussian`.
+    base_rate
+        The rough share of rewards that are above 0.
+    size
+        The rough mean of those. With learned scales it may be off a hundredfold.
+    scales
+        As for `gaussian`, for both parts: in logits, and in logs of the size.
+    """
+    recipe = _recipe("amounts", tree, scales, context_centre, context_size)
+    rate, size = _number("base_rate", base_rate, above=0, below=1), _number("size", size, above=0)
+    recipe.settings.update(base_rate=rate, size=size)
+    centre = math.log(rate / (1 - rate))
+    logits = partial(_predictor, recipe, centre=centre, size=1.0, root_scale=RATE_ROOT_SCALE)
+    return _with_recipe(two_parts(logits, centre, size), recipe)
 
 
 def _predictor(

@@ -94,4 +94,5 @@ ENGINES = {
         "svi:SviEngine", "variational inference on the whole model (approximate)", takes_guide=True
     ),
 }
+BOTH_PARTS = ENGINES["ep"]._replace(source="amounts:AmountsEngine")  # "ep", twice over
 METHODS = ("auto", *ENGINES)

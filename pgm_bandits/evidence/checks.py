@@ -227,7 +227,8 @@ class Checks:
     def _check_support(self, rows: Rows, has_trials: bool) -> None:
         y, name = rows.reward, self._reward.distribution
         if self._lower > -LARGEST:
-            require(y >= self._lower, y, f"a {name} reward cannot be below {self._lower:g}")
+            refund = " (for a refund, revise its order)" * (self._reward.family.keeps == "amounts")
+            require(y >= self._lower, y, f"a {name} reward cannot be below {self._lower:g}{refund}")
         if self._is_positive:
             require(y > 0, y, f"a {name} reward must be above 0")
         if self._upper < LARGEST:

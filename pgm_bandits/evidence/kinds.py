@@ -1,6 +1,7 @@
 """The kinds of evidence, and which one a model gets."""
 
 from pgm_bandits.evidence.moments import Moments
+from pgm_bandits.evidence.orders import Orders
 from pgm_bandits.evidence.outliers import Usual
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.evidence.regression import Regression
@@ -15,6 +16,8 @@ def new_evidence(structure: Structure) -> Evidence:
     evidence: Evidence
     if family.keeps == "moments":
         evidence = Regression(*sizes) if is_regression(structure) else Moments(*sizes)
+    elif family.keeps == "amounts":
+        evidence = Orders(*sizes)
     else:
         evidence = Totals(*sizes, family) if family.keeps == "totals" else RowLog(*sizes, family)
     evidence.levels, evidence.usual = structure.context, _usual(structure)
@@ -24,6 +27,8 @@ def new_evidence(structure: Structure) -> Evidence:
 def _usual(structure: Structure) -> Usual:
     """A sum of squares keeps eight digits beside a reward that lies 10,000 sds out."""
     family, latent = structure.reward.family, structure.latent
+    if family.keeps == "amounts":
+        return Usual(0.0, 1e4 * structure.reward.order)
     if family.keeps != "moments":
         return (
             Usual(0.0, 1e7) if (family.keeps, family.trials) == ("totals", "exposure") else Usual()

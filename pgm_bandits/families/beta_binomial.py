@@ -12,6 +12,8 @@ from pgm_bandits.families.family import Family, Spelling, log_factorial
 
 _FEW = 12  # terms, up to which a rising product is quicker than the gamma function
 
+_LEAST = 1e-3  # scatter, which keeps the concentration within what lgamma resolves
+
 
 class BetaBinomial(Family):
     """Each row has a rate of its own, ``Beta(κ p, κ (1 - p))``, for ``p = 1 / (1 + exp(-η))``.
@@ -20,6 +22,7 @@ class BetaBinomial(Family):
     """
 
     name = "beta_binomial"
+    titles = ("beta_binomial", "betabinomial")
     spellings = (
         Spelling("BetaBinomial", "concentration1", "odds", "concentration0", total="total_count"),
     )
@@ -43,6 +46,15 @@ class BetaBinomial(Family):
     def draw(self, eta: Floats, n: Floats, own: Floats, rng: np.random.Generator) -> Floats:
         a, b = (own[0] * self.link.expected(x).clip(1e-300) for x in (eta, -eta))
         return np.asarray(rng.binomial(np.asarray(n, np.int64), rng.beta(a, b)), float)
+
+    def written(self, eta: Any, n: Any, units: dict[str, Any]) -> Any:
+        import jax
+        import numpyro
+        import numpyro.distributions as dist
+
+        scatter = numpyro.sample("scatter", dist.HalfNormal(0.3))
+        k, p = numpyro.deterministic("concentration", (_LEAST + scatter) ** -2), jax.nn.sigmoid(eta)
+        return dist.BetaBinomial(k * p, k * (1 - p), n)
 
 
 @inline

@@ -1,7 +1,7 @@
 """Clicks, singly or out of a number of trials."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -16,7 +16,8 @@ class Binomial(Family):
     """``y ~ Binomial(n, 1 / (1 + exp(-η)))``."""
 
     name = "binomial"
-    spellings = (
+    titles: ClassVar[tuple[str, ...]] = ("clicks", "binomial", "bernoulli")
+    spellings: ClassVar[tuple[Spelling, ...]] = (
         Spelling("BernoulliLogits", "logits"),
         Spelling("BernoulliProbs", "probs", "logit"),
         Spelling("BinomialLogits", "logits", total="total_count"),
@@ -48,6 +49,11 @@ class Binomial(Family):
         if np.all(n == 1):  # ten times as fast
             return np.asarray((rng.random(np.shape(rate)) < rate), float)
         return np.asarray(rng.binomial(n.astype(np.int64), rate), float)
+
+    def written(self, eta: Any, n: Any, units: dict[str, Any]) -> Any:
+        import numpyro.distributions as dist
+
+        return dist.Binomial(n, logits=eta)
 
 
 @reducing

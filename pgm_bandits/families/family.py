@@ -18,6 +18,8 @@ from pgm_bandits.base.jit import callback, kernel, plain
 from pgm_bandits.families import tilting
 from pgm_bandits.families.links import Link
 
+_USUAL_CLICK_RATE = 0.05  # where a log cannot tell
+
 
 @kernel
 def log_factorial(x: Floats) -> Floats:
@@ -40,12 +42,13 @@ class Family(ABC):
     """A subclass sets the attributes and defines the abstract methods. It holds no state."""
 
     name: ClassVar[str]  # in saved files
+    titles: ClassVar[tuple[str, ...]] = ()  # what a formula's ``family=`` calls it; ours first
     spellings: ClassVar[tuple[Spelling, ...]]
     link: ClassVar[Link]  # from η to the expected reward, up to `gain`
     # Trials are the most that a reward can be, or multiply its mean, or do not apply.
     trials: ClassVar[Literal["count", "exposure"] | None] = None
     # What is kept of the rewards of one action and context; see ``evidence/kinds.py``.
-    keeps: ClassVar[Literal["moments", "totals", "rows"]] = "rows"
+    keeps: ClassVar[Literal["moments", "totals", "amounts", "rows"]] = "rows"
     is_discrete: ClassVar[bool] = False
     is_positive: ClassVar[bool] = False  # whether 0 is impossible
     # Optional and quicker: ``(y, n, mean, sd) ->`` the sums of ``tilting.sums_on_grid``.
@@ -66,6 +69,21 @@ class Family(ABC):
     @abstractmethod
     def draw(self, eta: Floats, n: Floats, own: Floats, rng: np.random.Generator) -> Floats:
         """New rewards, shaped like ``eta``. The rows run along its last axis."""
+
+    def written(self, eta: Any, n: Any, units: dict[str, Any]) -> Any:
+        """For a family with `titles`: its NumPyro distribution, with priors on what is its own."""
+        raise NotImplementedError
+
+    def units(self, y: Floats, n: Floats) -> dict[str, Any]:
+        """For `written` and a formula's priors: about where ``η`` lies, and how far it spreads."""
+        if self.trials == "count":
+            is_telling = len(y) and (y <= n).all()  # or else they are totals of unnamed trials
+            mean = (y.sum() + 0.5) / (n.sum() + 1) if is_telling else _USUAL_CLICK_RATE
+        elif self.trials == "exposure":
+            mean = (y.sum() + 0.5) / (n.sum() or 0.5)
+        else:
+            mean = y.mean() if len(y) else 1.0
+        return {"centre": float(self.link.inverse(np.array([mean])).item()), "size": 1.0}
 
     def pooled(self, y: Any) -> tuple[Any, Any]:
         """What `likelihood` takes for ``y``, and a key.

@@ -14,6 +14,7 @@ class Gamma(Family):
     """``y`` has the mean ``exp(η)`` and the shape ``k``, which is ``own``."""
 
     name = "gamma"
+    titles = ("gamma",)
     spellings = (Spelling("Gamma", "concentration", "log", over="rate", own=("concentration",)),)
     link = links.log
     is_positive = True
@@ -32,3 +33,11 @@ class Gamma(Family):
 
     def draw(self, eta: Floats, n: Floats, own: Floats, rng: np.random.Generator) -> Floats:
         return self.link.expected(eta) * rng.gamma(own[0], 1 / own[0], np.shape(eta)).clip(1e-100)
+
+    def written(self, eta: Any, n: Any, units: dict[str, Any]) -> Any:
+        import jax
+        import numpyro
+        import numpyro.distributions as dist
+
+        shape = numpyro.sample("shape", dist.LogNormal(0.5, 1.5))
+        return dist.Gamma(shape, shape * jax.numpy.exp(-eta))

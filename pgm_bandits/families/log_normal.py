@@ -8,12 +8,14 @@ import numpy as np
 from pgm_bandits.base.arrays import Floats
 from pgm_bandits.families import links
 from pgm_bandits.families.family import Family, Spelling
+from pgm_bandits.families.normal import LEAST_NOISE
 
 
 class LogNormal(Family):
     """``log y ~ N(η, σ²)``, where ``own`` is ``σ``. The mean is ``exp(η + σ² / 2)``."""
 
     name = "log_normal"
+    titles = ("log_normal", "lognormal")
     spellings = (Spelling("LogNormal", "loc", own=("scale",)),)
     link = links.log
     is_positive = True
@@ -34,3 +36,12 @@ class LogNormal(Family):
 
     def draw(self, eta: Floats, n: Floats, own: Floats, rng: np.random.Generator) -> Floats:
         return self.link.expected(eta + own[0] * rng.standard_normal(np.shape(eta)))
+
+    def written(self, eta: Any, n: Any, units: dict[str, Any]) -> Any:
+        import numpyro
+        import numpyro.distributions as dist
+
+        return dist.LogNormal(eta, numpyro.sample("noise", dist.HalfNormal(1.0)) + LEAST_NOISE)
+
+    def units(self, y: Floats, n: Floats) -> dict[str, Any]:
+        return {"centre": float(np.log(y[y > 0]).mean()) if (y > 0).any() else 0.0, "size": 1.0}

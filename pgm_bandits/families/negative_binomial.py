@@ -10,11 +10,14 @@ from pgm_bandits.families import links
 from pgm_bandits.families.family import Family, Spelling, log_factorial
 from pgm_bandits.families.poisson import MOST_EVENTS
 
+_LEAST = 1e-3  # scatter, which keeps the concentration within what lgamma resolves
+
 
 class NegativeBinomial(Family):
     """``y`` has the mean ``m = n exp(η)`` and the variance ``m + m² / k``; ``own`` is ``k``."""
 
     name = "negative_binomial"
+    titles = ("negative_binomial", "negativebinomial", "negbinomial")
     spellings = tuple(
         Spelling(each, "concentration", "log", over="rate", own=("concentration",))
         for each in ("NegativeBinomial2", "NegativeBinomialLogits", "GammaPoisson")
@@ -44,3 +47,12 @@ class NegativeBinomial(Family):
     def draw(self, eta: Floats, n: Floats, own: Floats, rng: np.random.Generator) -> Floats:
         rate = n * self.link.expected(eta) * rng.gamma(own[0], 1 / own[0], np.shape(eta))
         return np.asarray(rng.poisson(np.minimum(rate, MOST_EVENTS)), float)
+
+    def written(self, eta: Any, n: Any, units: dict[str, Any]) -> Any:
+        import jax
+        import numpyro
+        import numpyro.distributions as dist
+
+        scatter = numpyro.sample("scatter", dist.HalfNormal(1.0))  # the rate's relative sd
+        concentration = numpyro.deterministic("concentration", (_LEAST + scatter) ** -2)
+        return dist.NegativeBinomial2(n * jax.numpy.exp(eta), concentration)

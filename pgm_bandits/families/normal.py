@@ -9,11 +9,14 @@ from pgm_bandits.base.arrays import Floats
 from pgm_bandits.families import links
 from pgm_bandits.families.family import Family, Spelling
 
+LEAST_NOISE = 1e-4  # in sizes; without a floor, identical rewards would drive the noise to 0
+
 
 class Normal(Family):
     """``y ~ N(η, σ²)``. Its noise may differ from row to row, so ``own`` holds each row's."""
 
     name = "normal"
+    titles = ("gaussian", "normal")
     spellings = (Spelling("Normal", "loc", own=("scale",)),)
     link = links.identity
     keeps = "moments"
@@ -39,3 +42,16 @@ class Normal(Family):
         self, mean: Floats, variance: Floats, y: Floats, n: Floats, own: Floats
     ) -> Floats:
         return self.log_density(mean, y, n, np.sqrt(variance + own**2))
+
+    def written(self, eta: Any, n: Any, units: dict[str, Any]) -> Any:
+        import numpyro
+        import numpyro.distributions as dist
+
+        relative = numpyro.sample("relative_noise", dist.HalfNormal(1.0))
+        noise = units["size"] * (LEAST_NOISE + relative)
+        return dist.Normal(eta, numpyro.deterministic("noise", noise))
+
+    def units(self, y: Floats, n: Floats) -> dict[str, Any]:
+        mean = float(y.mean()) if len(y) else 0.0
+        sd = float(y.std()) if len(y) and np.ptp(y) else abs(mean) or 1.0
+        return {"centre": mean if abs(mean) > 1e-12 * sd else 0.0, "size": sd}

@@ -18,6 +18,7 @@ class Poisson(Family):
     """``y ~ Poisson(n exp(η))``."""
 
     name = "poisson"
+    titles = ("counts", "poisson")
     spellings = (Spelling("Poisson", "rate", "log"),)
     link = links.log
     trials = "exposure"
@@ -31,7 +32,7 @@ class Poisson(Family):
 
     @staticmethod
     def on_grid(y: float, n: float, mean: float, sd: float) -> Sums:
-        return _sums(y, n, mean, sd)
+        return sums(y, n, mean, sd)
 
     def log_constant(self, y: Floats, n: Floats, own: Floats) -> Any:
         return y * np.log(n.clip(1e-300)) - log_factorial(y)
@@ -39,13 +40,19 @@ class Poisson(Family):
     def draw(self, eta: Floats, n: Floats, own: Floats, rng: np.random.Generator) -> Floats:
         return np.asarray(rng.poisson(np.minimum(n * self.link.expected(eta), MOST_EVENTS)), float)
 
+    def written(self, eta: Any, n: Any, units: dict[str, Any]) -> Any:
+        import jax
+        import numpyro.distributions as dist
+
+        return dist.Poisson(n * jax.numpy.exp(eta))
+
 
 @reducing
-def _sums(y: float, n: float, mean: float, sd: float) -> Sums:
+def sums(y: float, n: float, mean: float, sd: float) -> Sums:
     """The density is ``exp(y η - n exp(η))``."""
-    sums, (grid, points) = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0), grid_for(y, mean, sd, 0.6)
+    total, (grid, points) = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0), grid_for(y, mean, sd, 0.6)
     for i in range(points):
         eta = mean + sd * GRIDS[grid, i]
         rate = n * lanes.exp(eta)
-        sums = sums_on_grid(sums, grid, i, lanes.exp(y * eta - rate), y - rate)
-    return sums
+        total = sums_on_grid(total, grid, i, lanes.exp(y * eta - rate), y - rate)
+    return total

@@ -30,7 +30,8 @@ class Probit(Binomial):
     """``y ~ Binomial(n, Φ(η))``."""
 
     name = "probit"
-    spellings = (  # type: ignore[assignment]
+    titles = ("probit",)
+    spellings = (
         Spelling("BernoulliProbs", "probs", "probit"),
         Spelling("BinomialProbs", "probs", "probit", total="total_count"),
     )
@@ -42,6 +43,12 @@ class Probit(Binomial):
         (hit, up), (miss, down) = _log_cdf(eta), _log_cdf(-eta)
         curvature = y * up * (up + eta) + (n - y) * down * (down - eta)
         return y * hit + (n - y) * miss, y * up - (n - y) * down, curvature
+
+    def written(self, eta: Any, n: Any, units: dict[str, Any]) -> Any:
+        import jax
+        import numpyro.distributions as dist
+
+        return dist.Binomial(n, jax.scipy.special.ndtr(eta))
 
 
 @inline

@@ -8,12 +8,14 @@ import numpy as np
 from pgm_bandits.base.arrays import Floats
 from pgm_bandits.families import links
 from pgm_bandits.families.family import Family, Spelling
+from pgm_bandits.families.normal import LEAST_NOISE
 
 
 class StudentT(Family):
     """``(y - η) / σ`` has Student's distribution. ``own`` is its degrees of freedom and ``σ``."""
 
     name = "student_t"
+    titles = ("student_t", "student", "t")
     spellings = (Spelling("StudentT", "loc", own=("df", "scale")),)
     link = links.identity
 
@@ -32,3 +34,17 @@ class StudentT(Family):
 
     def draw(self, eta: Floats, n: Floats, own: Floats, rng: np.random.Generator) -> Floats:
         return eta + own[1] * rng.standard_t(own[0], np.shape(eta))
+
+    def written(self, eta: Any, n: Any, units: dict[str, Any]) -> Any:
+        import numpyro
+        import numpyro.distributions as dist
+
+        df = numpyro.deterministic("df", 1 + numpyro.sample("extra_df", dist.Gamma(2.0, 0.2)))
+        relative = numpyro.sample("relative_noise", dist.HalfNormal(1.0))
+        noise = numpyro.deterministic("noise", units["size"] * (LEAST_NOISE + relative))
+        return dist.StudentT(df, eta, noise)
+
+    def units(self, y: Floats, n: Floats) -> dict[str, Any]:
+        """By quantiles, since outliers are expected."""
+        low, centre, high = np.quantile(y, [0.1, 0.5, 0.9]).tolist() if len(y) else (-1.0, 0.0, 1.0)
+        return {"centre": centre, "size": (high - low) / 2 or abs(centre) or 1.0}

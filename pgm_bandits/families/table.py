@@ -1,5 +1,8 @@
 """The table of families. The compiler, saved files and formulas find them here."""
 
+from typing import Any
+
+from pgm_bandits.families.amounts import Amounts
 from pgm_bandits.families.beta_binomial import BetaBinomial
 from pgm_bandits.families.binomial import Binomial
 from pgm_bandits.families.family import Family
@@ -14,7 +17,7 @@ from pgm_bandits.families.probit import Probit
 from pgm_bandits.families.student_t import StudentT
 from pgm_bandits.families.zero_inflated_poisson import ZeroInflatedPoisson
 
-NORMAL, OTHER = Normal(), Other()
+NORMAL, AMOUNTS, OTHER = Normal(), Amounts(), Other()
 
 # A saved file's fingerprint holds its family's place here, so new ones go last.
 FAMILIES: list[Family] = [
@@ -29,9 +32,20 @@ FAMILIES: list[Family] = [
     LogNormal(),
     StudentT(),
     OrderedLogistic(),
+    AMOUNTS,
 ]
 
 
 def named(name: str) -> Family:
     """The family that a saved file names."""
     return {family.name: family for family in (*FAMILIES, OTHER)}[name]
+
+
+def titled(title: Any) -> Family:
+    """The family that a formula's ``family=`` names, in our words or in R's."""
+    wanted = title.lower().replace("-", "_") if isinstance(title, str) else None
+    for family in FAMILIES:
+        if wanted in family.titles:
+            return family
+    ours = ", ".join(repr(family.titles[0]) for family in FAMILIES if family.titles)
+    raise ValueError(f"family must be one of {ours}, not {title!r}")

@@ -15,6 +15,7 @@ class ZeroInflatedPoisson(Family):
     """``y`` is 0 with the chance ``g``, which is ``own``, and otherwise ``Poisson(n exp(η))``."""
 
     name = "zero_inflated_poisson"
+    titles = ("zero_inflated_poisson",)
     spellings = (Spelling("ZeroInflatedPoisson", "rate", "log", own=("gate",)),)
     link = links.log
     trials = "exposure"
@@ -41,3 +42,11 @@ class ZeroInflatedPoisson(Family):
     def draw(self, eta: Floats, n: Floats, own: Floats, rng: np.random.Generator) -> Floats:
         count = rng.poisson(np.minimum(n * self.link.expected(eta), MOST_EVENTS))
         return 1.0 * count * (rng.random(np.shape(eta)) >= own[0])
+
+    def written(self, eta: Any, n: Any, units: dict[str, Any]) -> Any:
+        import jax
+        import numpyro
+        import numpyro.distributions as dist
+
+        gate = numpyro.sample("gate", dist.Uniform(0.0, 1.0))
+        return dist.ZeroInflatedPoisson(gate, n * jax.numpy.exp(eta))

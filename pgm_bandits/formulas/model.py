@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -9,30 +10,29 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 
+from pgm_bandits.families.table import AMOUNTS, titled
 from pgm_bandits.formulas.effects import FIXED_SD, LKJ_SHAPE, Column, Effects, Levels, Varying
 from pgm_bandits.formulas.tables import transformed
-from pgm_bandits.modelling.recipes import LEAST_NOISE, Recipe
+from pgm_bandits.modelling.recipes import Recipe
+from pgm_bandits.modelling.two_parts import two_parts
 
 
 def model_of(recipe: Recipe, effects: Effects | None = None) -> Callable[..., None]:
     """The model of a formula's recipe. Give its ``effects`` if they are at hand."""
     known = effects or Effects(recipe)
 
-    def gaussian(action: Any, context: Any = None, reward: Any = None) -> None:
-        mean = _predictor(known, action, context)
-        relative = numpyro.sample("relative_noise", dist.HalfNormal(1.0))
-        noise = numpyro.deterministic("noise", known.size * (LEAST_NOISE + relative))
-        numpyro.sample("reward", dist.Normal(mean, noise), obs=reward)
+    family, units = titled(known.family), recipe.settings | {"size": known.size}
 
-    def clicks(action: Any, context: Any = None, reward: Any = None, trials: Any = 1) -> None:
-        logits = _predictor(known, action, context)
-        numpyro.sample("reward", dist.Binomial(trials, logits=logits), obs=reward)
+    def with_trials(action: Any, context: Any = None, reward: Any = None, trials: Any = 1) -> None:
+        eta = _predictor(known, action, context)
+        numpyro.sample("reward", family.written(eta, trials, units), obs=reward)
 
-    def counts(action: Any, context: Any = None, reward: Any = None, trials: Any = 1.0) -> None:
-        rate = trials * jnp.exp(_predictor(known, action, context))
-        numpyro.sample("reward", dist.Poisson(rate), obs=reward)
+    def without(action: Any, context: Any = None, reward: Any = None) -> None:
+        with_trials(action, context, reward)
 
-    model: Any = {"gaussian": gaussian, "clicks": clicks, "counts": counts}[known.family]
+    model: Any = with_trials if family.trials else without
+    if family is AMOUNTS:
+        model = two_parts(partial(_predictor, known), units["centre"], units["order"])
     model.recipe = recipe
     return model
 

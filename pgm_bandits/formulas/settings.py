@@ -6,19 +6,20 @@
 ``flags`` names the boolean columns, which are stored as numbers but have two levels in a term.
 """
 
-import math
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from pgm_bandits.formulas.syntax import Formula, Variable, parse
+from pgm_bandits.evidence.choosing import choose_family
+from pgm_bandits.families.links import IDENTITY
+from pgm_bandits.families.table import titled
+from pgm_bandits.formulas.syntax import Formula, parse
 from pgm_bandits.formulas.tables import UserFrame, units
 from pgm_bandits.modelling.hierarchy import Hierarchy
 from pgm_bandits.modelling.labels import Labels
 from pgm_bandits.modelling.recipes import FORMULA, Recipe
 
-FAMILIES = ("gaussian", "clicks", "counts")
-_USUAL_CLICK_RATE = 0.05  # where the log cannot tell
 _NO_CATEGORY = "(none)"
 
 Settings = dict[str, Any]
@@ -38,7 +39,7 @@ def read(text: str, data: Any, action: str, items: Any, family: str | None) -> R
     else:
         own = [column for column in formula.columns if column in catalogue]
     settings: Settings = {"formula": text, "action": action, "levels": {}, "units": {}, "flags": []}
-    settings |= _read_reward(formula, log, family)
+    settings |= _read_reward(formula, log, action, family)
     for column in formula.columns:
         if column not in own:
             log.require(column, *[catalogue] * (items is not None))
@@ -87,14 +88,14 @@ def _encloses(formula: Formula, log: UserFrame, column: str, action: str) -> boo
     return len(np.unique(inner * len(levels) + outer)) == len(actions)
 
 
-def _read_reward(formula: Formula, log: UserFrame, family: str | None) -> Settings:
+def _read_reward(
+    formula: Formula, log: UserFrame, action_column: str, family: str | None
+) -> Settings:
     """The family, and the ``centre`` and ``size`` of the reward on the scale of its link."""
-    if family not in (None, *FAMILIES):
-        raise ValueError(f"family must be one of {', '.join(map(repr, FAMILIES))}, not {family!r}")
-    if family and formula.family not in (None, family):
+    chosen = titled(family or formula.family) if family or formula.family else None
+    if chosen and formula.family and chosen.trials != titled(formula.family).trials:
         raise ValueError(f"this formula is written for {formula.family!r}, not for {family!r}")
-    family = family or formula.family
-    if family in (None, "gaussian"):
+    if chosen is None or not chosen.trials:
         log.require(formula.reward)
     y = log.numbers(formula.reward) if formula.reward in log else np.empty(0)
     trials = np.ones(len(y))
@@ -103,21 +104,17 @@ def _read_reward(formula: Formula, log: UserFrame, family: str | None) -> Settin
         trials = log.numbers(other) + y * bool(formula.failures)
     is_given = ~np.isnan(y + trials)
     y, trials = y[is_given], trials[is_given]
-    if family is None and not len(y):
-        raise ValueError(f"data has no rewards to tell the family by; give family=, of {FAMILIES}")
-    family = family or ("clicks" if np.isin(y, (0, 1)).all() else "gaussian")
-    if family == "gaussian":
-        centre, size = units(Variable(formula.reward), y)
-    elif (y < 0).any() or (trials < 0).any():
+    if chosen is None and not len(y):
+        raise ValueError('data has no rewards to tell the family by; give family=, as "clicks"')
+    if chosen is None:
+        action = log.categories(action_column)[0][is_given] if action_column in log else 0 * y
+        rows = SimpleNamespace(action=action.astype(int), reward=y, trials=None)
+        chosen = titled(choose_family(lambda: [rows])[0])
+    family = chosen.titles[0]
+    if chosen.link.code != IDENTITY and ((y < 0).any() or (trials < 0).any()):
         raise ValueError(f"{formula.reward!r} and its trials cannot be negative for {family!r}")
-    elif family == "counts":
-        centre, size = math.log((y.sum() + 0.5) / (trials.sum() or 0.5)), 1.0
-    else:
-        is_telling = len(y) and (y <= trials).all()  # or else they are totals of unnamed trials
-        rate = (y.sum() + 0.5) / (trials.sum() + 1) if is_telling else _USUAL_CLICK_RATE
-        centre, size = math.log(rate / (1 - rate)), 1.0
     columns = {"reward": formula.reward, "trials": formula.trials, "failures": formula.failures}
-    return {"family": family, "centre": centre, "size": size} | columns
+    return {"family": family} | chosen.units(y, trials) | columns
 
 
 def _read_column(formula: Formula, table: UserFrame, column: str, settings: Settings) -> Any:

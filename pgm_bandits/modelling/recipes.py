@@ -9,7 +9,6 @@ Model = Callable[..., Any]  # for NumPyro
 
 # Prior sds of the root when the scales are learned: in sizes, and in logits or log rates.
 GAUSSIAN_ROOT_SCALE, RATE_ROOT_SCALE = 2.0, 2.5
-LEAST_NOISE = 1e-4  # in sizes; without a floor, identical rewards would drive the noise to 0
 
 FORMULA = "formula"  # the name of every formula's recipe
 

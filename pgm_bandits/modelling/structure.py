@@ -52,6 +52,7 @@ class Reward:
     lower: float = -np.inf
     upper: float = np.inf
     integer: bool = False
+    order: float = 0.0  # for amounts, the usual size of one that is not 0
 
 
 class Design(Protocol):

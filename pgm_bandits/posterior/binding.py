@@ -7,12 +7,13 @@ from typing import Any
 
 from pgm_bandits.base.errors import NotExactError
 from pgm_bandits.engines.protocol import Engine
-from pgm_bandits.engines.table import ENGINES
+from pgm_bandits.engines.table import BOTH_PARTS, ENGINES
+from pgm_bandits.families.table import AMOUNTS
 from pgm_bandits.modelling.contexts import ContextSpec
 from pgm_bandits.modelling.hierarchy import Hierarchy
 from pgm_bandits.modelling.labels import Labels
 from pgm_bandits.modelling.recipes import Model, Recipe
-from pgm_bandits.modelling.structure import GaussianTerms, Structure
+from pgm_bandits.modelling.structure import GaussianTerms, Reward, Structure
 from pgm_bandits.modelling.topology import flatten
 from pgm_bandits.posterior.compiled import Compiled, Options, Pooling
 
@@ -46,9 +47,21 @@ def build(
         if standardising != (0, 1):
             raise ValueError("the preset has context settings, so compile it with context_dim=")
     with model_lock:
-        structure = analyse(model, len(labels), context, hierarchy)
+        if recipe and hasattr(model, "half") and options.method in ("auto", "ep"):
+            structure = _of_both_parts(analyse(model.half, len(labels), context, hierarchy), model)
+        else:
+            structure = analyse(model, len(labels), context, hierarchy)
         compiled = bind(structure, labels, hierarchy, recipe, options._replace(pooling="tree"))
     return with_pooling(compiled, options.pooling)
+
+
+def _of_both_parts(half: Structure, model: Any) -> Structure:
+    """The structure of ``modelling/two_parts.py``'s model, from that of its first part."""
+    if half.latent is None:
+        raise ValueError(f'{half.obstacle} For amounts, simplify it or pass method="nuts".')
+    reward = Reward("reward", "HurdleGamma", AMOUNTS, True, ("reward",), 0.0, order=model.order)
+    why = "The reward is an amount: whether anything is spent, times how much."
+    return replace(half, reward=reward, model=model, obstacle=why)
 
 
 def bind(
@@ -173,6 +186,6 @@ def _choose(structure: Structure, method: str) -> tuple[str, str]:
 
 
 def _engine(method: str, structure: Structure, options: Options) -> Engine:
-    entry = ENGINES[method]
+    entry = BOTH_PARTS if structure.reward.family is AMOUNTS else ENGINES[method]
     guide = {"guide": options.guide} if entry.takes_guide else {}
     return entry.load()(structure, options.seed, options.draws, **guide)

@@ -29,8 +29,9 @@ def from_formula(
         Without one, the actions are those of the log, and only a nesting such as ``dept/sku``
         makes a column theirs.
     family
-        ``"gaussian"``, ``"clicks"`` or ``"counts"``. By default, rewards of 0 and 1 and
-        ``cbind(...)`` are clicks, ``offset(log(...))`` means counts, and the rest are Gaussian.
+        ``"gaussian"``, ``"clicks"``, ``"counts"``, ``"amounts"``, or another of those in the
+        manual. By default ``cbind(...)`` means clicks and ``offset(log(...))`` counts, and
+        otherwise the rewards decide, as they do for the command ``fit``.
 
     Returns
     -------

@@ -27,7 +27,7 @@ def misfits(compiled: Compiled, evidence: Evidence) -> list[str]:
         return []
     if recipe.is_formula:
         return _formula_misfits(recipe.settings, rows)
-    check = _reward_misfit if recipe.name == "gaussian" else _rate_misfit
+    check = {"gaussian": _reward_misfit, "amounts": _amount_misfit}.get(recipe.name, _rate_misfit)
     found = [check(recipe, rows), _context_misfit(recipe.settings, rows)]
     if recipe.name == "gaussian" and recipe.settings["noise"] is None:
         found.append(_noise_misfit(rows))
@@ -58,6 +58,14 @@ def _reward_misfit(recipe: Recipe, rows: Rows) -> str | None:
     if rows.weight.sum() >= _FEWEST_FOR_A_SPREAD and 0 < spread < min(size, reach) / _FAR**3:
         return f"{seen}, far below the prior's; change size={size:g}"
     return None
+
+
+def _amount_misfit(recipe: Recipe, rows: Rows) -> str | None:
+    rate, size = recipe.settings["base_rate"], recipe.settings["size"]
+    mean = np.average(rows.reward, weights=rows.weight)
+    if not mean or abs(math.log(mean / (rate * size))) < 2 * _FAR_RATE:
+        return None
+    return f"The rewards average {mean:.3g}, far outside the prior; change size={size:g}"
 
 
 def _noise_misfit(rows: Rows) -> str | None:

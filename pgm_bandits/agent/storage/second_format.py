@@ -23,7 +23,7 @@ def upgraded_header(contents: Contents) -> Contents:
     if (preset := header.get("preset")) and preset["name"] == FORMULA:
         preset["settings"]["spare"] = {}
     if "structure" in header:  # which was of a family with no parameters of its own
-        header["structure"]["support"] = ["-inf", "inf"]
+        header["structure"] |= {"support": ["-inf", "inf"], "order": 0.0}
         arrays |= {"structure/own": np.empty(0), "structure/scales/own_kind": np.empty(0, np.int32)}
     if (header["version"], header["evidence"]) == (2, "rows"):
         arrays |= nest("evidence", _row_log(unnest("evidence", arrays)))

@@ -55,6 +55,7 @@ def pack(structure: Structure) -> tuple[dict[str, Any], Arrays]:
         "family": reward.family.name,
         "support": [float.hex(reward.lower), float.hex(reward.upper)],  # JSON has no infinity
         "uses_trials": reward.uses_trials,
+        "order": reward.order,
         "column_sites": latent.column_sites,
         other: getattr(latent, other),
         "scales": None,
@@ -97,6 +98,7 @@ def unpack(
         lower,
         upper,
         family.is_discrete,
+        fields["order"],
     )
     return Structure(
         n_actions, context, Verdict[fields["verdict"]], fields["obstacle"], reward, latent,

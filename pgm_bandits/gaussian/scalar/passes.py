@@ -3,12 +3,14 @@
 Each fills ``out``, ``(n, k)``, with the best ``k`` actions under each of ``n`` independent draws.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 
 from pgm_bandits.base.arrays import Ints, Stream
 from pgm_bandits.base.jit import Records, inline, kernel, pinned, signed, unsigned
+from pgm_bandits.families.links import LOG, LOGIT, rate
 from pgm_bandits.gaussian.choice import worth_of
 from pgm_bandits.gaussian.podium import ENTRY, drain, is_allowed, offer, reset
 from pgm_bandits.gaussian.random import next_key, normal
@@ -46,6 +48,33 @@ def _full_pass(
             value = worth_of(worth, nodes[i].action, value)
             if value >= bar and is_allowed(nodes[i].action, codes, keep):
                 bar = offer(podium, value, nodes[i].action, key)
+        drain(podium, out, row)
+
+
+@kernel
+def _product_pass(
+    logits: Records, log_sizes: Records, n_branches: int, codes: Ints, keep: bool,
+    temperature: float, worth: Any, stream: Stream, out: Ints,
+) -> None:  # fmt: skip
+    """The full pass over two trees of one shape, for the highest ``sigmoid(θ) exp(φ)``."""
+    podium, above = np.empty(out.shape[1], ENTRY), np.zeros((n_branches, 2))
+    for row in range(len(out)):
+        bar, key, other = reset(podium), next_key(stream), next_key(stream)
+        log_bar = -np.inf
+        for i in range(unsigned(1), unsigned(len(logits))):
+            parent, action = np.uint32(logits[i].parent), logits[i].action
+            logit = _draw(logits[i], above[parent, 0], key, signed(i), temperature)
+            log_size = _draw(log_sizes[i], above[parent, 1], other, signed(i), temperature)
+            if i < n_branches:
+                above[i, 0], above[i, 1] = logit, log_size
+            elif min(logit, 0.0) + log_size >= log_bar:  # which spares most their exponentials
+                value = rate(LOGIT, logit) * rate(LOG, log_size)
+                if worth is not None:
+                    value *= worth[1][action]
+                if value >= bar and is_allowed(action, codes, keep):
+                    bar = offer(podium, value, action, key)
+                    if worth is None and bar > 0.0:
+                        log_bar = math.log(bar) - 1e-9
         drain(podium, out, row)
 
 
@@ -125,3 +154,4 @@ def _path_pass(
 # Each is indexed by whether there are values, which changes the type of an argument.
 full_pass = pinned(_full_pass), pinned(_full_pass)
 path_pass = pinned(_path_pass), pinned(_path_pass)
+product_pass = pinned(_product_pass), pinned(_product_pass)

@@ -13,7 +13,7 @@ from pgm_bandits.gaussian.protocol import Potentials, Solver
 from pgm_bandits.gaussian.scalar import bounds, chances, messages
 from pgm_bandits.gaussian.scalar.batch import ScalarBatch
 from pgm_bandits.gaussian.scalar.lazy import lazy_pass
-from pgm_bandits.gaussian.scalar.passes import full_pass, path_pass, subtree
+from pgm_bandits.gaussian.scalar.passes import full_pass, path_pass, product_pass, subtree
 from pgm_bandits.gaussian.trees import TreeGaussian
 from pgm_bandits.gaussian.vector.columns import node_variances
 from pgm_bandits.modelling.structure import GaussianTree, Structure
@@ -138,6 +138,20 @@ class ScalarTree(TreeGaussian):
     def top_many(self, k: int, contexts: Floats, choice: Choice, stream: Stream) -> Ints:
         shape, lazy = (len(contexts), k), choice.values is None or choice.values.is_monotone
         return self._planner.top_many(self._run, lambda _: None, shape, choice, stream, lazy)
+
+    def top_of_product(
+        self, sizes: "ScalarTree", n: int, k: int, choice: Choice, stream: Stream
+    ) -> Ints:
+        """`top_many`, where our values are logits, and each rate is times the other tree's exp."""
+        out, asked = (
+            np.empty((n, k), np.int64),
+            (*choice.filter(), choice.temperature, choice.worth()),
+        )
+        trees = self._nodes, sizes.layout.nodes, len(self._branches)
+        product_pass[choice.values is not None](*trees, *asked, stream, out)
+        if n and out.item(k - 1) < 0:
+            raise no_choice()
+        return out
 
     def _run(self, method: int, choice: Choice, stream: Stream, out: Ints, _: None) -> float:
         nodes, branches, (codes, keep) = self._nodes, self._branches, choice.filter()
