@@ -9,6 +9,7 @@ from pathlib import Path
 
 from benchmarks import (
     commands,
+    families,
     formulas,
     graphs,
     learned,
@@ -32,6 +33,7 @@ SECTIONS = {
     "policies": policies.run,
     "formulas": formulas.run,
     "learned": learned.run,
+    "families": families.run,
     "samplers": samplers.run,
     "graphs": graphs.run,
     "questions": questions.run,

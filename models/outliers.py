@@ -1,7 +1,7 @@
 """A Gaussian tree under rewards with outliers.
 
 Verdict: a Gaussian tree prior with a reward that is not Gaussian
-Engine: nuts
+Engine: ep
 """
 
 import numpyro
@@ -27,7 +27,7 @@ def model(action, context=None, reward=None):
 
 
 def prior():
-    return pb.compile(model, actions=tree, method="nuts")
+    return pb.compile(model, actions=tree)
 
 
 if __name__ == "__main__":

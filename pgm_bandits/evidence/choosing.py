@@ -1,11 +1,14 @@
 """The one rule that picks a family of rewards for a log."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 POISSON_LIKE = (0.5, 2.0)  # variance over mean, within items
+_LUMPY = 5.0  # the same, of totals that are money rather than events
+_SKEWED, _MOSTLY_ZERO, _HIGHEST_RATING = 1.0, 0.25, 10
 
 # The log's rows, as often as asked and in pieces that are not empty. Each has the arrays
 # ``action`` (codes), ``reward`` and ``trials``, which is None if the log has none.
@@ -18,31 +21,51 @@ def choose_family(pieces: Pieces) -> tuple[str, str]:
     def always(test: Callable[[Any], Any]) -> bool:
         return all(np.all(test(rows)) for rows in pieces())
 
+    is_whole = always(lambda rows: _is_whole(rows.reward))
     if not always(lambda rows: rows.trials is None):
-        if always(lambda x: _is_whole(x.trials) & (x.reward <= x.trials)):
+        is_within = always(lambda x: _is_whole(x.trials) & (x.reward <= x.trials))
+        # Shared credit makes fractions of clicks too, but those scatter as clicks do.
+        if not (is_whole and is_within) and _dispersion(pieces) > _LUMPY:
+            return "amounts", "the totals scatter far more than counts of events do"
+        if is_within:
             return "clicks", "no reward is above its trials"
         return "counts", "the rewards are not successes out of whole trials"
     if always(lambda rows: (rows.reward == 0) | (rows.reward == 1)):
         return "clicks", "every reward is 0 or 1"
-    if not always(lambda rows: _is_whole(rows.reward) & (rows.reward >= 0)):
-        return "gaussian", "the rewards are not counts"
-    has_zero = not always(lambda rows: rows.reward > 0)
-    if has_zero and POISSON_LIKE[0] <= _dispersion(pieces) <= POISSON_LIKE[1]:
+    if not always(lambda rows: rows.reward >= 0):
+        return "gaussian", "some rewards are negative"
+    size, zeros, skew = _shape(pieces)
+    if is_whole and zeros and POISSON_LIKE[0] <= _dispersion(pieces) <= POISSON_LIKE[1]:
         return "counts", "the rewards are whole numbers that scatter as Poisson counts do"
-    return "gaussian", "the rewards are whole numbers, but do not scatter as Poisson counts do"
+    is_rating = is_whole and always(lambda rows: rows.reward <= _HIGHEST_RATING)
+    if zeros >= _MOSTLY_ZERO * size and (zeros >= size / 2 or not is_rating):
+        return "amounts", f"{zeros / size:.0%} of the rewards are 0, and none is negative"
+    if skew > _SKEWED + 2 * math.sqrt(6 / size) and not is_rating:
+        return "amounts", "the rewards have a long tail, and none is negative"
+    return "gaussian", "the rewards are neither clicks, counts nor amounts with a long tail"
 
 
 def _is_whole(values: Any) -> np.ndarray:
     return values == np.floor(values)
 
 
+def _shape(pieces: Pieces) -> tuple[int, int, float]:
+    """The number of rewards, that of the zeros, and their skewness."""
+    size = sum(len(rows.reward) for rows in pieces())
+    zeros = size - sum(np.count_nonzero(rows.reward) for rows in pieces())
+    mean = sum(rows.reward.sum() for rows in pieces()) / size
+    second, third = (sum(np.sum((x.reward - mean) ** k) for x in pieces()) / size for k in (2, 3))
+    return size, int(zeros), third / second**1.5 if second else 0.0
+
+
 def _dispersion(pieces: Pieces) -> float:
+    """The rewards' variance over their mean, within items. It is 1 if no item has two rows."""
     k = max(rows.action.max() for rows in pieces()) + 1
-    size, total = np.zeros((2, k))
+    size, trials, total, squares = sums = np.zeros((4, k))
     for rows in pieces():
-        size += np.bincount(rows.action, minlength=k)
-        total += np.bincount(rows.action, rows.reward, k)
-    mean = total / np.maximum(size, 1)
+        n = np.ones(len(rows.reward)) if rows.trials is None else rows.trials
+        terms = n > 0, n, rows.reward, rows.reward**2 / np.maximum(n, 1e-300)
+        sums += [np.bincount(rows.action, each, k) for each in terms]
+    mean = total / np.maximum(trials, 1e-300)
     expected = mean @ (size - 1)
-    scatter = sum(np.sum((rows.reward - mean[rows.action]) ** 2) for rows in pieces())
-    return scatter / expected if expected else 1.0
+    return np.sum(squares - total * mean) / expected if expected > 0 else 1.0

@@ -41,9 +41,14 @@ def named(name: str) -> Family:
     return {family.name: family for family in (*FAMILIES, OTHER)}[name]
 
 
+def is_title(text: str) -> bool:
+    """Whether `titled` knows it."""
+    return any(text.lower().replace("-", "_") in family.titles for family in FAMILIES)
+
+
 def titled(title: Any) -> Family:
     """The family that a formula's ``family=`` names, in our words or in R's."""
-    wanted = title.lower().replace("-", "_") if isinstance(title, str) else None
+    wanted = str(title).lower().replace("-", "_")
     for family in FAMILIES:
         if wanted in family.titles:
             return family

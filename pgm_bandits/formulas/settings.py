@@ -25,9 +25,13 @@ _NO_CATEGORY = "(none)"
 Settings = dict[str, Any]
 
 
-def read(text: str, data: Any, action: str, items: Any, family: str | None) -> Recipe:
-    """The arguments are those of `from_formula`."""
+def read(
+    text: str, data: Any, action: str, items: Any, family: str | None, trials: str | None = None
+) -> Recipe:
+    """As `from_formula`. ``trials`` is their column, for the units, if the formula has none."""
     formula = parse(text)
+    named = {"reward": formula.reward, "trials": formula.trials, "failures": formula.failures}
+    formula.trials = formula.trials or (None if formula.failures else trials)
     if not isinstance(action, str):
         raise ValueError(f"action takes the name of a column, not {action!r}")
     wanted = [action, *formula.columns]
@@ -39,7 +43,7 @@ def read(text: str, data: Any, action: str, items: Any, family: str | None) -> R
     else:
         own = [column for column in formula.columns if column in catalogue]
     settings: Settings = {"formula": text, "action": action, "levels": {}, "units": {}, "flags": []}
-    settings |= _read_reward(formula, log, action, family)
+    settings |= _read_reward(formula, log, action, family) | named
     for column in formula.columns:
         if column not in own:
             log.require(column, *[catalogue] * (items is not None))
@@ -113,8 +117,7 @@ def _read_reward(
     family = chosen.titles[0]
     if chosen.link.code != IDENTITY and ((y < 0).any() or (trials < 0).any()):
         raise ValueError(f"{formula.reward!r} and its trials cannot be negative for {family!r}")
-    columns = {"reward": formula.reward, "trials": formula.trials, "failures": formula.failures}
-    return {"family": family} | chosen.units(y, trials) | columns
+    return {"family": family} | chosen.units(y, trials)
 
 
 def _read_column(formula: Formula, table: UserFrame, column: str, settings: Settings) -> Any:

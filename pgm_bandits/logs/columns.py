@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pgm_bandits.modelling.contexts import ContextSpec
 
-PRESETS = ("gaussian", "clicks", "counts")
+PRESETS = ("gaussian", "clicks", "counts", "amounts")
 EXPORT = ("id", "time", "action", "position", "propensity", "reward")  # of a server's journal
 
 

@@ -1,6 +1,5 @@
 """From a catalogue, logs and a model's options to a compiled prior."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from pgm_bandits.base.errors import RowError
 from pgm_bandits.base.names import term_name
 from pgm_bandits.base.remarks import caution, say
 from pgm_bandits.evidence.choosing import Pieces, choose_family
+from pgm_bandits.families.table import is_title
 from pgm_bandits.formulas.settings import read as read_recipe
 from pgm_bandits.formulas.syntax import parse
 from pgm_bandits.logs import ranges, settings
@@ -72,15 +72,20 @@ class Setup:
         """Read the logs, choose the model, and compile it."""
         sources = self.sources
         say(f"{sources.catalogue}.")
-        if self.model not in (None, *PRESETS):
-            return self._own_model()
         if sources.formula:
             return self._formula(sources.formula)
+        if self.model and not is_title(self.model):
+            return self._own_model()
         context, kind = sources.columns.context if sources.files else [], sources.kinds.get
         texts = [x for x in context if settings.is_category(sources.files[0].top, x, kind(x))]
         if texts and self.given:
             raise ValueError(f"{texts[0]} is a category, so it needs a formula, and no --set.")
-        return self._formula(self._usual_formula(texts)) if texts else self._preset()
+        has_preset = self.model in (None, *PRESETS)  # any other family is written as a formula
+        return (
+            self._preset()
+            if has_preset and not texts
+            else self._formula(self._usual_formula(texts))
+        )
 
     def _own_model(self) -> Start:
         prior = self._compile(self.model, self.given)
@@ -113,10 +118,9 @@ class Setup:
         family, reason = self._family(logs, self.model or parsed.family)
         if reason:
             say(f"Rewards: {family}{reason}.")
-        recipe = read_recipe(formula, _data_frame(logs, columns), key, items, family)
-        rate = settings.choose_settings(family, _pieces(logs, has_context=False)).get("base_rate")
-        if rate:  # which allows for --trials
-            recipe.settings["centre"] = math.log(rate / (1 - rate) if family == "clicks" else rate)
+        recipe = read_recipe(
+            formula, _data_frame(logs, columns), key, items, family, columns.trials
+        )
         return Start(prior_of(recipe, method=self.method, seed=self.seed), logs, notes, formula)
 
     def _with_context(self, context: list[str], formula: str) -> Columns:
@@ -167,6 +171,8 @@ class Setup:
             if not any(log.used.any() for log in logs):
                 raise ValueError("no rows to choose a model from. Name one with --model.")
             family, reason = choose_family(_pieces(logs))
+            if family == "amounts" and self.given.keys() & {"centre", "noise"}:
+                family, reason = "gaussian", "--set names a setting that only it has"
         settings.refuse_bare_totals(logs[0])
         if family == "gaussian" and "noise" not in self.given:
             settings.refuse_means(logs, is_first=True, is_chosen=named is None)

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from pgm_bandits.base.arrays import Floats
 from pgm_bandits.base.names import names_labels, suggests
 from pgm_bandits.evidence.choosing import Pieces
+from pgm_bandits.families.amounts import USUAL_ORDER
 from pgm_bandits.logs.reading import Log
 from pgm_bandits.tables.numbers import holds_numbers, loose_numbers
 from pgm_bandits.tables.table import RawTable, as_text, holds
@@ -43,9 +44,24 @@ def choose_settings(preset: str, pieces: Pieces) -> dict[str, Any]:
         settings = {"base_rate": float((min(events, trials) + 0.5) / (trials + 1))}
     elif preset == "counts":
         settings = {"base_rate": float((events + 0.5) / (trials or 1))}
+    elif preset == "amounts":
+        order = _usual_order(pieces)
+        rate = (min(events / order, trials) + 0.5) / (trials + 1)
+        settings = {"base_rate": float(f"{min(rate, 0.99):.4g}"), "size": float(f"{order:.4g}")}
     if len(centres) > 1:
         settings |= {"context_centre": list(centres[1:]), "context_size": list(sizes[1:])}
     return settings
+
+
+def _usual_order(pieces: Pieces) -> float:
+    """The mean of the single rewards above 0. A log of totals has only its least as a bound."""
+    orders, total, least = 0, 0.0, math.inf
+    for rows in pieces():
+        is_spent = (reward := _bounded(rows.reward, 0)) > 0
+        single = reward[is_spent & (rows.trials is None or rows.trials == 1)]
+        orders, total = orders + len(single), total + float(single.sum())
+        least = min(least, float(reward[is_spent].min(initial=math.inf)))
+    return total / orders if orders else least if least < math.inf else USUAL_ORDER
 
 
 def _bounded(values: Floats, lowest: float = -1e100) -> Floats:

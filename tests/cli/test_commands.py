@@ -165,9 +165,14 @@ def test_fit_needs_only_column_names(run):
         ([0, 3, 1, 0], [5, 9, 1, 2], "clicks"),
         ([0, 3, 1, 0], [0.5, 2, 1, 2], "counts"),
         (np.random.default_rng(0).poisson(2, 200), None, "counts"),
-        ([0, 0, 50, 0, 20], None, "gaussian"),
+        ([0, 0, 50, 0, 20], None, "amounts"),
+        (np.random.default_rng(0).lognormal(2, 1, 200), None, "amounts"),
+        ([310.5, 0, 42.25, 180], [1000, 800, 900, 950], "amounts"),
+        ([31.5, 22.25, 27, 30], [1000, 800, 900, 950], "clicks"),
+        ([0, 0, 50, 0, -20], None, "gaussian"),
+        ([0, 4, 10, 6, 0, 8, 10], None, "gaussian"),
         ([4, 5, 3, 4, 1], None, "gaussian"),
-        ([0.5, 1, 0, 0], None, "gaussian"),
+        ([0.5, 1, 0.7, 0.2, 0], None, "gaussian"),
     ],
 )
 def test_the_choice_of_preset(reward, trials, preset):

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -48,7 +49,7 @@ WRITTEN = {
 
 
 def test_every_family_is_tested_here():
-    assert {family.name for family in FAMILIES} == {"normal", "toy", *WRITTEN}
+    assert {family.name for family in FAMILIES} == {"normal", "amounts", "toy", *WRITTEN}
 
 
 @pytest.mark.parametrize("name", WRITTEN)
@@ -180,3 +181,21 @@ def test_a_reward_out_of_range_is_refused_by_row_also_after_a_load(name, reward,
     with pytest.raises(ValueError, match="row 0"):
         agent.update("a1", reward)
     assert "none yet" in agent.explain()
+
+
+@pytest.mark.parametrize("name", list(WRITTEN)[2:])
+def test_a_formula_takes_it_and_loads_without_its_model(name, tmp_path):
+    family, rng = named(name), np.random.default_rng(2)
+    log = pd.DataFrame({"sku": rng.choice(["a", "b"], 600), "store": rng.integers(4, size=600)})
+    log["n"], own = 6.0 if family.trials else 1.0, np.array(WRITTEN[name][1](2.5), float)
+    eta = np.where(log.sku == "a", 0.6, -0.2)
+    log["y"] = family.draw(eta, log.n.to_numpy(), own, rng) + (name == "ordered_logistic")
+    start = {"count": "cbind(y, n - y) ~", "exposure": "y ~ offset(log(n)) +", None: "y ~"}
+    formula = f"{start[family.trials]} (1 | sku) + (1 | store)"
+    prior = pb.from_formula(formula, log, action="sku", family=name)
+    pb.HierTS(prior.condition_frame(log, action="sku", reward="y")).save(tmp_path / "agent.npz")
+    posterior = pb.HierTS.load(tmp_path / "agent.npz").posterior
+    truth = family.expected(np.array([0.6, -0.2]), own) + (name == "ordered_logistic")
+    assert posterior.method == "ep" and inference_of(posterior).compiled.structure.model is None
+    assert (np.abs(posterior.mean({"store": 0}) - truth) < 3.5 * posterior.std({"store": 0})).all()
+    assert not posterior.check(log, action="sku", reward="y").warnings

@@ -273,7 +273,7 @@ WIDE = pd.DataFrame({"y": np.arange(3000.0), "a": range(3000), "b": range(3000)}
         ("z ~ price", {}, "no column 'z' in data"),
         ("slot ~ price", {}, "'slot' of data must hold numbers"),
         ("y ~ price", {"action": "id"}, "no column 'id' in items"),
-        ("y ~ price", {"family": "binomial"}, "family must be one of"),
+        ("y ~ price", {"family": "weibull"}, "family must be one of"),
         ("y ~ price", {"family": "clicks"}, "cannot be negative"),
         ("cbind(won, n) ~ price", {"family": "counts"}, "written for 'clicks'"),
         ("y ~ price", {"data": LOG[:0]}, "give family="),

@@ -2,7 +2,8 @@
 
 Regret with `horizon=rounds`, over HierTS's, ± a standard error, at 1,000 and 10,000 rounds. *Given*
 scales are by moments, in a Gaussian model (100 and 30 runs; 8 at 100,000). *Learned* is a preset's
-default, `clicks` for 0/1 rewards (60, 30 and 4 runs). *Batches* hold 100 rewards. The rule was
+default, `clicks` for 0/1 rewards (60, 30 and 4 runs). *Batches* hold 100 rewards, and *auto*
+is `horizon="auto"`, which is not told the number of rounds. The rule was
 chosen with the five real tables in view; starred problems were held out. *Peers* gives the regret
 at 1,000 rounds, with given scales, at the best of 2 to 4 settings: 6 runs each for Vowpal Wabbit
 (VW, SquareCB), 20 for MABWiser, 8 for bayesianbandits' UCB, and 40 for that UCB made exact.
@@ -30,6 +31,8 @@ from validation.report import Row, Setup, at_most, judged, skipped
 KINDS = {
     "given": ("given", 1, {1000: 100, 10_000: 30, 100_000: 8}),
     "learned": ("learned", 1, {1000: 60, 10_000: 30, 100_000: 4}),
+    "auto": ("given", 1, {1000: 100, 10_000: 60}),
+    "auto, learned": ("learned", 1, {1000: 60, 10_000: 30}),
     "batches": ("given", 100, {1000: 100, 10_000: 30}),
 }
 MOST_RATIO = 1.15
@@ -57,7 +60,7 @@ def regret_ratio(problem: Problem, kind: str, rounds: int, more: float) -> tuple
         horizon: partial(pb.HierTS, horizon=horizon)
         if batch == 1
         else partial(Batched, batch, horizon)
-        for horizon in (rounds, None)
+        for horizon in ("auto" if "auto" in kind else rounds, None)
     }
     result = pb.simulate(
         prior_of(problem, scales),
@@ -96,11 +99,11 @@ def synthetic_problems() -> list[tuple[Problem, list[str]]]:
 
 def run(setup: Setup):
     lengths, more = setup.size(quick=([1000], 0.04), full=([1000, 10_000], 1))
-    problems, logs = real_problems(setup), {"given": [], "learned": []}
+    problems, logs = real_problems(setup), {kind: [] for kind in KINDS if kind != "batches"}
     for problem in problems:
         ratios = {}
         for kind in setup.size(quick=["given", "batches"], full=KINDS):
-            longest = [100_000] * (problem.name == "home_runs" and kind != "batches")
+            longest = [100_000] * (problem.name == "home_runs" and 100_000 in KINDS[kind][2])
             ratios[kind] = [regret_ratio(problem, kind, n, more) for n in lengths + longest]
             logs.get(kind, []).extend(np.log([value for value, _ in ratios[kind]]))
         yield row_of(problem.name + " (and 100,000)" * (problem.name == "home_runs"), ratios)

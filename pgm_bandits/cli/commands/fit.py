@@ -10,7 +10,7 @@ from typer import Option
 from pgm_bandits.cli import options as o
 from pgm_bandits.cli.asking import announce_compiling
 from pgm_bandits.cli.output import count, say
-from pgm_bandits.logs.columns import PRESETS, Columns, Seen
+from pgm_bandits.logs.columns import Columns, Seen
 
 
 def fit(
@@ -48,10 +48,9 @@ def fit(
       pgm-bandits fit items.csv log.csv -o shop.npz --action sku \\
           --formula "click ~ price + (1 | dept/aisle/sku) + (1 | brand) + (1 | country:dept)"
     """
-    if formula and (names["context"] or given or not logs or model not in (None, *PRESETS)):
+    if formula and (names["context"] or given or not logs or ":" in (model or "")):
         raise typer.BadParameter(
-            "--formula needs a log, takes no --context or --set, and as --model only "
-            + ", ".join(PRESETS)
+            "--formula needs a log, takes no --context or --set, and as --model only a family"
         )
     if model is None and not logs:
         raise typer.BadParameter("give a log to choose the model from, or name one with --model")

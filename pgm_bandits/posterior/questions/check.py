@@ -20,6 +20,7 @@ from pgm_bandits.base.names import term_name
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.evidence.rows import Rows
 from pgm_bandits.families.family import Family
+from pgm_bandits.families.links import LOG
 from pgm_bandits.posterior.frames import Log
 from pgm_bandits.posterior.inference import Inference, infer
 from pgm_bandits.posterior.questions.groupings import (
@@ -28,6 +29,7 @@ from pgm_bandits.posterior.questions.groupings import (
     likely_columns,
     named_columns,
 )
+from pgm_bandits.posterior.questions.shapes import Shapes
 
 MOST_ROWS = 200_000  # of a longer log, a sample is checked
 EACH_ROW = "(row)"
@@ -117,14 +119,15 @@ def check_sample(inference: Inference, log: Log, by: Sequence[str] | None) -> Ch
     family, (ways, used) = structure.reward.family, groupings(rows.action, action, columns)
     # Single clicks cannot scatter more than their rate says, and the copies of a row not at all.
     has_scatter = (family.trials != "count" or rows.trials.max() > 1) and rows.weight.max() <= 1
-    is_count = family.trials is not None
+    is_count = family.is_discrete and family.trials is not None
     if has_scatter and not (is_count and any(way.group.max() + 1 == rows.size for way in ways)):
         ways.insert(0, Grouping(EACH_ROW, np.arange(rows.size)))
-    sums = _Sums(rows, family, ways)
+    sums, shapes = _Sums(rows, family, ways), Shapes(rows, family)
     n = int(np.clip(_VALUES / rows.size, _FEWEST_DRAWS, _MOST_DRAWS))
     rng = np.random.default_rng(inference.compiled.options.seed)
     for expected, replica, _ in inference.fit.replicas(rows, n, rng):
         sums.add(expected, replica)
+        shapes.add(expected, replica)
     ratio, p_value = np.array([_verdict(*x) for x in np.array(sums.squares).transpose(2, 1, 0)]).T
     dispersion = pd.DataFrame(
         {
@@ -136,8 +139,10 @@ def check_sample(inference: Inference, log: Log, by: Sequence[str] | None) -> Ch
     )
     calibration, problems, term = sums.calibration(), [], None
     is_alarm = (p_value * len(p_value) < _LEVEL) & (ratio > _WIDE)
-    if is_alarm[:-1].any():  # which would make the calibration look poor too
-        remedy, term = _overdispersed(dispersion, is_alarm[:-1], ways, action, is_count)
+    if problem := shapes.wrong_family():
+        problems.append(problem)
+    elif is_alarm[:-1].any():  # which would make the calibration look poor too
+        remedy, term = _overdispersed(dispersion, is_alarm[:-1], ways, action, family)
         problems.append(remedy)
     elif is_alarm[-1] and (problem := _miscalibrated(calibration, is_count, rows)):
         problems.append(problem)
@@ -161,10 +166,12 @@ class _Sums:
         _, reward, _, weight, trials = self._rows
         if not len(self._edges):
             self._edges = np.quantile(expected, np.arange(1, _BINS) / _BINS)
-        is_count = self._family.trials is not None
+        is_count = self._family.is_discrete and self._family.trials is not None
         for rate, again in zip(expected, replica, strict=True):
             mean = rate * trials
             variance = mean * (1 - rate * (self._family.trials == "count")) if is_count else trials
+            if not is_count and self._family.link.code == LOG:  # its sd grows with its mean
+                variance = trials * rate * (rate + rate.mean())
             terms = [weight * (reward - mean), weight**0.5 * (again - mean), weight * variance]
             band = self._edges.searchsorted(rate)
             more = [*terms, weight * mean, weight * trials]
@@ -202,19 +209,23 @@ def _verdict(observed: Floats, replicated: Floats) -> tuple[float, float]:
 
 
 def _overdispersed(
-    table: pd.DataFrame, is_alarm: np.ndarray, ways: list[Grouping], action: str, is_count: bool
+    table: pd.DataFrame, is_alarm: np.ndarray, ways: list[Grouping], action: str, family: Family
 ) -> tuple[str, str | None]:
     """The problem and `Check.term`, for the grouping whose effect would add most evidence."""
     ratio = table["ratio"].fillna(1.0).clip(1.0).to_numpy()
     worst = int((is_alarm * table["groups"].to_numpy() * (ratio - 1 - np.log(ratio))).argmax())
     way = ways[worst]
     seen = f"vary {ratio[worst]:.3g} times as much as the model expects, so it is too sure."
-    if way.name == EACH_ROW and not is_count:
+    if way.name == EACH_ROW and family.keeps not in ("totals", "moments"):
+        return f"The rewards {seen} Learn the family's own parameters, or try another.", None
+    if way.name == EACH_ROW and family.keeps == "moments":
         factor = math.sqrt(ratio[worst])
         return f"The rewards {seen} Learn the noise, or make it {factor:.2g} times as large.", None
     if way.name == EACH_ROW:
         day = f"(1 | {term_name(action)}:day) to its formula, where day is a column"
-        return f"The rows' totals {seen} Add {day} that tells its rows apart.", None
+        wider = "beta_binomial" if family.trials == "count" else "negative_binomial"
+        remedy = f"Use the family {wider!r}, or add {day} that tells its rows apart."
+        return f"The rows' totals {seen} {remedy}", None
     term, note = f"(1 | {way.name})", way.note
     note += ", or if it has that effect, learn its scales" * (way.name == term_name(action))
     return (
