@@ -15,6 +15,8 @@ _KINDS = {
     "trials": r"impr\w*|imps?|trials|\w*views|shown|exposures?|visit\w*|sessions|sends|sent"
     r"|delivered",
     "outcome": r"(click|conver|purchas|order|transact|reward|respon)\w*",
+    "money": r"revenue|sales?|spen[dt]|amount|price|paid|profit|margin|gmv|turnover|basket|total"
+    r"|(purchas|order|transact|payment)\w*|usd|eur|gbp",
     "upkeep": r"(export|fetch|updat|modif|load|sync|download|ingest|retriev|extract|process)\w*",
 }
 _EVENT = re.compile(

@@ -142,16 +142,22 @@ def iso_columns(table: RawTable) -> set[str]:
     return {column_key(name) for name, cells in pairs if _mostly(as_text(cells), _ISO_DATE)}
 
 
-def hash_moments(cells: pa.Array) -> Hashes:
-    """One hash for a moment, however many digits and whichever zone its ISO spelling has."""
+def read_moments(cells: pa.Array) -> np.ndarray:
+    """In UTC and microseconds, with NaT for what is not spelled as ISO 8601 has it."""
     cells = as_text(cells)
     has_zone = _mostly(cells[:1], r":.*[-+Z]")
     try:
-        return hash_array(np.asarray(cells.cast(pa.timestamp("us", "UTC" if has_zone else None))))
+        return np.asarray(cells.cast(pa.timestamp("us", "UTC" if has_zone else None)))
     except pa.ArrowInvalid:
         moments = pd.to_datetime(cells.to_pandas(), errors="coerce", utc=True, format="ISO8601")
-        values = moments.dt.tz_localize(None).to_numpy("datetime64[us]")
-        return np.where(np.isnat(values), hash_text(cells), hash_array(values))
+        return moments.dt.tz_localize(None).to_numpy("datetime64[us]")
+
+
+def hash_moments(cells: pa.Array) -> Hashes:
+    """One hash for a moment, however many digits and whichever zone its ISO spelling has."""
+    hashes = hash_array(values := read_moments(cells))
+    is_text = np.isnat(values)
+    return np.where(is_text, hash_text(as_text(cells)), hashes) if is_text.any() else hashes
 
 
 def hash_rows(columns: Sequence[Hashes]) -> Hashes:

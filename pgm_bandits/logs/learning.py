@@ -16,7 +16,7 @@ from pgm_bandits.evidence.numbers import share
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.evidence.regression import Regression
 from pgm_bandits.evidence.rows import Rows
-from pgm_bandits.logs import ranges, settings
+from pgm_bandits.logs import ranges, served, settings
 from pgm_bandits.logs.columns import EXPORT, Columns, Reading, Seen
 from pgm_bandits.logs.fingerprints import Applied
 from pgm_bandits.logs.ledger import Changes, Ledger
@@ -81,13 +81,6 @@ def update(
         ledger = Ledger(notes)
         changes = ledger.sift(logs, seen)
         is_again = bool(logs) and not changes.has_new_log
-        if seen is not Seen.APPLY and any(
-            has_served(agent, x) and x.used.any() for x in changes.logs
-        ):
-            raise ValueError(
-                "this state learns from its journal as it is served, so an export would count "
-                "twice. If this one is of another journal, pass --seen apply."
-            )
         if move and (move.is_needed or not is_again):
             move.apply()
         elif is_again and not changes:
@@ -112,8 +105,7 @@ def update(
 
 def has_served(agent: HierTS, log: Log) -> bool:
     """Whether the agent has followed a journal, and this log is a journal's export."""
-    was_served = any(name.startswith("journal_") for name in learner_of(agent).attachments)
-    return was_served and holds(log.file.names, EXPORT)
+    return bool(served.journals_of(learner_of(agent).attachments)) and holds(log.file.names, EXPORT)
 
 
 def evidence_of(compiled: Compiled, logs: Sequence[Log]) -> Evidence:

@@ -1,26 +1,25 @@
 """The one record of what a state has learned from files, so that each row counts once.
 
 Rows that have a stamp are known one by one for a time (`records`). Every log is known as a whole
-for good (`fingerprints`). A likely overlap that neither can resolve is an error.
+for good (`fingerprints`). The rows of a journal that the state follows are known by marks
+(`served`). A likely overlap that none of these can resolve is an error.
 """
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-import pyarrow as pa
 
 from pgm_bandits.base.arrays import Arrays, Ints, nest, unnest
 from pgm_bandits.base.remarks import caution, count, say
-from pgm_bandits.logs import fingerprints, records
+from pgm_bandits.logs import fingerprints, records, served
 from pgm_bandits.logs.columns import Seen, split
 from pgm_bandits.logs.fingerprints import Applied, Fingerprint
-from pgm_bandits.logs.identity import Kind, hash_rows, hash_text
+from pgm_bandits.logs.identity import Kind
 from pgm_bandits.logs.reading import Log
 from pgm_bandits.logs.records import Batch, Pairs
 from pgm_bandits.logs.states import Notes
-from pgm_bandits.tables.labels import plain
-from pgm_bandits.tables.table import TEXT, column_key
+from pgm_bandits.tables.table import column_key
 
 USUAL_DAYS = 90
 MOST_GUESSED = 3_000_000  # records of rows whose ids the user did not name
@@ -62,11 +61,8 @@ class Ledger:
         self._undated: list[Fingerprint] = []
         self._pending: dict[int, tuple[Log, Ints]] = {}  # the rows of each new batch, by its id
 
-    def has_events(self, ids: Iterable[str]) -> np.ndarray:
-        """Whether a row with each of these ids was applied, from an export or by ``--event id``."""
-        stamps = hash_rows([hash_text(pa.array([plain(each) for each in ids], TEXT))])
-        known = [batch.columns["stamp"] for batch in self._batches if batch.is_given]
-        return np.isin(stamps, np.concatenate([stamps[:0], *known]))
+    def exported(self) -> served.Exported:
+        return served.Exported(self._batches)
 
     def rows_seen(self, log: Log) -> int:
         """How many of the log's rows the state has learned from, as far as it knows."""
@@ -92,6 +88,10 @@ class Ledger:
         changes.has_new_log |= seen is Seen.APPLY or not is_repeat
         if _describes_items(log):
             log = replace(log, identity=None)
+        if (is_served := served.learned_rows(self._notes.attachments, log, seen)).any():
+            rows_served = count(int(is_served.sum()), "row")
+            say(f"{log.path}: {rows_served} came from the journal, and will count once.")
+            log = replace(log, used=log.used & ~is_served)
         is_new = log.used.copy()
         if seen is not Seen.APPLY or (log.identity and log.identity.is_given):
             earlier = list(fingerprints.applied_rows(log, found))
@@ -157,7 +157,7 @@ class Ledger:
     ) -> None:
         batch, rows, places, _ = pairs
         now = log.amounts(rows)
-        old = {x: batch.columns[x][places] for x in batch.columns if x not in ("stamp", "setting")}
+        old = {x: batch.columns[x][places] for x in batch.columns if x not in records.HASHES}
         if batch.setting == "setting":
             old = {role: np.ones(len(rows)) for role in now} | old
         decay = np.nan if batch.decay is None else batch.decay
@@ -219,7 +219,10 @@ def _batch(applied: Applied, digest: str | None = None) -> Batch:
     columns = {key: log.get(key, rows) for key in ("stamp", "setting")}
     columns |= amounts or log.amounts(rows)
     by, is_given, known = log.identity.by, log.identity.is_given, None if np.isnan(decay) else decay
-    return Batch(log.path.name, digest, by, is_given, records.today(), known, columns)
+    batch = Batch(log.path.name, digest, by, is_given, records.today(), known, columns)
+    if served.is_export(log):
+        columns["item"], batch.latest = served.item_hashes(log, rows), served.latest_time(log, rows)
+    return batch
 
 
 def _describes_items(log: Log) -> bool:

@@ -15,7 +15,7 @@ from pgm_bandits.evidence.choosing import Pieces, choose_family
 from pgm_bandits.families.table import is_title
 from pgm_bandits.formulas.settings import read as read_recipe
 from pgm_bandits.formulas.syntax import parse
-from pgm_bandits.logs import ranges, settings
+from pgm_bandits.logs import ranges, served, settings
 from pgm_bandits.logs.columns import EXPORT, PRESETS, Columns, Reading, Seen, split
 from pgm_bandits.logs.learning import evidence_of
 from pgm_bandits.logs.ledger import Ledger
@@ -42,11 +42,9 @@ class Start(NamedTuple):
 
     def agent(self, **options: Any) -> HierTS:
         """An agent with these ``options`` that has learned from the logs, and knows it."""
-        if exports := [log.path for log in self.logs if holds(log.file.names, EXPORT)]:
-            caution(
-                f"{exports[0]} is a journal's export. To serve this state, give it a new journal, "
-                "since the old one would teach it the same rows again."
-            )
+        for log in self.logs:
+            if holds(log.file.names, EXPORT) and not served.is_export(log):
+                caution(f"{log.path} is read without its ids, so serve this on a new journal.")
         compiled = inference_of(self.prior).compiled
         evidence = evidence_of(compiled, self.logs)
         agent = HierTS(

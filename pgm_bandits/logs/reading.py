@@ -31,6 +31,7 @@ from pgm_bandits.logs.identity import (
     hash_text,
     identify,
     iso_columns,
+    read_moments,
 )
 from pgm_bandits.modelling.labels import look_up
 from pgm_bandits.tables.labels import LabelReader
@@ -70,7 +71,8 @@ class Log:
     - ``line`` and ``code``: where the row is, and its action;
     - ``number NAME`` and ``text NAME``: the file's own columns;
     - hashes: ``item`` of that cell, ``row`` of all, and ``key`` of all but the reward;
-    - with an identity: the ``stamp``, and the ``setting``, a hash of what a revision must keep.
+    - with an identity: the ``stamp``, and the ``setting``, a hash of what a revision must keep;
+    - of an export: the ``time`` in seconds since 1970, or NaN where that cannot be read.
     """
 
     file: TableFile
@@ -252,6 +254,12 @@ class LogReader:
         kept = setting(columns.context_numbers)
         if identity.kind is Kind.TOTALS:
             stamp, kept = stamp + kept, [label, *map(hashed, identity.others)]
+        if identity.kind is Kind.EXPORT:
+            is_dated = "time" in iso and not holds(columns.context, ["time"])
+            times = (
+                read_moments(cells["time"]) if is_dated else np.full(len(table), "NaT", "M8[us]")
+            )
+            piece["time"] = (times - np.datetime64(0, "s")) / np.timedelta64(1, "s")
         if identity.is_given:  # as a state from 0.2 has it, in which only the reward could change
             piece["whole setting"] = hash_rows(setting(columns.numeric[1:])).astype(np.uint32)
         return piece | {"stamp": hash_rows(stamp), "setting": hash_rows(kept).astype(np.uint32)}

@@ -16,6 +16,7 @@ from pgm_bandits.logs.reading import Log
 
 TELLING = 10  # rows that agree beyond chance
 COPIED = 20  # rows that repeat earlier ones in their order
+HASHES = "stamp", "setting", "item"  # a batch's other columns are amounts
 
 
 def today() -> int:
@@ -34,6 +35,7 @@ class Batch:
     decay: float | None  # the agent's `log_decay` when they were applied, if it is known
     columns: Arrays  # stamp, setting, reward, and any weight and trials
     setting: str = "setting"  # the log's column that the settings are to be compared with
+    latest: float | None = None  # of an export's rows, whose records also have the column "item"
 
     def __len__(self) -> int:
         return len(self.columns["stamp"])

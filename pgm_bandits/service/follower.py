@@ -3,13 +3,18 @@
 import logging
 import math
 from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from pgm_bandits.agent.hierts import learner_of
-from pgm_bandits.base.arrays import Floats
+from pgm_bandits.base.arrays import Floats, Ints
 from pgm_bandits.base.errors import RowError, StateFileError
+from pgm_bandits.evidence.protocol import ROUNDING
+from pgm_bandits.logs.served import keys_of
+from pgm_bandits.service import records
 from pgm_bandits.service.databases.protocol import Unavailable
 from pgm_bandits.service.joining import Membership
 from pgm_bandits.service.journal import Journal, RowChange
@@ -40,13 +45,21 @@ class Follower:
     ) -> None:
         self.agent, self.vocabulary, self.edition = words.agent, words, edition
         self._journal = journal
-        self.journal_name, self.place, self.default_reward = membership
-        if discount := learner_of(self.agent).log_decay - self.place.log_decay:
-            self.place.discounts.append([self.place.latest, discount])
+        self.journal_name, self.place, self.default_reward = membership[:3]
+        self._exported, self._starts_late = membership.exported, membership.starts_late
+        self._note_decays()
         self.is_lost = False  # whether the evidence may no longer be what `place` says
         self._forgetting = journal.status(self.place.lesson).forgetting
         for changes in self.place.take_back():  # this edition may have the items that they need
-            self._learn(changes)
+            self._learn(changes, is_new=False)
+
+    def _note_decays(self) -> None:
+        """Each that a user has made touched the rows so far, of the journal and of exports."""
+        place = self.place
+        ends = [end for end in self._exported.ends if end[0] > place.latest]
+        ends = [(place.latest, place.log_decay), *ends, (0, learner_of(self.agent).log_decay)]
+        for (place.latest, before), (_, after) in pairwise(ends):
+            place.discounts += [[place.latest, after - before]] * (after != before)
 
     @property
     def version(self) -> str:
@@ -74,47 +87,75 @@ class Follower:
             if age > place.age:
                 self.agent.decay(2 ** (place.age - age))
                 place.age = age
+            if self._starts_late:
+                self._starts_late = False
+                for changes in records.taught(journal, place.lesson, place.mark):
+                    self._learn(changes)
             for changes, mark in journal.lessons(place.lesson, place.mark, status.head):
                 self._learn(changes)
                 place.lesson, place.mark = place.lesson + 1, mark
+            self.vocabulary.measure()
         except BaseException as error:
             self.is_lost |= not isinstance(error, Unavailable)
             raise
 
-    def _learn(self, changes: list[RowChange]) -> None:
-        new, revised, aside = [], [], []
-        for change in changes:
-            self.place.latest = max(self.place.latest, change.time)
-            if (action := self.vocabulary.label(change.action)) is None:
-                aside.append(change)
-            elif change.old is None:
-                new.append(change._replace(action=action))
-            else:
-                revised.append(change._replace(action=action))
-        aside += self._apply(new) + self._apply(revised)
-        if aside and not self.place.n_waiting:
+    def _learn(self, changes: list[RowChange], is_new: bool = True) -> None:
+        if not changes:
+            return
+        times, actions, _, old, _, ids = zip(*changes, strict=True)
+        place, time = self.place, np.array(times)
+        keys = keys_of([id or "" for id in ids], actions)
+        is_first = np.array([each is None for each in old])
+        if is_new:
+            place.latest = max(place.latest, *times)
+            place.marks.note(times, keys[is_first] if all(ids) else None)
+        weight = np.exp2(age_at(self._forgetting, time) - place.age)
+        for latest, discount in place.discounts:
+            weight[time <= latest] *= math.exp(discount)
+        labels: list[Any] = [*map(self.vocabulary.label, actions)]
+        rows = [x._replace(action=label) for x, label in zip(changes, labels, strict=True)]
+        is_taken = np.array([label is not None for label in labels])
+
+        def apply(rows: list[RowChange], weight: Floats, which: np.ndarray) -> None:
+            chosen = np.flatnonzero(which & is_taken & (weight > 0))
+            is_taken[self._refused(rows, weight, chosen)] = False
+
+        if time.min() <= self._exported.latest:
+            # An export has brought some of them already. Each takes the journal's reward, and the
+            # rest of its weight, so that from here on it is like any other row.
+            own, rewards, decays = self._exported.find(np.where(is_first, time, np.inf), keys)
+            held, revised = np.zeros(len(rows)), [*rows]
+            held[own] = np.exp(learner_of(self.agent).log_decay - decays)
+            held = np.where(np.isnan(held), weight, held)
+            for i, reward in zip(own.tolist(), rewards.tolist(), strict=True):
+                revised[i] = rows[i]._replace(old=reward)
+            apply(revised, held, np.array([x.old != x.new for x in revised]))
+            weight = np.where(weight > held * (1 + ROUNDING), weight - held, 0.0)
+        apply(rows, weight, is_first)
+        apply(rows, weight, ~is_first)
+        aside = [changes[i] for i in np.flatnonzero(~is_taken).tolist()]
+        if aside and not place.n_waiting:
             log.warning(
                 "Rewards that this model cannot take, such as one of %r, wait for one that can",
                 aside[0].action,
             )
-        self.place.set_aside(aside)
+        place.set_aside(aside)
 
-    def _apply(self, changes: list[RowChange]) -> list[RowChange]:
-        """All are new, or all are revisions. Returns those that the model refuses."""
-        if not changes:
+    def _refused(self, rows: list[RowChange], weight: Floats, chosen: Ints) -> list[int]:
+        """Learn the chosen rows, all new or all revisions. Returns those that the model refuses."""
+        if not len(chosen):
             return []
-        times, action, contexts, old, new = map(list, zip(*changes, strict=True))
-        time = np.array(times)
-        weight = np.exp2(age_at(self._forgetting, time) - self.place.age)
-        for latest, discount in self.place.discounts:
-            weight[time <= latest] *= math.exp(discount)
+        _, action, contexts, old, new, _ = map(list, zip(*(rows[i] for i in chosen), strict=True))
         context = self.vocabulary.many(contexts)
         try:
             if old[0] is None:
-                self.agent.update(action, new, context, weight=weight)
+                self.agent.update(action, new, context, weight=weight[chosen])
             else:
-                self.agent.revise(action, old, new, context, weight=weight)
+                self.agent.revise(action, old, new, context, weight=weight[chosen])
         except RowError:  # which changes nothing, so halve and try again
-            half = len(changes) // 2
-            return self._apply(changes[:half]) + self._apply(changes[half:]) if half else changes
+            if len(chosen) == 1:
+                return chosen.tolist()
+            return [
+                i for half in np.array_split(chosen, 2) for i in self._refused(rows, weight, half)
+            ]
         return []

@@ -5,7 +5,10 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from pgm_bandits.agent.hierts import learner_of
-from pgm_bandits.service import records, schema, snapshots
+from pgm_bandits.logs.ledger import Ledger
+from pgm_bandits.logs.served import Exported, journals_of
+from pgm_bandits.logs.states import Notes
+from pgm_bandits.service import records, schema
 from pgm_bandits.service.journal import Journal
 from pgm_bandits.service.snapshots import Place
 from pgm_bandits.service.terms import Default, Offer, Terms
@@ -20,6 +23,8 @@ class Membership(NamedTuple):
     journal_name: str
     place: Place
     default_reward: float | None
+    exported: Exported
+    starts_late: bool  # whether it skips the lessons up to its place, to learn what they add up to
 
 
 def join(
@@ -27,17 +32,21 @@ def join(
 ) -> Membership:
     """Make or upgrade the journal, and note the model's fields and any setting that is given."""
     offer, attachments = Offer.of(words, default), learner_of(words.agent).attachments
+    exported = Ledger(Notes.of(words.agent)).exported()
     if not journal.database.exists():
         offer.first()  # so that a refusal leaves no file
     with journal.database.writing(alone=True) as connection:
         schema.upgrade(connection)
         row = connection.execute(sa.select(schema.journal).with_for_update()).one()
-        has_followed = snapshots.has_followed(attachments, row.name)
+        has_followed = row.name in journals_of(attachments)
         if row.terms:
-            terms = offer.renewed(Terms(**row.terms), has_followed)
+            terms = offer.renewed(Terms(**row.terms), has_followed or bool(exported.ends))
         else:
             terms = offer.first(_latest_rewards(connection), has_followed)
         place = Place.within(attachments, row.name)
+        # Old lessons may be gone, or lack the ids that tell an export's rows. Decisions have them.
+        if starts_late := not has_followed and (row.pruned or 0) <= exported.latest:
+            place.lesson, place.mark = row.head, row.mark
         (status := journal.status(place.lesson, connection)).require_mark(place.mark)
         forgetting = status.forgetting
         if half_life and 1 / half_life != (forgetting[-1][1] if forgetting else 0):
@@ -45,11 +54,10 @@ def join(
         fields = [*dict.fromkeys([*row.fields, *words.fields])]
         values = {"fields": fields, "forgetting": forgetting, "terms": terms._asdict()}
         connection.execute(schema.journal.update(), values)
-    if terms.default == "none":
-        return Membership(row.name, place, None)
-    if terms.has_old_silences:
-        _fill_old_silences(journal, terms.default)
-    return Membership(row.name, place, terms.default)
+    silence = None if terms.default == "none" else terms.default
+    if silence is not None and terms.has_old_silences:
+        _fill_old_silences(journal, silence)
+    return Membership(row.name, place, silence, exported, starts_late)
 
 
 def _latest_rewards(connection: sa.Connection) -> list[float | None]:

@@ -7,6 +7,7 @@ numbers, and all that a replica has learned is told by one number.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -41,6 +42,7 @@ class RowChange(NamedTuple):
     context: ContextFields
     old: float | None
     new: float
+    id: str | None = None  # of the decision; a lesson of schema 1 does not say
 
 
 class Status(NamedTuple):
@@ -149,10 +151,11 @@ class Journal:
                 # One that is being rewarded stays due, and is found the next time.
                 rows = connection.execute(ready.with_for_update(skip_locked=True)).all()
                 connection.execute(done, {"ids": [row.id for row in rows]})
-                if changes := [change for row in rows for change in _changes(*row[1:])]:
+                if changes := [change for row in rows for change in _changes(*row)]:
                     mark = schema.new_mark()
                     lesson = {"number": head + 1, "mark": mark, "follows": follows}
-                    connection.execute(lessons.insert(), lesson | {"time": now, "changes": changes})
+                    lesson |= {"changes": [x[:-1] for x in changes], "ids": [x.id for x in changes]}
+                    connection.execute(lessons.insert(), lesson | {"time": now})
                     connection.execute(journal.update(), {"head": head + 1, "mark": mark})
             if len(rows) < PAGE:
                 return
@@ -185,7 +188,9 @@ class Journal:
             for lesson in found:
                 if _differ(mark, lesson.follows):
                     raise StateFileError(_RESTORED)
-                yield [*map(RowChange._make, lesson.changes)], (mark := lesson.mark)
+                pairs = zip(lesson.changes, lesson.ids or repeat(None), strict=False)
+                yield [RowChange._make([*change, id]) for change, id in pairs], lesson.mark
+                mark = lesson.mark
             after = last
 
     def close(self) -> None:
@@ -198,8 +203,8 @@ def _differ(mark: str | None, other: str | None) -> bool:
 
 
 def _changes(
-    time: float, contexts: list[ContextFields], actions: list[Label], taught: Any, rewards: Any
+    id: str, time: float, contexts: list[ContextFields], actions: Any, taught: Any, rewards: Any
 ) -> Iterator[RowChange]:
     for place, new in enumerate(rewards):
         if new != (old := taught[place] if taught else None):
-            yield RowChange(time, actions[place], at_place(contexts, place), old, new)
+            yield RowChange(time, actions[place], at_place(contexts, place), old, new, id)

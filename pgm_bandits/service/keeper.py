@@ -12,6 +12,7 @@ from pathlib import Path
 
 from pgm_bandits.agent.hierts import HierTS, learner_of, state_of
 from pgm_bandits.base.errors import StateFileError
+from pgm_bandits.logs.ranges import Limits
 from pgm_bandits.service import snapshots
 from pgm_bandits.service.databases.protocol import Unavailable
 from pgm_bandits.service.follower import Follower, log
@@ -38,7 +39,9 @@ class Keeper:
         journal: Journal,
         default: Default | None,
         half_life: float | None,
+        largest: Limits | None,
     ) -> None:
+        self._largest = largest
         self._path, self._load, self._journal, self._default = path, load, journal, default
         self._stamp = snapshots.stamp_of(path)
         self._follower = self._follow(half_life)
@@ -113,7 +116,7 @@ class Keeper:
         edition, agent = snapshots.edition_of(self._path), self._load(self._path)
         state_of(agent).reseed(secrets.randbits(63))
         learner_of(agent).background = True
-        words = Vocabulary(agent)
+        words = Vocabulary(agent, self._largest)
         membership = join(self._journal, words, self._default, half_life)
         follower = Follower(words, edition, self._journal, membership)
         warm(words)

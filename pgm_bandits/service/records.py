@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from pgm_bandits.service import schema
-from pgm_bandits.service.journal import PAGE, DecisionRow, Journal, at_place
+from pgm_bandits.service.journal import PAGE, DecisionRow, Journal, RowChange, at_place
 from pgm_bandits.service.schema import decisions, lessons
 
 COLUMNS = ("id", "time", "action", "position", "propensity", "reward")  # of the log
@@ -42,6 +42,23 @@ def log(journal: Journal) -> tuple[list[str], Iterator[list[Any]]]:
                     yield list(cells.values())
 
     return names, rows()
+
+
+def taught(journal: Journal, lesson: int, mark: str | None) -> Iterator[list[RowChange]]:
+    """What the lessons up to this one add up to, for the decisions that have not been pruned."""
+    then: dict[tuple[str | None, Any], float | None] = {}  # the rewards that have changed since
+    for page in _pages(journal, decisions.c.taught.is_not(None)):
+        later = journal.lessons(lesson, mark, journal.status(lesson).head)
+        for changes, its_mark in later:
+            lesson, mark = lesson + 1, its_mark
+            for change in changes:
+                then.setdefault((change.id, change.action), change.old)
+        yield [
+            RowChange(row.time, action, at_place(row.contexts, place), None, reward, row.id)
+            for row in page
+            for place, action in enumerate(row.actions)
+            if (reward := then.get((row.id, action), row.taught[place])) is not None
+        ]
 
 
 def fill_old_silences(journal: Journal, default: float) -> None:
@@ -80,7 +97,14 @@ def prune(journal: Journal, keep: float, lesson: int, mark: str | None) -> int:
     cutoff, c = status.now - keep, lessons.c
     _delete(journal, c.number, (c.time <= cutoff) & (c.number <= lesson), c.number)
     c = decisions.c
-    return _delete(journal, c.id, (c.time <= cutoff) & c.due.is_(None), c.time)
+    is_old, pruned = (c.time <= cutoff) & c.due.is_(None), schema.journal.c.pruned
+    with journal.database.writing() as connection:
+        last = sa.select(c.time, c.rewards).where(is_old).order_by(c.time.desc()).limit(PAGE)
+        if rows := connection.execute(last).all():
+            time = next((x for x in rows if {*x.rewards} != {None}), rows[-1]).time
+            is_later = sa.func.coalesce(pruned, 0) < time
+            connection.execute(schema.journal.update().where(is_later), {"pruned": time})
+    return _delete(journal, c.id, is_old, c.time)
 
 
 def _delete(journal: Journal, key: sa.Column[Any], is_old: Any, order: sa.Column[Any]) -> int:

@@ -45,6 +45,9 @@ class Replica:
     half_life
         The seconds in which a reward loses half its weight. The journal remembers it, for all
         its replicas, and ``math.inf`` ends it.
+    largest
+        The largest ``"reward"``, or number of a field of the context, that is no mistake. By
+        default it is about 1,000 times any that the model has seen or expects.
     load
         Reads the state, as in ``partial(HierTS.load, model=model)``.
     """
@@ -57,6 +60,7 @@ class Replica:
         window: float = 600.0,
         default_reward: float | Literal["none"] | None = None,
         half_life: float | None = None,
+        largest: dict[str, float] | None = None,
         load: Callable[[Path], HierTS] = HierTS.load,
     ) -> None:
         self._window = _seconds("window", window, 0, 1e10)
@@ -65,7 +69,7 @@ class Replica:
         path = Path(state).absolute()
         self._journal = Journal(locate(path, database))
         try:
-            self._keeper = Keeper(path, load, self._journal, default_reward, half_life)
+            self._keeper = Keeper(path, load, self._journal, default_reward, half_life, largest)
         except BaseException:
             self._journal.close()
             raise

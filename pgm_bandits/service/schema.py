@@ -41,6 +41,7 @@ journal = sa.Table(
     sa.Column("mark", sa.Text),  # that of the last lesson
     sa.Column("terms", Json),  # what its rewards are; see `terms.Terms`
     sa.Column("probed", sa.Double),  # when a health check last proved that it can be written
+    sa.Column("pruned", sa.Double),  # the time of the latest reward's decision that was pruned
 )
 
 # The lists have an entry for each place in the slate.
@@ -71,6 +72,7 @@ lessons = sa.Table(
     # After a restore the numbers are used again. Random marks tell the two histories apart.
     sa.Column("mark", sa.Text),
     sa.Column("follows", sa.Text),  # the mark of the lesson before, which may have been pruned
+    sa.Column("ids", Json),  # of each change's decision
 )
 
 

@@ -10,17 +10,18 @@ import hashlib
 import io
 import json
 import zipfile
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from filelock import FileLock, Timeout
 
-from pgm_bandits.agent.hierts import HierTS, state_of
+from pgm_bandits.agent.hierts import HierTS, learner_of, state_of
 from pgm_bandits.agent.storage import archive, contents
-from pgm_bandits.base.arrays import unnest
+from pgm_bandits.base.arrays import Arrays, unnest
+from pgm_bandits.logs.served import MARKS, PLACE, Marks
 from pgm_bandits.service.journal import RowChange
 
 _ASIDE_AT_ONCE = 5000
@@ -40,22 +41,28 @@ class Place:
     latest: float = 0.0
     log_decay: float = 0.0  # the learner's, when this place was saved
     discounts: list[list[float]] = field(default_factory=list)  # [[latest, log factor], ...]
+    marks: Marks = field(default_factory=Marks)  # by which `update` knows its rows in an export
 
     @classmethod
-    def within(cls, attachments: Mapping[str, Any], journal: str) -> "Place":
-        if (saved := attachments.get(_key(journal))) is None:
+    def within(cls, attachments: Arrays, journal: str) -> "Place":
+        if (saved := attachments.get(PLACE + journal)) is None:
             return cls()
         text, _, waiting = saved.tobytes().partition(b"\n")
         fields = json.loads(text)
         listed = fields.pop("aside", [])  # as release 0.2 saved them
         place = cls(**fields, waiting=bytearray(waiting))
         place.set_aside(listed)
+        place.marks = Marks.within(attachments, journal, place.latest)
         return place
 
-    def as_bytes(self) -> bytes:
-        fields = dict(vars(self))
-        waiting = fields.pop("waiting")
-        return json.dumps(fields).encode() + b"\n" + waiting
+    def attach(self, agent: HierTS, journal: str) -> None:
+        """Have it saved with the agent."""
+        learner = learner_of(agent)
+        fields: dict[str, Any] = vars(self) | {"log_decay": learner.log_decay}
+        waiting, marks = fields.pop("waiting"), fields.pop("marks")
+        text = json.dumps(fields).encode() + b"\n" + waiting
+        learner.attachments[PLACE + journal] = np.frombuffer(text, np.uint8)
+        learner.attachments[MARKS + journal] = marks.as_array()
 
     def set_aside(self, changes: list[RowChange]) -> None:
         if changes:
@@ -67,19 +74,11 @@ class Place:
         waiting, self.waiting, self.n_waiting = self.waiting, bytearray(), 0
         batch: list[RowChange] = []
         for line in gzip.GzipFile(fileobj=io.BytesIO(waiting)):
-            batch += map(RowChange._make, json.loads(line))
+            batch += (RowChange(*each) for each in json.loads(line))
             if len(batch) >= _ASIDE_AT_ONCE:
                 yield batch
                 batch = []
         yield batch
-
-
-def has_followed(attachments: Mapping[str, Any], journal: str) -> bool:
-    return _key(journal) in attachments
-
-
-def _key(journal: str) -> str:
-    return f"journal_{journal}"
 
 
 def saved_place(path: Path, journal: str) -> Place:
@@ -108,9 +107,8 @@ def write(path: Path, agent: HierTS, edition: str, journal: str, place: Place) -
             if not is_ahead or edition_of(path) != edition:
                 return
             state = state_of(agent)
-            text = replace(place, log_decay=state.learner.log_decay).as_bytes()
             with state.learner.lock:
-                state.learner.attachments[_key(journal)] = np.frombuffer(text, np.uint8)
+                place.attach(agent, journal)
                 packed = contents.pack(state)
             packed.header["edition"] = edition
             # `HierTS.save` takes no lock, and what it has written meanwhile must stand.

@@ -5,6 +5,8 @@ from typing import Literal, NamedTuple
 
 from pgm_bandits.agent.hierts import learner_of
 from pgm_bandits.base.errors import StateFileError
+from pgm_bandits.base.names import suggests
+from pgm_bandits.families import table as families
 from pgm_bandits.service.vocabulary import Vocabulary
 
 Default = float | Literal["none"]  # what a decision earns if no reward comes
@@ -44,7 +46,7 @@ class Offer(NamedTuple):
         reward, extent = learner.compiled.structure.reward, learner.evidence.extent
         if isinstance(given, str) and given != "none":
             raise ValueError(f'default_reward must be a number or "none", not {given!r}')
-        counts_events = reward.family.trials is not None
+        counts_events = reward.family.trials is not None and reward.family is not families.AMOUNTS
         if given not in (None, "none"):
             if counts_events and given != 0:
                 raise ValueError("default_reward: with clicks or counts, no reward means 0")
@@ -53,15 +55,17 @@ class Offer(NamedTuple):
             kind = CLICKS
         else:
             kind = COUNTS if counts_events or reward.integer else AMOUNTS
-        implied = 0.0 if counts_events else _implied(extent.zeros, extent.rows)
         column = words.reward_column
+        implied = 0.0 if reward.family.trials else _implied(extent.zeros, extent.rows)
+        if implied == "none" and (reward.family.is_positive or suggests(column, "money")):
+            implied = None  # a log of purchases alone has no zeros either
         return cls(kind, [column] if column != _EXPORTED else [], implied, given)
 
     def renewed(self, terms: Terms, has_followed: bool) -> Terms:
         """The terms once this state has joined them. The catalogue and the formula may differ."""
         if self.kind != terms.kind and not {*self.columns} & {*terms.columns}:
             raise _another_model(terms.kind, self.kind)
-        # A state that has followed the journal has learned its silences, so its log is no witness.
+        # A state that has the journal's rows has learned its silences, so its log is no witness.
         is_settled = has_followed or self.given is not None or self.implied is None
         if not is_settled and (self.implied == "none") != (terms.default == "none"):
             raise StateFileError(

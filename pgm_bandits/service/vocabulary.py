@@ -1,6 +1,8 @@
 """Between the JSON of requests and of the journal, and the arguments of one agent."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from pgm_bandits.base.arrays import Label
 from pgm_bandits.base.errors import RowError
 from pgm_bandits.evidence.numbers import is_scalar, numbers
 from pgm_bandits.evidence.rows import Row
+from pgm_bandits.logs import ranges
 from pgm_bandits.logs.states import Notes
 from pgm_bandits.modelling.labels import whole_number
 from pgm_bandits.service.categories import Categories
@@ -19,13 +22,33 @@ from pgm_bandits.service.journal import ContextFields
 class Vocabulary:
     """In the journal every context has named fields, so that it outlives a change of model."""
 
-    def __init__(self, agent: HierTS) -> None:
+    def __init__(self, agent: HierTS, largest: ranges.Limits | None = None) -> None:
         self.agent, compiled = agent, learner_of(agent).compiled
         self._categories = Categories(compiled.hierarchy)
         self._labels, self._checks = compiled.labels, compiled.checks
         self._spec, notes = compiled.structure.context, Notes.of(agent)
         self.fields: Sequence[str] = notes.context_names()
         self.reward_column = notes.columns().reward
+        self._largest = ranges.by_role(largest or {}, notes.columns())
+        if unknown := self._largest.keys() - {"reward", *self.fields}:
+            raise ValueError(
+                f"largest: {min(unknown)!r} is neither the reward nor a context's field"
+            )
+        self._next_measure = 0.0
+        self.measure()
+
+    def measure(self) -> None:
+        """Have the limits on numbers follow the evidence. It takes a pass, so not at every row."""
+        if (size := learner_of(self.agent).evidence.size) >= self._next_measure:
+            self._limits = ranges.limits_of(self.agent) | self._largest
+            self._next_measure = 1.25 * size + 1
+
+    def _require_usual(self, name: str, value: Any, field: str) -> None:
+        if isinstance(value, Real) and abs(float(value)) > self._limits.get(name, math.inf):
+            try:
+                ranges.require_within(self._limits, name, float(value))
+            except RowError as error:
+                raise ValueError(f"{field}: {error.problem}") from None
 
     def label(self, given: Any) -> Label | None:
         """The action that this names, if any. JSON's keys are text, so ``"7"`` may name 7."""
@@ -85,13 +108,13 @@ class Vocabulary:
         else:
             row = self._by_name(given)
             if not (lists := {name: x for name, x in row.items() if not is_scalar(x)}):
-                return [_plain(row)]
+                return [self._plain(row)]
             if wrong := [name for name, values in lists.items() if len(values) != k]:
                 raise ValueError(f"context: {wrong[0]!r} needs one value, or {k} since k is {k}")
             rows = [row | {name: x[place] for name, x in lists.items()} for place in range(k)]
         if len(rows) != k or not all(is_scalar(x) for row in rows for x in row.values()):
             raise ValueError(f"context: give one, or {k} of single values since k is {k}")
-        return [*map(_plain, rows)]
+        return [*map(self._plain, rows)]
 
     def _by_name(self, given: Any) -> ContextFields:
         if isinstance(given, Mapping):
@@ -119,6 +142,7 @@ class Vocabulary:
     def reward(self, name: str, value: Any, action: Label | None, context: ContextFields) -> float:
         """Check a reward, though its decision may come from a model with other actions."""
         if self._checks.quick_row(action, value, self.one(context)):
+            self._require_usual("reward", value, name)
             return float(value)
         try:
             coded = self._checks.context(self.one(context))
@@ -130,12 +154,14 @@ class Vocabulary:
             self._checks.verify(row.as_rows(), has_trials=False)
         except RowError as error:
             raise ValueError(f"{name}: {error.problem}") from None
+        self._require_usual("reward", value, name)
         return value
 
-
-def _plain(context: ContextFields) -> ContextFields:
-    plain = {name: x.item() if hasattr(x, "item") else x for name, x in context.items()}
-    for name, value in plain.items():
-        if not isinstance(value, str | int | float | None):
-            raise ValueError(f"context: {name!r} must be text, a number or None, not {value!r}")
-    return plain
+    def _plain(self, context: ContextFields) -> ContextFields:
+        plain = {name: x.item() if hasattr(x, "item") else x for name, x in context.items()}
+        for name, value in plain.items():
+            if not isinstance(value, str | int | float | None):
+                raise ValueError(f"context: {name!r} must be text, a number or None, not {value!r}")
+            if name != "reward":  # whose limit is not that of a field of this name
+                self._require_usual(name, value, "context")
+        return plain

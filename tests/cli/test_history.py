@@ -14,7 +14,6 @@ import pgm_bandits as pb
 from pgm_bandits.agent.hierts import learner_of
 from pgm_bandits.logs import apply_logs, editing, ledger, records
 from pgm_bandits.logs.columns import EXPORT
-from pgm_bandits.logs.states import Notes
 from tests.cli.files import counts, file_of, text, write
 from tests.examples import T, prior
 
@@ -295,15 +294,6 @@ def test_an_exports_rows_are_known_by_their_ids(run):
     file_of(gzip.compress(rows.to_csv(index=False).encode()), "later.csv.gz")
     run("update s.npz later.csv.gz")
     np.testing.assert_array_equal(totals(), totals_of(rows))
-    found = ledger.Ledger(Notes.of(pb.HierTS.load("s.npz"))).has_events(["-d0", "-d29", "-d30"])
-    assert found.tolist() == [True, True, False]
-
-
-def test_a_served_state_refuses_its_export_in_any_format(run, clicks):
-    with editing("s.npz") as agent:
-        learner_of(agent).attachments["journal_x"] = np.zeros(1)
-    file_of(gzip.compress(export(views(6)).to_csv(index=False).encode()), "f.csv.gz")
-    assert "would count twice" in run("update s.npz f.csv.gz", code=1).err
 
 
 def test_records_are_bounded_and_what_they_drop_does_not_count_twice(run, clicks, monkeypatch):

@@ -52,6 +52,7 @@ PRIORS = {
     "numbered": cache(lambda: gaussian(pb.Hierarchy.balanced(2, 2))),
     "aisles": cache(lambda: gaussian(pb.Hierarchy.from_paths(AISLES))),
     "segments": cache(segments),
+    "amounts": cache(lambda: pb.compile(pb.presets.amounts(TREE, scales=0.5), actions=TREE)),
     "clicks": cache(lambda: pb.compile(pb.presets.clicks(TREE), actions=TREE)),
 }
 

@@ -1,13 +1,16 @@
 """Windows, rewards and forgetting, against `condition` on the rows that each should leave."""
 
 import math
+from itertools import product
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import pgm_bandits as pb
+from pgm_bandits.agent.hierts import learner_of
 from pgm_bandits.service import Replica, journal, records
 from pgm_bandits.service.schema import decisions
 from tests.service.servers import until
@@ -139,6 +142,28 @@ def test_a_formula_is_served_with_a_country_that_it_never_saw(state, replica):
     actions = ours.decide(context, k=2, id="x")["actions"]
     ours.reward("x", 1, actions[0])
     assert_same(ours.posterior, PRIORS["formula"]().condition(actions, [1, 0], context), context)
+
+
+def test_each_new_level_gets_its_own_effect_and_keeps_it_after_a_restart(state, database):
+    path, rows = state("formula"), []
+    for countries in ["pl", "es"], ["it", "pl"]:
+        with Replica(path, database, window=0) as ours:
+            for country, _ in product(countries, range(15)):
+                decision = ours.decide({"price": 2.5, "country": country}, available=["a"])
+                rows.append(("a", 2.5, country, int(country == "pl")))
+                ours.reward(decision["id"], rows[-1][-1])
+    log = pd.DataFrame(rows, columns=["sku", "price", "country", "click"])
+    wanted = PRIORS["formula"]().condition(log.sku, log.click, log[["price", "country"]])
+    with Replica(path, database) as ours:
+        means = {}
+        for country in "pl", "es", "it", "still to come":
+            context = {"price": 2.5, "country": country}
+            means[country] = ours.posterior.mean(context)[0]
+            assert means[country] == pytest.approx(wanted.mean(context)[0], abs=0.02)
+            if country == "pl":  # and so it is for the running fit, which chooses
+                learner = learner_of(ours._keeper.current().agent)
+                assert learner.player.moments(learner.compiled.checks.context(context))[0][0] > 0.8
+    assert means["pl"] - 0.3 > means["still to come"] > max(means["es"], means["it"]) + 0.1
 
 
 @pytest.mark.filterwarnings("error")

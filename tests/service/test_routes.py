@@ -23,8 +23,8 @@ HERE = {"country": "de", "slot": "top"}
 
 @pytest.fixture
 def client(state, replica):
-    def client(kind, token=None):
-        ours = replica(state(kind), window=0, **{} if kind == "clicks" else SILENT)
+    def client(kind, token=None, **settings):
+        ours = replica(state(kind), window=0, **settings, **{} if kind == "clicks" else SILENT)
         return stack.enter_context(TestClient(make_app(ours, token), HOME))
 
     with ExitStack() as stack:
@@ -87,6 +87,28 @@ def test_bad_input_is_named_and_changes_nothing(client):
         assert web.post("/decisions", content=content, headers=JSON).status_code == status
     assert web.get("/beliefs").json() == before and before[0]["n"] == 2
     assert [row["path"] for row in web.get("/beliefs?depth=1").json()] == [[], ["audio"], ["video"]]
+
+
+def test_one_absurd_value_is_refused_unless_the_range_is_widened(client):
+    web = client("slopes")
+    web.post("/decisions", json={"id": "x", "context": [1, 2]})
+    assert web.post("/rewards", json={"id": "x", "reward": 10}).is_success
+    before = web.get("/beliefs?context=[1,1]").json()
+    absurd = [
+        ("/rewards", {"id": "x", "reward": 1.7e9}, "--largest reward="),
+        ("/rewards", {"id": "x", "reward": -1e5}, "--largest reward="),
+        ("/decisions", {"context": [1, 10**6]}, "--largest context_1="),
+        ("/decisions", {"context": [[1, 2], [1, 1e6]], "k": 2}, "--largest context_1="),
+    ]
+    for route, body, remedy in absurd:
+        response = web.post(route, json=body)
+        assert response.status_code == 422 and remedy in response.json()["detail"]
+    assert web.get("/beliefs?context=[1,1]").json() == before
+    assert web.post("/rewards", json={"id": "x", "reward": 1000}).is_success  # a large order
+    wide = client("slopes", largest={"reward": 1e10, "context_1": 1e6})
+    assert all(wide.post(route, json=body).is_success for route, body, _ in absurd)
+    with pytest.raises(ValueError, match="'price' is neither"):
+        client("slopes", largest={"price": 1})
 
 
 def test_a_token_is_needed_everywhere_but_health(client):

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 import pgm_bandits as pb
+from pgm_bandits.agent.hierts import learner_of
 from pgm_bandits.agent.storage import contents
 from pgm_bandits.service import Replica
 from pgm_bandits.service.follower import Follower
@@ -44,7 +45,7 @@ def test_a_restart_replays_only_what_follows_the_snapshot(state, database, repli
     other.decide(k=2)
     assert counted(other) == 5
     learned, learn = [], Follower._learn
-    monkeypatch.setattr(Follower, "_learn", lambda self, x: learned.extend(x) or learn(self, x))
+    monkeypatch.setattr(Follower, "_learn", lambda *x, **y: learned.extend(x[1]) or learn(*x, **y))
     assert_same(replica(path).posterior, other.posterior)
     assert len(learned) == 2
 
@@ -113,9 +114,10 @@ def test_no_reward_is_too_many_to_wait():
     place = Place()
     for start in range(0, len(rows), 500):
         place.set_aside(rows[start : start + 500])
-    saved = np.frombuffer(place.as_bytes(), np.uint8)
-    assert len(saved) < 10 * len(rows)
-    place = Place.within({"journal_x": saved}, "x")
+    place.attach(agent := pb.HierTS(PRIORS["gaussian"]()), "x")
+    saved = learner_of(agent).attachments
+    assert len(saved["journal_x"]) < 10 * len(rows)
+    place = Place.within(saved, "x")
     assert place.n_waiting == len(rows) and [*chain(*place.take_back())] == rows
     of_0_2 = np.frombuffer(json.dumps({"lesson": 1, "aside": rows[:2]}).encode(), np.uint8)
     assert [*Place.within({"journal_x": of_0_2}, "x").take_back()] == [rows[:2]]
@@ -255,9 +257,9 @@ def test_the_commands_read_an_export_as_it_is(tmp_path, monkeypatch, capsys):
     assert ",=1+1" not in text and ",'=1+1" in text
     for command, code, remark in [
         ("evaluate shop served.csv", 1, "would flatter it"),
-        (f"fit items.csv served.csv -o new {model}", 0, "give it a new journal"),
+        (f"fit items.csv served.csv -o new {model}", 0, ""),
         ("compare items.csv served.csv --model gaussian", 0, ""),
-        ("update shop served.csv --action action --reward reward", 1, "would count twice"),
+        ("update shop served.csv --action action --reward reward", 0, "40 rows came from"),
     ]:
         assert run(*command.split()) == code and remark in capsys.readouterr().err
     assert pb.HierTS.load("new").posterior.summary([30])["n"][0] == pytest.approx(40)

@@ -14,6 +14,7 @@ import sqlalchemy as sa
 
 import pgm_bandits as pb
 from pgm_bandits.agent.hierts import learner_of
+from pgm_bandits.logs.served import MARKS, PLACE, journals_of
 from pgm_bandits.logs.states import Notes
 from pgm_bandits.service import Replica, records, schema
 from tests.service.shops import (
@@ -57,9 +58,10 @@ def as_schema_1(sql, path):
         connection.exec_driver_sql("UPDATE pgm_journal SET version = 1")
     agent = pb.HierTS.load(path)
     learner_of(agent).evidence.extent.rows = 0
-    for name, saved in (attachments := learner_of(agent).attachments).items():
-        lesson = json.loads(saved.tobytes())["lesson"]
-        attachments[name] = np.frombuffer(b'{"lesson": %d, "aside": []}' % lesson, np.uint8)
+    for name in journals_of(attachments := learner_of(agent).attachments):
+        lesson = json.loads(attachments[PLACE + name].tobytes())["lesson"]
+        attachments[PLACE + name] = np.frombuffer(b'{"lesson": %d, "aside": []}' % lesson, np.uint8)
+        del attachments[MARKS + name]
     agent.save(path)
 
 
@@ -111,6 +113,19 @@ def test_serve_asks_where_the_log_cannot_tell(fitted, tmp_path, capsys, rewards)
     assert "--default-reward none" in capsys.readouterr().err
     assert run("serve", path, "--default-reward", "nil") == 2
     assert [*tmp_path.iterdir()] == [path]
+
+
+def test_a_log_of_purchases_alone_is_not_taken_for_ratings(fitted, replica, tmp_path):
+    log = pd.DataFrame({"sku": ["a", "b"] * 3, "y": RATINGS + RATINGS[:1]})
+    prior = pb.from_formula("y ~ (1 | sku)", log, action="sku", family="gamma")
+    pb.HierTS(prior.condition(log.sku, log.y)).save(tmp_path / "gamma")
+    for path in tmp_path / "gamma", fitted(RATINGS, column="order_value"):
+        with pytest.raises(ValueError, match="--default-reward 0"):
+            Replica(path)
+    ours = replica(fitted(RATINGS, kind="amounts"), window=0)
+    ours.decide()
+    assert ours.export()["reward"].tolist() == [0] and counted(ours) == len(RATINGS) + 1
+    assert counted(replica(fitted(REVENUE, "normal"))) == len(REVENUE) + 1  # the same kind
 
 
 def test_the_journal_remembers_what_silence_means(fitted, database):

@@ -36,6 +36,7 @@ def serve(
     half_life: Annotated[
         float | None, serving.duration("Forget by the clock. The journal remembers it until inf.")
     ] = None,
+    limits: o.Largest,
     model: o.SavedModel = None,
 ) -> None:
     """Serve decisions over HTTP, and learn from their rewards.
@@ -53,7 +54,7 @@ def serve(
 
     token = guard.token_for(host)
     settings: dict[str, Any] = {"state": str(state_file), "database": database, "model": model}
-    settings |= {"window": window, "default_reward": _default(default_reward)}
+    settings |= {"window": window, "default_reward": _default(default_reward), "largest": limits}
     replica = _replica(**settings, half_life=half_life)
     if workers == 1:
         server.run(routes.make_app(replica, token), host, port)

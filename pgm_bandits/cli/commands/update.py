@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 from pgm_bandits.base.errors import NeedsModel
-from pgm_bandits.cli import asking
+from pgm_bandits.cli import asking, serving
 from pgm_bandits.cli import options as o
 from pgm_bandits.cli.output import count, say
 from pgm_bandits.logs.columns import Seen
@@ -78,6 +78,7 @@ def update(
             with suppress(NeedsModel):
                 agent = asking.load(state_file)
         agent = agent or asking.load(state_file, model)
+        serving.catch_up(agent, state_file, files)
         largest = notes.read("habits").get("largest", {}) | ranges.by_role(limits, columns)
         Notes.of(agent).remember(expire=expire, largest=largest)
         if items or given:
