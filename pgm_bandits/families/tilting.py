@@ -14,7 +14,7 @@ from pgm_bandits.base.jit import call, inline, inline_reducing, kernel, unsigned
 Code = tuple[int, int]
 Sums = tuple[float, float, float, float, float, float]
 
-_NEGLIGIBLE = math.exp(-20.0)  # of the density at its peak
+_NEGLIGIBLE, _SLIGHT = math.exp(-20.0), math.exp(-11.0)  # of the density at its peak
 _MOST_POINTS = 20_000
 
 # Grids of up to 80 points that span the same range, in the cavity's sds, and their weights.
@@ -133,14 +133,16 @@ def _tilt_from_mode(
     value, slope_at_mode, curvature = likelihood(code, own, lines, mode)
     peak = value - (mode - mean) ** 2 / (2.0 * variance)
     width = 1.0 / math.sqrt(curvature + 1.0 / variance)
-    step = max(0.8 * width / math.sqrt(1.0 + 2.5 * width * width), width / 200.0)
+    # Totals are one line, and can afford 17 points or more. Other cells get by on 11.
+    spacing, negligible = (0.8, _NEGLIGIBLE) if code[1] else (1.1, _SLIGHT)
+    step = max(spacing * width / math.sqrt(1.0 + 2.5 * width * width), width / 200.0)
     mass, first, second, third, slopes, product = 1.0, 0.0, 0.0, 0.0, 0.0, 0.0
     for direction in (-step, step):
         for i in range(1, _MOST_POINTS):
             t = i * direction
             value, slope, _ = likelihood(code, own, lines, mode + t)
             density = math.exp(value - (mode + t - mean) ** 2 / (2.0 * variance) - peak)
-            if not density > _NEGLIGIBLE:
+            if not density > negligible:
                 break
             mass += density
             first += density * t

@@ -12,6 +12,7 @@ from pgm_bandits.engines.propagation import sweeps
 from pgm_bandits.families import lanes
 from pgm_bandits.families.links import logit
 from pgm_bandits.families.table import named
+from pgm_bandits.families.tilting import _tilt_from_mode
 from pgm_bandits.families.tilting import tilt as any_tilt
 from tests.examples import T, prior
 
@@ -21,7 +22,8 @@ LANES = numba.njit(lambda x: (lanes.exp(x), lanes.log(1 + np.exp(x))))
 def tilt(is_poisson, events, trials, mean, variance, on_grid=True):
     likelihood, grid = named("poisson" if is_poisson else "binomial").code
     line = np.array([[events, trials, 1.0]])
-    return any_tilt((likelihood, grid * on_grid), np.empty(0), line, mean, variance)
+    way = any_tilt if on_grid else _tilt_from_mode
+    return way((likelihood, grid), np.empty(0), line, mean, variance)
 
 
 @settings(max_examples=60)
