@@ -72,7 +72,7 @@ class Chooser:
         """One slate, ``(k,)``."""
         learner.current(1)
         if self.floor and uniform(stream) < self.floor:
-            return _uniform(1, k, choice, len(learner.compiled.labels), stream)[0]
+            return uniform_slates(1, k, choice, len(learner.compiled.labels), stream)[0]
         return self.slates(learner, contexts, 1, k, choice, stream)[0]
 
     def many(self, learner: Learner, contexts: Floats, choice: Choice, stream: Stream) -> Ints:
@@ -89,7 +89,7 @@ class Chooser:
         if self.floor and len(codes):
             is_even = np.random.default_rng(next_seed(stream)).random(len(codes)) < self.floor
             n_actions = len(learner.compiled.labels)
-            codes[is_even] = _uniform(int(is_even.sum()), 1, choice, n_actions, stream)[:, 0]
+            codes[is_even] = uniform_slates(int(is_even.sum()), 1, choice, n_actions, stream)[:, 0]
         return codes
 
     def chances(
@@ -105,13 +105,14 @@ class Chooser:
         return (1 - self.floor) * own + self.floor * even
 
     def decide(
-        self, learner: Learner, contexts: Floats, k: int, choice: Choice, stream: Stream
-    ) -> tuple[Ints, Floats]:
-        """A slate with the law of `one`, and its chances as ``engines/chances`` finds them."""
+        self, learner: Learner, contexts: Floats, k: int, choice: Choice, stream: Stream,
+        slate: Ints | None = None,
+    ) -> tuple[Ints, Floats]:  # fmt: skip
+        """This ``slate``, or one with the law of `one`, and its chances by ``engines/chances``."""
         player, n_actions = learner.current(1), len(learner.compiled.labels)
-        slate, found, allowed = None, None, choice.count(n_actions)
-        if self.floor and uniform(stream) < self.floor:
-            slate = _uniform(1, k, choice, n_actions, stream)[0]
+        found, allowed = None, choice.count(n_actions)
+        if slate is None and self.floor and uniform(stream) < self.floor:
+            slate = uniform_slates(1, k, choice, n_actions, stream)[0]
         if type(self.policy) is Thompson:
             tempered = self._tempered(learner, contexts[0], choice)
             found = player.decide(k, slate, contexts, tempered, stream)
@@ -176,7 +177,7 @@ def _without(choice: Choice, code: int) -> Choice:
     return choice._replace(exclude=np.sort(np.append(choice.filter()[0], code)))
 
 
-def _uniform(n: int, k: int, choice: Choice, n_actions: int, stream: Stream) -> Ints:
+def uniform_slates(n: int, k: int, choice: Choice, n_actions: int, stream: Stream) -> Ints:
     """``n`` slates of allowed actions, all equally likely, at a cost that ignores ``n_actions``."""
     rng, count = np.random.default_rng(next_seed(stream)), choice.count(n_actions)
     if k == 1:

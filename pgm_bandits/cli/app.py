@@ -19,14 +19,14 @@ from pgm_bandits.base.remarks import REMARKS
 from pgm_bandits.cli.commands.checks import check, compare
 from pgm_bandits.cli.commands.demo import demo
 from pgm_bandits.cli.commands.evaluate import evaluate
-from pgm_bandits.cli.commands.export import export
 from pgm_bandits.cli.commands.fit import fit
+from pgm_bandits.cli.commands.journals import export, gain, prune, report
 from pgm_bandits.cli.commands.models import explain, simulate
-from pgm_bandits.cli.commands.prune import prune
 from pgm_bandits.cli.commands.questions import best, lift, predict, summary
 from pgm_bandits.cli.commands.select import select
 from pgm_bandits.cli.commands.serve import serve
 from pgm_bandits.cli.commands.update import update
+from pgm_bandits.cli.commands.versions import fetch, publish, rollback
 from pgm_bandits.cli.groups import with_groups
 from pgm_bandits.cli.output import say
 from pgm_bandits.logs.columns import UsageError
@@ -40,7 +40,8 @@ app = typer.Typer(
 )
 for command in (
     *(demo, explain, fit, update, select, summary, evaluate, simulate),
-    *(best, lift, predict, compare, check, serve, export, prune),
+    *(best, lift, predict, compare, check),
+    *(serve, gain, report, export, prune, publish, rollback, fetch),
 ):
     app.command()(with_groups(command))
 

@@ -3,18 +3,21 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
+from pgm_bandits.cli import asking
 from pgm_bandits.logs.columns import EXPORT
 
 if TYPE_CHECKING:
     from pgm_bandits.agent.hierts import HierTS
     from pgm_bandits.service.journal import Journal
+    from pgm_bandits.service.stores import Store
     from pgm_bandits.tables.opening import TableFile
 
 _DATABASE = "PGM_BANDITS_DATABASE"
@@ -46,6 +49,34 @@ DatabaseUrl = Annotated[
         "password goes in the environment.",
     ),
 ]
+Name = Annotated[
+    str | None,
+    Option("--name", metavar="NAME", help="Tells this model from others in the database."),
+]
+State = Annotated[
+    Path | None,
+    Argument(
+        metavar="STATE",
+        help="A state file. Without one, the version that was published to the database.",
+        show_default=False,
+    ),
+]
+DefaultReward = Annotated[
+    str | None,
+    Option(
+        metavar="NUMBER|none",
+        help="What a decision earns if no reward comes. By default, as the state's log shows.",
+    ),
+]
+
+
+def default_reward(text: str | None) -> Any:
+    if text is None or text.lower() == "none":
+        return text and "none"
+    try:
+        return float(text)
+    except ValueError:
+        raise typer.BadParameter(f"--default-reward takes a number or none, not {text!r}") from None
 
 
 def seconds(text: str) -> float:
@@ -67,19 +98,31 @@ def needing_the_extra() -> Iterator[None]:
 
 
 @contextmanager
-def journal_of(state: Path, database: str | None) -> Iterator[tuple["Journal", str]]:
-    """One that exists, and its name."""
+def journal_of(
+    state: Path | None, database: str | None, name: str | None, must_exist: bool = True
+) -> Iterator["Journal"]:
     with needing_the_extra():
         from pgm_bandits.service.databases.addresses import locate
         from pgm_bandits.service.journal import Journal
 
-        journal = Journal(locate(state, database))
+        journal = Journal(locate(state, database), name)
     with closing(journal):
-        yield journal, journal.open()
+        if must_exist:
+            journal.open()
+        yield journal
+
+
+def store_of(state: Path | None, journal: "Journal", model: str | None = None) -> "Store":
+    """The state file, or else the version that is served."""
+    from pgm_bandits.service.stores import StateFile
+    from pgm_bandits.service.versions import Published
+
+    load = partial(asking.load, model=model)
+    return StateFile(state, load) if state else Published(journal, load)
 
 
 def catch_up(agent: "HierTS", state: Path, logs: Sequence["TableFile"]) -> None:
-    """Ahead of an export, have a served state learn from its journal, if that is at hand.
+    """Ahead of an export, have a served state learn from its journals, if they are at hand.
 
     An export does not say which of two rewards for a row is the later, and the journal does.
     """
@@ -87,20 +130,19 @@ def catch_up(agent: "HierTS", state: Path, logs: Sequence["TableFile"]) -> None:
     from pgm_bandits.logs.served import journals_of
     from pgm_bandits.tables.table import holds
 
-    followed = journals_of(learner_of(agent).attachments)
-    if not (followed and any(holds(log.names, EXPORT) for log in logs)):
-        return
-    with ExitStack() as stack:
-        follower = None
-        with suppress(ValueError, ConnectionError):  # it is elsewhere, or refuses this state
-            journal, name = stack.enter_context(journal_of(state, os.environ.get(_DATABASE)))
-            from pgm_bandits.service.follower import Follower
-            from pgm_bandits.service.joining import join
-            from pgm_bandits.service.vocabulary import Vocabulary
+    attachments = learner_of(agent).attachments
+    for followed in journals_of(attachments) * any(holds(x.names, EXPORT) for x in logs):
+        with ExitStack() as stack:
+            try:
+                with needing_the_extra():
+                    from pgm_bandits.service.follower import Follower
+                    from pgm_bandits.service.places import Place
 
-            if name in followed:
-                words = Vocabulary(agent)
-                follower = Follower(words, "", journal, join(journal, words, None, None))
-        if follower:
-            follower.catch_up()
-            follower.place.attach(agent, name)
+                name = Place.within(attachments, followed).name
+                journal = stack.enter_context(journal_of(state, os.environ.get(_DATABASE), name))
+                follower = journal.open() == followed and Follower.of("", agent, journal)
+            except (ValueError, ConnectionError):  # it is elsewhere, or refuses this state
+                continue
+            if follower:
+                follower.catch_up()
+                follower.place.attach(agent, followed)

@@ -65,6 +65,9 @@ class AmountsEngine(Engine):
     def fit(self, evidence: Any) -> "AmountsFit":
         return AmountsFit(self, evidence, evidence.scatter(self.structure.reward.order))
 
+    def refresh(self, evidence: Any, state: Arrays) -> "AmountsFit":
+        return AmountsFit(self, evidence, Scatter(float(state["relative"]), state["lump"]), state)
+
     def resume(self, evidence: Any, state: Arrays) -> Player:
         scatter = Scatter(float(state["relative"]), state["lump"])
         parts = zip(self.parts, views(evidence, scatter), ("rate", "size"), strict=True)
@@ -80,10 +83,15 @@ class AmountsEngine(Engine):
 class AmountsFit(Fit):
     """The product of two mixtures."""
 
-    def __init__(self, engine: AmountsEngine, evidence: Orders, scatter: Scatter) -> None:
+    def __init__(
+        self, engine: AmountsEngine, evidence: Orders, scatter: Scatter, state: Arrays | None = None
+    ) -> None:
         self._engine, self._scatter, self._shape = engine, scatter, 1 / scatter.relative
-        pairs = zip(engine.parts, views(evidence, scatter), strict=True)
-        self._fits = self._rate, self._size = tuple(part.fit(view) for part, view in pairs)
+        parts = zip(engine.parts, views(evidence, scatter), ("rate", "size"), strict=True)
+        self._fits = self._rate, self._size = tuple(
+            part.refresh(view, unnest(name, state)) if state else part.fit(view)
+            for part, view, name in parts
+        )
         self.size = 2 * self._rate.size
         self.diagnostics = both_diagnostics(self._rate.diagnostics, self._size.diagnostics, scatter)
 

@@ -280,6 +280,10 @@ class Engine(ABC):
     def resume(self, evidence: Evidence, state: Arrays) -> Player:
         """Rebuild the player that gave ``state``."""
 
+    def refresh(self, evidence: Evidence, state: Arrays) -> Fit:
+        """A rougher `fit`, which takes whatever is slow to learn from a player's ``state``."""
+        return self.fit(evidence)
+
     @abstractmethod
     def fingerprint(self) -> Floats:
         """A few values of the model at fixed points, to notice when a file meets another model.

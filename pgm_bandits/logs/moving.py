@@ -11,8 +11,10 @@ from pgm_bandits.logs.models import compile_prior
 from pgm_bandits.logs.priors import item_frame
 from pgm_bandits.logs.states import Notes
 from pgm_bandits.modelling.hierarchy import Hierarchy
+from pgm_bandits.modelling.recipes import Recipe
 from pgm_bandits.posterior.binding import ASKED
 from pgm_bandits.posterior.formula import prior_of
+from pgm_bandits.posterior.posterior import Posterior
 from pgm_bandits.tables.catalogue import Catalogue
 
 SHOWN = 5  # items named in one message
@@ -55,21 +57,33 @@ class Move:
     def apply(self) -> None:
         agent, recipe, given, model = self._agent, self._recipe, self._given, self._model
         old, notes = learner_of(agent).compiled, Notes.of(agent)
-        if self.tree is not None and not self._drop:
-            _refuse_to_lose(agent, self.tree)
-        asked = old.engine.name if old.why.startswith(ASKED) else "auto"
-        method = notes.read("habits").get("method", asked)
-        options = {"method": method, "seed": old.options.seed, "draws": old.options.draws}
-        if recipe and recipe.is_formula and model is None:
-            agent.migrate(prior_of(recipe, **options), drop=self._drop)
-            return
-        if recipe and model in (None, recipe.name):
-            model, given = recipe.name, recipe.settings
-        if model is None:
+        tree: Any = self.tree
+        if tree is not None and not self._drop:
+            _refuse_to_lose(agent, tree)
+        if recipe and (model is None or (model == recipe.name and not recipe.is_formula)):
+            prior = compiled_again(agent, recipe._replace(tree=tree))
+            model = None if recipe.is_formula else recipe.name
+        elif model is None:
             raise ValueError("the model must be compiled again, so pass --model FILE.py:FUNCTION")
-        prior = compile_prior(model, self.tree, given, old.structure.context, **options)
+        else:
+            prior = compile_prior(model, tree, given, old.structure.context, **_options(agent))
         agent.migrate(prior, drop=self._drop)
         notes.remember(model=model)
+
+
+def compiled_again(agent: HierTS, recipe: Recipe) -> Posterior:
+    """The prior of a preset or a formula, with the options that this agent's was compiled with."""
+    if recipe.is_formula:
+        return prior_of(recipe, **_options(agent))
+    context = learner_of(agent).compiled.structure.context
+    return compile_prior(recipe.name, recipe.tree, recipe.settings, context, **_options(agent))
+
+
+def _options(agent: HierTS) -> dict[str, Any]:
+    old = learner_of(agent).compiled
+    asked = old.engine.name if old.why.startswith(ASKED) else "auto"
+    method = Notes.of(agent).read("habits").get("method", asked)
+    return {"method": method, "seed": old.options.seed, "draws": old.options.draws}
 
 
 def _refuse_to_lose(agent: HierTS, tree: Hierarchy) -> None:

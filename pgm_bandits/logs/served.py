@@ -28,20 +28,20 @@ _FEWEST_STRANGERS = 5  # sampled rows, all unknown, that show an export to be an
 _DECORATION = re.compile(r"^'(?=[-=+@])|^(-?[0-9]+)\.0$")  # which reading an export removes
 
 
-def keys_of(ids: Iterable[str], actions: Iterable[Label]) -> Hashes:
-    """Those of a journal's rows."""
+def keys_of(ids: Iterable[str], items: Hashes) -> Hashes:
+    """Those of a journal's rows, whose actions have these `label_hashes`."""
     texts = [_DECORATION.sub(r"\1", plain(each)) for each in ids]
-    return hash_rows([hash_text(pa.array(texts, TEXT))]) ^ label_hashes(actions)
+    return hash_rows([hash_text(pa.array(texts, TEXT))]) ^ items.astype(np.uint32)
 
 
-def label_hashes(labels: Iterable[Label]) -> np.ndarray:
-    return hash_text(pa.array([*map(str, labels)], TEXT)).astype(np.uint32)
+def label_hashes(labels: Iterable[Label]) -> Hashes:
+    return hash_text(pa.array([*map(str, labels)], TEXT))
 
 
 def item_hashes(log: Log, rows: Ints) -> np.ndarray:
     """What makes a key of the stamp of each of an export's rows."""
     codes, index = np.unique(log.get("code", rows), return_inverse=True)
-    return label_hashes(log.labels[code] for code in codes.tolist())[index]
+    return label_hashes(log.labels[code] for code in codes.tolist()).astype(np.uint32)[index]
 
 
 def is_export(log: Log) -> bool:

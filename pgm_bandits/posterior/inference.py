@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from pgm_bandits.base.arrays import NONE, Ints
+from pgm_bandits.base.arrays import NONE, Arrays, Ints
 from pgm_bandits.base.errors import warn
 from pgm_bandits.engines.protocol import Fit
 from pgm_bandits.evidence.protocol import Evidence
@@ -30,6 +30,11 @@ class Inference:
             for problem in self._fit.diagnostics.problems:
                 warn(" ".join(filter(None, [self.compiled.structure.advice, problem])))
         return self._fit
+
+    def refreshed(self, state: Arrays) -> Self:
+        """Take in place of the fit what `Engine.refresh` makes of a player's state."""
+        self._fit = self.compiled.engine.refresh(self.evidence, state)
+        return self
 
     def fitted(self) -> Self:
         """Fit now, so that the wait and any warning come where the evidence was given."""

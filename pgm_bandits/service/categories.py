@@ -1,7 +1,7 @@
 """The categories that a request may name: by a path, by ``"A > B"``, or to exclude, by name."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -34,9 +34,19 @@ class Categories:
         """As the agent takes it. If it is no category's, the agent will say what is wrong."""
         forms = _readings(given) if is_scalar(given) else [[*given]]
         for form in forms:
-            if self._tree and (node := self._by_path.get(_key(form))) is not None:
+            if self._tree and (node := self.node(form)) is not None:
                 return self._tree.nodes[node]
         return forms[-1]
+
+    def node(self, path: Iterable[Any]) -> int | None:
+        return self._by_path.get(_key(path))
+
+    def nearest(self, path: Sequence[Label]) -> tuple[Label, ...]:
+        """A path that may lead on to new categories, with the tree's own names for the others."""
+        for end in range(len(path), -1, -1):
+            if self._tree and (node := self.node(path[:end])) is not None:
+                return *self._tree.nodes[node], *path[end:]
+        return tuple(path)
 
     def actions(self, names: Iterable[Any]) -> list[Label]:
         """Those below any category that has one of these paths, or one of these names."""

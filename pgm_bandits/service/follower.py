@@ -2,22 +2,28 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pgm_bandits.agent.hierts import learner_of
-from pgm_bandits.base.arrays import Floats, Ints
-from pgm_bandits.base.errors import RowError, StateFileError
+from pgm_bandits.agent.hierts import HierTS, learner_of, state_of
+from pgm_bandits.agent.storage import contents
+from pgm_bandits.agent.storage.archive import Contents
+from pgm_bandits.base.arrays import Floats, Ints, Label
+from pgm_bandits.base.errors import FitError, RowError, StateFileError
+from pgm_bandits.base.remarks import count
 from pgm_bandits.evidence.protocol import ROUNDING
-from pgm_bandits.logs.served import keys_of
+from pgm_bandits.logs.served import keys_of, label_hashes
 from pgm_bandits.service import records
 from pgm_bandits.service.databases.protocol import Unavailable
-from pgm_bandits.service.joining import Membership
+from pgm_bandits.service.edits import Catalogue, Edit
+from pgm_bandits.service.joining import Membership, Role, join
 from pgm_bandits.service.journal import Journal, RowChange
+from pgm_bandits.service.terms import Default
 from pgm_bandits.service.vocabulary import Vocabulary
 
 _STEPS = 1024  # decays in a half-life; each costs a refit
@@ -50,7 +56,21 @@ class Follower:
         self._note_decays()
         self.is_lost = False  # whether the evidence may no longer be what `place` says
         self._forgetting = journal.status(self.place.lesson).forgetting
-        for changes in self.place.take_back():  # this edition may have the items that they need
+        self.edits_heeded = self.place.edits  # those whose retirements it knows, if not their items
+        self._take_back()
+
+    @classmethod
+    def of(
+        cls, edition: str, agent: HierTS, journal: Journal, role: Role = Role.VISITS,
+        default: Default | None = None,
+    ) -> "Follower":  # fmt: skip
+        """One for a command that does not serve."""
+        words = Vocabulary(agent)
+        return cls(words, edition, journal, join(journal, words, role, default))
+
+    def _take_back(self) -> None:
+        """This model may have the items that the rewards set aside are waiting for."""
+        for changes in self.place.take_back():
             self._learn(changes, is_new=False)
 
     def _note_decays(self) -> None:
@@ -66,8 +86,15 @@ class Follower:
         """Replicas with the same version have learned the same rewards."""
         return f"{self.edition}.{self.place.lesson}"
 
+    def packed(self) -> Contents:
+        """A snapshot, to be saved."""
+        state = state_of(self.agent)
+        self.place.attach(self.agent, self.journal_name)
+        with state.learner.lock:
+            return contents.pack(state)
+
     def catch_up(self) -> None:
-        """Close the windows that are due, forget by the clock, and learn the new lessons.
+        """Apply any edits, close the windows that are due, forget by the clock, and learn.
 
         The journal is consulted first, so that a lost replica says why for as long as that holds.
         """
@@ -78,9 +105,9 @@ class Follower:
             if self.is_lost:
                 raise StateFileError("this replica has lost its place in the journal")
             place.mark = place.mark or status.mark
-            if status.first_due is not None and status.first_due <= status.now:
-                journal.settle(status.now)
-                status = journal.status(place.lesson)
+            if status.edits > place.edits:
+                self._edit()
+            status = journal.settle(status)
             self._forgetting = status.forgetting
             # In steps, which all replicas take alike.
             age = math.floor(age_at(status.forgetting, status.now) * _STEPS) / _STEPS
@@ -99,16 +126,49 @@ class Follower:
             self.is_lost |= not isinstance(error, Unavailable)
             raise
 
+    def heed_edits(self) -> list[Edit]:
+        """Retire and reinstate, which any thread may do at once. Returns the edits to complete."""
+        done, words = self.place.edits, self.vocabulary
+        edits = [Edit(*each) for each in self._journal.edits(done)]
+        is_retired: dict[Label | None, bool] = {}
+        for _, retire, reinstate in edits:
+            is_retired |= dict.fromkeys(map(words.label, retire), True)
+            is_retired |= dict.fromkeys(map(words.label, reinstate), False)
+        labels = [label for label in is_retired if label is not None]
+        with learner_of(self.agent).lock:
+            if done + len(edits) >= self.edits_heeded:  # unless another thread has come further
+                self.agent.retire([label for label in labels if is_retired[label]])
+                self.agent.reinstate([label for label in labels if not is_retired[label]])
+                words.coming = {str(label) for edit in edits for label, _ in edit.add}
+                self.edits_heeded = done + len(edits)
+        return edits
+
+    def _edit(self) -> None:
+        """New items take a new model, which the agent fits while it serves with the old one."""
+        edits, words, new = self.heed_edits(), self.vocabulary, {}
+        wanted = {x: item for edit in edits for x, item in edit.add if words.label(x) is None}
+        for label, item in wanted.items():  # which another kind of model may have taken
+            with _or_left_out(repr(label)):
+                new[label] = Catalogue(self.agent, words.categories).named(item)[1]
+        if new:
+            with _or_left_out(count(len(new), "item")):
+                self.agent.migrate(Catalogue(self.agent, words.categories).prior_with(new.values()))
+                self.vocabulary = Vocabulary(self.agent, words.largest)
+                self.heed_edits()
+                self._take_back()
+        self.place.edits += len(edits)
+
     def _learn(self, changes: list[RowChange], is_new: bool = True) -> None:
         if not changes:
             return
-        times, actions, _, old, _, ids = zip(*changes, strict=True)
+        times, actions, _, old, new, ids = zip(*changes, strict=True)
         place, time = self.place, np.array(times)
-        keys = keys_of([id or "" for id in ids], actions)
+        keys = keys_of([id or "" for id in ids], items := label_hashes(actions))
         is_first = np.array([each is None for each in old])
         if is_new:
             place.latest = max(place.latest, *times)
             place.marks.note(times, keys[is_first] if all(ids) else None)
+            place.traffic.add(time, items, old, np.array(new))
         weight = np.exp2(age_at(self._forgetting, time) - place.age)
         for latest, discount in place.discounts:
             weight[time <= latest] *= math.exp(discount)
@@ -159,3 +219,11 @@ class Follower:
                 i for half in np.array_split(chosen, 2) for i in self._refused(rows, weight, half)
             ]
         return []
+
+
+@contextmanager
+def _or_left_out(items: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, FitError) as error:
+        log.error("This model cannot take %s from the journal's edits: %s", items, error)

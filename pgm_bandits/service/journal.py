@@ -8,6 +8,7 @@ numbers, and all that a replica has learned is told by one number.
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import repeat
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -16,7 +17,8 @@ from pgm_bandits.base.arrays import Label
 from pgm_bandits.base.errors import StateFileError
 from pgm_bandits.service import schema
 from pgm_bandits.service.databases.protocol import Database
-from pgm_bandits.service.schema import decisions, journal, lessons
+from pgm_bandits.service.gain import Gain
+from pgm_bandits.service.tallies import Tallies
 
 PAGE = 500  # decisions in one transaction, and so in one lesson
 _LESSONS_AT_ONCE = 16
@@ -26,12 +28,19 @@ _RESTORED = (
     "state from before that backup, or give this one a new database"
 )
 _PRUNED = (
-    "the journal was pruned of events that this state has not learned; copy the state file of a "
-    "replica that is up to date, or use a new database"
+    "the journal was pruned of events that this state has not learned; start from the state of a "
+    "replica that is up to date (`fetch` writes a published one), or fit on a new export"
 )
+
+_RECORDED = "id", "model", "contexts", "actions", "propensities", "rewards"
+_RECORDED_TOO = "request", "asked", "assigned"
 
 ContextFields = dict[str, Any]
 DecisionRow = dict[str, Any]  # a row of `decisions`, or part of one
+
+
+class Outdated(Exception):
+    """The catalogue has been edited since these decisions were made, so none was recorded."""
 
 
 class RowChange(NamedTuple):
@@ -55,6 +64,7 @@ class Status(NamedTuple):
     forgetting: list[list[float]]
     first_due: float | None
     next_lesson_time: float | None
+    edits: int  # the number of the last
 
     def require_mark(self, mark: str | None) -> None:
         """Refuse whoever learned another lesson of this number, or cannot go on from it."""
@@ -77,17 +87,42 @@ def at_place(contexts: Sequence[ContextFields], place: int) -> ContextFields:
 class Journal:
     """It knows nothing of models. Any number of threads and processes may use one at once."""
 
-    def __init__(self, database: Database) -> None:
-        self.database = database
+    def __init__(self, database: Database, name: str | None = None) -> None:
+        self.database, self.name = database, name
+        self.tables = tables = schema.tables_of(name)
+        self.tallies = Tallies(database, tables)
         # Building a statement takes longer than running it.
-        now, due = database.now, decisions.c.due
-        timed = database.insert(decisions).values(time=now, due=now + sa.bindparam("window"))
-        self._insert = timed.on_conflict_do_nothing().inline()
-        self._is_listed = decisions.c.id.in_(sa.bindparam("ids", expanding=True))
-        self._find = sa.select(decisions).where(self._is_listed).order_by(decisions.c.id)
+        journal, decisions, lessons = tables.journal, tables.decisions, tables.lessons
+        now, c, due = database.now, decisions.c, decisions.c.due
+        self._last_edit = sa.select(sa.func.coalesce(sa.func.max(tables.edits.c.number), 0))
+        last_edit = self._last_edit.scalar_subquery()
+        given = {x: sa.bindparam(x, type_=c[x].type) for x in (*_RECORDED, *_RECORDED_TOO)}
+        row = sa.select(*given.values(), now, now + sa.bindparam("window", type_=sa.Double))
+        row = row.where(last_edit <= sa.bindparam("edits", type_=sa.BigInteger))
+        timed = database.insert(decisions).from_select([*given, "time", "due"], row)
+        self._insert = timed.on_conflict_do_nothing().execution_options(preserve_rowcount=True)
+        is_listed = c.id.in_(sa.bindparam("ids", expanding=True))
+        self._find = sa.select(decisions).where(is_listed).order_by(c.id)
         self._lock = self._find.with_for_update()  # in one order, so that none can deadlock
-        one = decisions.update().where(decisions.c.id == sa.bindparam("key"))
-        self._reward = one.values(due=sa.func.coalesce(due, now))
+        one = decisions.update().where(c.id == sa.bindparam("key"))
+        self._reward = one.values(due=sa.func.coalesce(due, now), heard=now)
+
+        ready = sa.select(c.id, c.time, c.contexts, c.actions, c.taught, c.rewards)
+        ready = ready.add_columns(c.assigned, c.is_tallied).where(due <= sa.bindparam("now"))
+        # One that is being rewarded stays due, and is found the next time.
+        self._ready = ready.order_by(due).limit(PAGE).with_for_update(skip_locked=True)
+        done = decisions.update().where(is_listed)
+        self._done = done.values(taught=c.rewards, due=None, is_tallied=True)
+        self._last = sa.select(journal.c.head, journal.c.mark).with_for_update()
+
+        kept = tables.kept.c
+        is_kept = kept.key.in_(sa.bindparam("keys", expanding=True)) & (kept.until > now)
+        self._kept = sa.select(kept.key, kept.slate).where(is_kept)
+        until = now + sa.bindparam("seconds", type_=sa.Double)
+        new = database.insert(tables.kept).values(until=until)
+        renewed = {"until": new.excluded.until, "slate": new.excluded.slate}
+        self._keep = new.on_conflict_do_update(index_elements=["key"], set_=renewed)
+
         lesson = sa.bindparam("lesson", type_=sa.BigInteger)
         is_next = lessons.c.number == lesson + 1
         follows, next_time = (
@@ -97,32 +132,67 @@ class Journal:
         mark = sa.case((journal.c.head == lesson, journal.c.mark), else_=follows)
         first_due = sa.select(sa.func.min(due)).where(due.is_not(None)).scalar_subquery()
         self._status = sa.select(
-            mark, now, journal.c.head, journal.c.forgetting, first_due, next_time
+            mark, now, journal.c.head, journal.c.forgetting, first_due, next_time, last_edit
         )
 
+    def __str__(self) -> str:
+        return self.database.name + f" under the name {self.name!r}" * (self.name is not None)
+
     def open(self) -> str:
-        """Require that it exists, bring its schema up to date, and return its name."""
+        """Require that it exists, bring its schema up to date, and return its random name."""
         version = 0
         if self.database.exists():
             with self.database.reading() as connection:
-                version = schema.version_of(connection)
+                version = self.tables.version(connection)
         if not version:
-            raise ValueError(f"there is no journal at {self.database.name}; `serve` starts one")
+            raise ValueError(
+                f"there is no journal at {self}; `serve STATE` or `publish` starts one"
+            )
         if version < schema.VERSION:
             with self.database.writing(alone=True) as connection:
-                schema.upgrade(connection)
+                self.tables.upgrade(connection)
         with self.database.reading() as connection:
-            return connection.execute(sa.select(journal.c.name)).scalar_one()
+            return connection.execute(sa.select(self.tables.journal.c.name)).scalar_one()
 
-    def record(self, new: Sequence[DecisionRow], asked: Sequence[str]) -> dict[str, DecisionRow]:
-        """Add the decisions whose ids are free, and return those that hold the ``asked`` ids."""
+    def record(
+        self, new: Sequence[DecisionRow], asked: Sequence[str], kept: Sequence[dict[str, Any]] = ()
+    ) -> dict[str, DecisionRow]:
+        """Add the decisions whose ids are free, and return those that hold the ``asked`` ids.
+
+        Each says how many ``edits`` it knew of. So once an item's retirement has been committed, no
+        replica can record a choice of it, and that costs no further statement.
+        """
         with self.database.writing() as connection:
             if new:
-                connection.execute(self._insert, sorted(new, key=lambda record: record["id"]))
-            if not asked:
+                added = connection.execute(self._insert, sorted(new, key=itemgetter("id"))).rowcount
+                if added < len(new) and connection.scalar(self._last_edit) > new[0]["edits"]:
+                    raise Outdated
+            if kept:
+                connection.execute(self._keep, sorted(kept, key=itemgetter("key")))
+            if not asked or (new and added == len(new) and {*asked} <= {x["id"] for x in new}):
                 return {}
-            found = connection.execute(self._find, {"ids": asked}).mappings()
-            return {row["id"]: dict(row) for row in found}
+            return self.find(asked, connection)
+
+    def find(self, ids: Sequence[str], connection: sa.Connection) -> dict[str, DecisionRow]:
+        return {x["id"]: dict(x) for x in connection.execute(self._find, {"ids": ids}).mappings()}
+
+    def kept(self, keys: Sequence[str]) -> dict[str, Any]:
+        """The slates that are still kept under these keys."""
+        with self.database.reading() as connection:
+            return {key: slate for key, slate in connection.execute(self._kept, {"keys": keys})}
+
+    def edit(self, edit: Any) -> None:
+        """Append a change of the catalogue."""
+        with self.database.writing(alone=True) as connection:
+            row = {"number": connection.scalar(self._last_edit) + 1, "edit": edit}
+            connection.execute(self.tables.edits.insert().values(time=self.database.now), row)
+
+    def edits(self, after: int) -> Sequence[Any]:
+        c = self.tables.edits.c
+        with self.database.reading() as connection:
+            return connection.scalars(
+                sa.select(c.edit).where(c.number > after).order_by(c.number)
+            ).all()
 
     def reward(self, ids: Sequence[str], edit: Callable[[dict[str, DecisionRow]], None]) -> None:
         """Lock these decisions, let ``edit`` change their rewards, and store those that differ."""
@@ -138,27 +208,28 @@ class Journal:
             if changed:
                 connection.execute(self._reward, changed)
 
-    def settle(self, now: float) -> None:
-        """Write the lessons of the windows that closed, and the revisions that came, by ``now``."""
-        c = decisions.c
-        ready = sa.select(c.id, c.time, c.contexts, c.actions, c.taught, c.rewards)
-        ready = ready.where(c.due <= now).order_by(c.due).limit(PAGE)
-        done = decisions.update().where(self._is_listed).values(taught=c.rewards, due=None)
-        last = sa.select(journal.c.head, journal.c.mark).with_for_update()
-        while True:
+    def settle(self, status: Status) -> Status:
+        """Write the lessons of the windows that had closed, and the revisions that had come."""
+        while status.first_due is not None and status.first_due <= status.now:
             with self.database.writing() as connection:
-                head, follows = connection.execute(last).one()
-                # One that is being rewarded stays due, and is found the next time.
-                rows = connection.execute(ready.with_for_update(skip_locked=True)).all()
-                connection.execute(done, {"ids": [row.id for row in rows]})
-                if changes := [change for row in rows for change in _changes(*row)]:
-                    mark = schema.new_mark()
-                    lesson = {"number": head + 1, "mark": mark, "follows": follows}
+                head, follows = connection.execute(self._last).one()
+                if rows := connection.execute(self._ready, {"now": status.now}).all():
+                    connection.execute(self._done, {"ids": [row.id for row in rows]})
+                    self.tallies.add(connection, rows)
+                if changes := [change for row in rows for change in _changes(*row[:6])]:
+                    last = {"head": head + 1, "mark": schema.new_mark()}
+                    lesson = {"number": head + 1, "mark": last["mark"], "follows": follows}
                     lesson |= {"changes": [x[:-1] for x in changes], "ids": [x.id for x in changes]}
-                    connection.execute(lessons.insert(), lesson | {"time": now})
-                    connection.execute(journal.update(), {"head": head + 1, "mark": mark})
+                    connection.execute(self.tables.lessons.insert(), lesson | {"time": status.now})
+                    connection.execute(self.tables.journal.update(), last)
             if len(rows) < PAGE:
-                return
+                return self.status(status.lesson)
+        return status
+
+    def gain(self) -> Gain:
+        """Over every window that has closed."""
+        self.settle(self.status(0))
+        return self.tallies.gain()
 
     def status(self, lesson: int, within: sa.Connection | None = None) -> Status:
         """As a replica sees it that has learned up to ``lesson``."""
@@ -170,14 +241,14 @@ class Journal:
     def probe(self, lesson: int) -> Status:
         """`status`, and a commit, since a database that answers may yet be unable to write."""
         with self.database.writing() as connection:
-            connection.execute(journal.update().values(probed=self.database.now))
+            connection.execute(self.tables.journal.update().values(probed=self.database.now))
             return self.status(lesson, connection)
 
     def lessons(
         self, after: int, mark: str | None, head: int
     ) -> Iterator[tuple[list[RowChange], str | None]]:
         """The changes and the mark of each lesson from ``after + 1`` to ``head``."""
-        number = lessons.c.number
+        lessons, number = self.tables.lessons, self.tables.lessons.c.number
         while after < head:
             last = min(head, after + _LESSONS_AT_ONCE)
             query = sa.select(lessons).where(number > after, number <= last)

@@ -2,22 +2,21 @@
 
 import os
 import secrets
-import tempfile
 import threading
 import time
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from pathlib import Path
+from typing import Any
 
-from pgm_bandits.agent.hierts import HierTS, learner_of, state_of
+from pgm_bandits.agent.hierts import learner_of, state_of
 from pgm_bandits.base.errors import StateFileError
 from pgm_bandits.logs.ranges import Limits
-from pgm_bandits.service import snapshots
 from pgm_bandits.service.databases.protocol import Unavailable
 from pgm_bandits.service.follower import Follower, log
-from pgm_bandits.service.joining import join
+from pgm_bandits.service.joining import Role, join
 from pgm_bandits.service.journal import Journal
+from pgm_bandits.service.stores import Store
 from pgm_bandits.service.terms import Default
 from pgm_bandits.service.vocabulary import Vocabulary
 from pgm_bandits.service.warming import warm
@@ -34,16 +33,14 @@ class Keeper:
 
     def __init__(
         self,
-        path: Path,
-        load: Callable[[Path], HierTS],
+        store: Store,
         journal: Journal,
         default: Default | None,
         half_life: float | None,
         largest: Limits | None,
     ) -> None:
-        self._largest = largest
-        self._path, self._load, self._journal, self._default = path, load, journal, default
-        self._stamp = snapshots.stamp_of(path)
+        self._store, self._journal, self._default, self._largest = store, journal, default, largest
+        self._stamp = store.stamp()
         self._follower = self._follow(half_life)
         self.is_state_refused = False
         self._not_learning: str | None = None  # why, as is the next
@@ -84,13 +81,25 @@ class Keeper:
             self._not_learning = None
             return self._follower
 
-    def save(self) -> None:
+    def sync_if_idle(self) -> Follower:
+        """Learn what is due, unless a long step is under way. It cannot fail."""
+        if self.lock.acquire(timeout=_POLL):
+            try:
+                with suppress(Exception):  # the thread meets it too, and reports it
+                    self._follower.catch_up()
+            finally:
+                self.lock.release()
+        return self.current()
+
+    def save(self, is_last: bool = True) -> None:
         with self.lock:
             if (ours := self._follower).is_lost or self.is_state_refused:
                 return
             try:
-                snapshots.write(self._path, ours.agent, ours.edition, ours.journal_name, ours.place)
+                self._store.save(ours, is_last)
                 self._not_saved = None
+            except Unavailable as error:  # of which health learns from the database itself
+                log.error("No snapshot was saved: %s", error)
             except (OSError, ValueError) as error:
                 log.error("No snapshot was saved: %s", error)
                 self._not_saved = _unsaved(error)
@@ -98,7 +107,7 @@ class Keeper:
     def problem(self) -> str | None:
         """Why it cannot learn, or cannot save what it learns."""
         try:
-            tempfile.TemporaryFile(dir=self._path.resolve().parent).close()
+            self._store.probe()
         except OSError as error:
             return self._not_learning or _unsaved(error)
         return self._not_learning or self._not_saved
@@ -112,12 +121,11 @@ class Keeper:
         self.save()
 
     def _follow(self, half_life: float | None = None) -> Follower:
-        """The edition is read first: should the file change meanwhile, it is loaded again."""
-        edition, agent = snapshots.edition_of(self._path), self._load(self._path)
+        edition, agent = self._store.read()
         state_of(agent).reseed(secrets.randbits(63))
         learner_of(agent).background = True
         words = Vocabulary(agent, self._largest)
-        membership = join(self._journal, words, self._default, half_life)
+        membership = join(self._journal, words, Role.SERVES, self._default, half_life)
         follower = Follower(words, edition, self._journal, membership)
         warm(words)
         follower.catch_up()
@@ -129,12 +137,12 @@ class Keeper:
     def _take_up_the_state(self) -> None:
         """The old edition serves until the new one has caught up, or for good if it cannot."""
         old = self._follower
-        stamp: tuple[int, ...] = ()
+        stamp: tuple[Any, ...] = ()
         try:
-            stamp = snapshots.stamp_of(self._path)
+            stamp = self._store.stamp()
             if stamp == self._stamp and not old.is_lost:
                 return
-            if old.is_lost or snapshots.edition_of(self._path) != old.edition:
+            if old.is_lost or self._store.edition() != old.edition:
                 self._follower = self._follow()
                 log.info("Serving a new state, as model %s", self._follower.version)
             self.is_state_refused = False
@@ -153,7 +161,7 @@ class Keeper:
                 self.sync()
                 if time.monotonic() > saved_at + _SNAPSHOT_EVERY:
                     saved_at = time.monotonic()
-                    self.save()
+                    self.save(is_last=False)
             except Exception as error:
                 if type(error) is not trouble:
                     log.error("Not learning: %s", error)

@@ -12,13 +12,18 @@ import pandas as pd
 
 from pgm_bandits.agent.hierts import HierTS
 from pgm_bandits.base.arrays import Label
+from pgm_bandits.evidence.numbers import share
 from pgm_bandits.posterior.posterior import Posterior
 from pgm_bandits.service import records, requests
 from pgm_bandits.service.databases.addresses import locate
 from pgm_bandits.service.databases.protocol import Unavailable
+from pgm_bandits.service.edits import Item, checked
 from pgm_bandits.service.journal import Journal
 from pgm_bandits.service.keeper import Keeper
 from pgm_bandits.service.requests import Answer, Outcome, Request
+from pgm_bandits.service.stores import StateFile
+from pgm_bandits.service.versions import Published
+from pgm_bandits.service.views import Views
 
 _MOST_CALLS = 2000  # in a transaction, which must end soon and has a limit on its parameters
 
@@ -26,16 +31,18 @@ _MOST_CALLS = 2000  # in a transaction, which must end soon and has a limit on i
 class Replica:
     """What ``pgm-bandits serve`` runs in each worker. Threads and forks may share it.
 
-    A thread of its own follows the journal, takes up the state file whenever someone else writes
-    it, and saves to it once a minute. Call `close`, or use it in a ``with`` block. While the
+    A thread of its own follows the journal, takes up any state that someone else writes or
+    publishes, and saves once a minute. Call `close`, or use it in a ``with`` block. While the
     database is down, methods raise ``ConnectionError``, and may be retried.
 
     Parameters
     ----------
     state
-        A saved agent.
+        A saved agent. Without one, it serves the version that was published to ``database``.
     database
         ``postgresql://...`` or ``sqlite:///...``. The default is ``STATE.sqlite``.
+    name
+        Tells this model from others in the database.
     window
         The seconds from a decision until it is learned.
     default_reward
@@ -45,6 +52,11 @@ class Replica:
     half_life
         The seconds in which a reward loses half its weight. The journal remembers it, for all
         its replicas, and ``math.inf`` ends it.
+    holdout
+        The share of units that get their baseline, or else a uniform choice, so that `gain` can
+        compare the model with them.
+    sticky
+        The seconds for which a unit keeps its slate, as long as the request allows all of it.
     largest
         The largest ``"reward"``, or number of a field of the context, that is no mistake. By
         default it is about 1,000 times any that the model has seen or expects.
@@ -54,25 +66,33 @@ class Replica:
 
     def __init__(
         self,
-        state: str | os.PathLike[str],
+        state: str | os.PathLike[str] | None = None,
         database: str | None = None,
         *,
+        name: str | None = None,
         window: float = 600.0,
         default_reward: float | Literal["none"] | None = None,
         half_life: float | None = None,
+        holdout: float = 0.0,
+        sticky: float = 0.0,
         largest: dict[str, float] | None = None,
         load: Callable[[Path], HierTS] = HierTS.load,
     ) -> None:
-        self._window = _seconds("window", window, 0, 1e10)
+        window, sticky = _seconds("window", window, 0, 1e10), _seconds("sticky", sticky, 0, 1e10)
+        self._rules = requests.Rules(window, share("holdout", holdout), sticky)
         if half_life is not None:
             half_life = _seconds("half_life", half_life, 1, math.inf)
-        path = Path(state).absolute()
-        self._journal = Journal(locate(path, database))
+        path = None if state is None else Path(state).absolute()
+        self._journal = Journal(locate(path, database), name)
         try:
-            self._keeper = Keeper(path, load, self._journal, default_reward, half_life, largest)
+            if path is None:
+                self._journal.open()
+            store = StateFile(path, load) if path else Published(self._journal, load)
+            self._keeper = Keeper(store, self._journal, default_reward, half_life, largest)
         except BaseException:
             self._journal.close()
             raise
+        self._views = Views(self._journal)
 
     def decide(
         self, context: Any = None, *, k: int = 1, id: str | None = None, **choice: Any
@@ -80,7 +100,8 @@ class Replica:
         """As `HierTS.decide`, and recorded. Returns ``{"id", "actions", "propensities"}``.
 
         An ``id`` that the journal holds gets its first answer again, or ``ValueError`` if the
-        request is not the same.
+        request is not the same. ``unit`` names the visitor, and ``baseline`` lists what the shop
+        would have shown. With a hold-out the answer also has the ``"group"``.
         """
         return _only(self.decide_many([{"context": context, "k": k, "id": id, **choice}]))
 
@@ -94,12 +115,37 @@ class Replica:
     def decide_many(self, calls: Sequence[Request]) -> list[Outcome]:
         """`decide` for each mapping of keywords, sharing commits: its answer, or its error."""
         follower = self._keeper.current()
-        return _paged(partial(requests.decide, self._journal, follower, window=self._window), calls)
+        return _paged(partial(requests.decide, self._journal, follower, self._rules), calls)
 
     def reward_many(self, calls: Sequence[Request]) -> list[Outcome]:
         """The same for `reward`, in order."""
         words = self._keeper.current().vocabulary
         return _paged(partial(requests.reward, self._journal, words), calls)
+
+    def edit(
+        self,
+        *,
+        add: Sequence[Item] = (),
+        retire: Sequence[Label] = (),
+        reinstate: Sequence[Label] = (),
+    ) -> Answer:
+        """Change the catalogue of all the journal's replicas. On an error nothing changes.
+
+        An item to ``add`` is its path or, for a formula, its columns by name. Returns the labels
+        ``{"added", "retired", "reinstated"}``.
+        """
+        (follower := self._keeper.current()).heed_edits()
+        edit = checked(follower.vocabulary, add, retire, reinstate)
+        if any(edit):
+            self._journal.edit(edit)
+        if edit.add:
+            self._keeper.sync()
+        added = [label for label, _ in edit.add]
+        return {"added": added, "retired": edit.retire, "reinstated": edit.reinstate}
+
+    def gain(self) -> Answer:
+        """What ``GET /gain`` answers: the two groups, their ``difference``, and the ``lift``."""
+        return self._journal.gain()
 
     @property
     def posterior(self) -> Posterior:
@@ -111,6 +157,18 @@ class Replica:
         words = self._keeper.current().vocabulary
         context = words.one(*words.contexts(context, 1))
         return self.posterior.summary(context)
+
+    def beliefs(self, context: Any = None) -> pd.DataFrame:
+        """What ``GET /beliefs`` answers: as `summary`, but from the running fit, and so quickly."""
+        return self._views.beliefs(self._keeper.sync(), context)
+
+    def page(self, id: str = "", under: Sequence[str] = ()) -> str:
+        """What ``GET /`` answers, with the decision ``id`` and the traffic ``under`` a path."""
+        keeper = self._keeper
+        refusal = "the newest state cannot be served, so the last one stays; the log says why"
+        problems = [keeper.problem(), keeper.is_state_refused and refusal]
+        sentences = [f"{x[0].upper()}{x[1:]}." for x in problems if x]
+        return self._views.page(keeper.sync_if_idle(), id, under, sentences)
 
     def health(self) -> Answer:
         """What ``GET /health`` answers. It needs no token, so it names no host, user or file."""

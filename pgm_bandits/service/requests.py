@@ -4,20 +4,26 @@ import hashlib
 import json
 import secrets
 import time
-from collections.abc import Mapping, Sequence
-from numbers import Real
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
+from numbers import Integral, Real
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from pgm_bandits.base.arrays import Label
 from pgm_bandits.evidence.numbers import count, is_scalar
+from pgm_bandits.service.control import Assignment, Slate, choose
 from pgm_bandits.service.follower import Follower
-from pgm_bandits.service.journal import DecisionRow, Journal, at_place
+from pgm_bandits.service.gain import GROUPS
+from pgm_bandits.service.journal import DecisionRow, Journal, Outdated, at_place
 from pgm_bandits.service.vocabulary import Vocabulary
 
 LONGEST_ID = 128
 _LONG = 10_000  # numbers in an array that is too slow to spell out
-_USUAL = {"k": 1, "ignore_unknown": False}  # which a request may spell out or not
+_LISTED = 12  # labels of a request's list that the journal keeps
+_USUAL = {"k": "1", "ignore_unknown": "False"}  # which a request may spell out or not
+_as_text = json.JSONEncoder(sort_keys=True).encode
 
 Request = Mapping[str, Any]
 Answer = dict[str, Any]
@@ -32,29 +38,63 @@ class IdTaken(ValueError):
     """The id belongs to a decision that answered another request."""
 
 
+class Rules(NamedTuple):
+    """A replica's settings for its decisions. Each is stored with them, so replicas may differ."""
+
+    window: float
+    holdout: float
+    sticky: float
+
+
+class _Ask(NamedTuple):
+    """A request that has been read."""
+
+    record: DecisionRow  # all but the answer
+    context: Any
+    k: int
+    limits: dict[str, Any]
+    baseline: list[Label] | None
+    key: str | None  # under which its unit keeps a slate
+
+
 def decide(
-    journal: Journal, follower: Follower, requests: Sequence[Request], window: float
+    journal: Journal, follower: Follower, rules: Rules, requests: Sequence[Request]
 ) -> list[Outcome]:
-    """The window and the default are stored with a decision, so all replicas agree on them."""
-    new: dict[str, DecisionRow] = {}
-    outcomes: list[Outcome] = []
     digests = [*map(_digest, requests)]
-    for request, digest in zip(requests, digests, strict=True):
+    ids = [id_of(journal, request.get("id")) for request in requests]
+    while True:
+        shared = {"window": rules.window, "edits": follower.edits_heeded, "model": follower.version}
+        asks = [_attempt(_read, journal, follower, rules, **request) for request in requests]
+        keys = [ask.key for ask in asks if isinstance(ask, _Ask) and ask.key]
+        before = journal.kept(keys) if keys else {}
+        kept, new, outcomes = dict(before), dict[str, DecisionRow](), []
+        for ask, digest in zip(asks, digests, strict=True):
+            if isinstance(ask, _Ask):
+                ask.record.update(shared, request=digest)
+                ask = new.get(ask.record["id"]) or _attempt(_decide, follower, ask, kept)
+            outcomes.append(ask if isinstance(ask, Exception) else new.setdefault(ask["id"], ask))
+        changed = [
+            {"key": key, "slate": slate, "seconds": rules.sticky}
+            for key, slate in kept.items()
+            if slate is not before.get(key)
+        ]
         try:
-            record = _decision(journal, follower, **request)
-        except Exception as error:
-            outcomes.append(error)
-        else:
-            rewards = [follower.default_reward] * len(record["actions"])
-            record |= {"window": window, "rewards": rewards, "request": digest}
-            outcomes.append(new.setdefault(record["id"], record))
-    ids = [_id_of(journal, request.get("id")) for request in requests]
-    held = journal.record([*new.values()], [*filter(None, ids)])
-    # A retry gets the first answer, even if the request could not be served now.
-    return [
-        _answer(held.get(id, outcome), digest)
-        for id, outcome, digest in zip(ids, outcomes, digests, strict=True)
-    ]
+            held = journal.record([*new.values()], [*filter(None, ids)], changed)
+        except Outdated:
+            follower.heed_edits()
+            continue
+        # A retry gets the first answer, even if the request could not be served now.
+        return [
+            _answer(held.get(id, outcome), digest)
+            for id, outcome, digest in zip(ids, outcomes, digests, strict=True)
+        ]
+
+
+def _attempt(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    try:
+        return function(*arguments, **keywords)
+    except Exception as error:
+        return error
 
 
 def _answer(record: Outcome, digest: str) -> Outcome:
@@ -62,7 +102,8 @@ def _answer(record: Outcome, digest: str) -> Outcome:
         return record
     if record["request"] not in (digest, None):
         return IdTaken("id: it was used for another request; repeat that one, or give a new id")
-    return {key: record[key] for key in ("id", "actions", "propensities")}
+    answer = {key: record[key] for key in ("id", "actions", "propensities")}
+    return answer | {"group": GROUPS[record["assigned"][1]]} if record["assigned"] else answer
 
 
 def _digest(request: Request) -> str:
@@ -73,8 +114,11 @@ def _digest(request: Request) -> str:
             asked[key] = sorted({*map(str, value)})
         elif key != "id" and value is not None:
             asked[key] = _plain(value)
-    text = json.dumps(_plain(_USUAL) | asked, sort_keys=True)
-    return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
+    return _hash(_USUAL | asked, size=8)
+
+
+def _hash(content: Any, size: int = 16) -> str:
+    return hashlib.blake2b(_as_text(content).encode(), digest_size=size).hexdigest()
 
 
 def _plain(value: Any) -> Any:
@@ -89,34 +133,61 @@ def _plain(value: Any) -> Any:
     return str(value) if is_scalar(value) else [*map(_plain, value)]
 
 
-def _decision(
-    journal: Journal,
-    follower: Follower,
-    /,
-    context: Any = None,
-    k: int = 1,
-    id: Any = None,
-    **choice: Any,
-) -> DecisionRow:
+def _read(
+    journal: Journal, follower: Follower, rules: Rules, /, context: Any = None, k: int = 1,
+    id: Any = None, unit: Any = None, baseline: Any = None, **choice: Any,
+) -> _Ask:  # fmt: skip
     if id is None:  # in order of time, which keeps the busy part of the index small
         id = f"{time.time_ns():016x}-{secrets.token_hex(8)}"
-    elif not _id_of(journal, id):
+    elif not id_of(journal, id):
         only = "" if journal.database.is_unicode else " of ASCII, as the database is not in UTF8"
         raise ValueError(f"id: give 1 to {LONGEST_ID} printable characters{only}")
-    words, version = follower.vocabulary, follower.version
-    contexts = words.contexts(context, count("k", k, 1))
+    if unit is not None and (unit == "" or not isinstance(unit, str | Integral)):
+        raise ValueError("unit: give the visitor's id, as text or a whole number, or leave it out")
+    words = follower.vocabulary
+    contexts = words.contexts(context, k := count("k", k, 1))
+    limits, assigned, key = words.choice(**choice), None, None
+    if baseline is not None:
+        baseline = words.baseline(baseline, k)
+    if rules.holdout:  # a decision with no unit is its own
+        assigned = Assignment.of(
+            str(id if unit is None else unit), follower.journal_name, rules.holdout
+        )
+    if rules.sticky and unit is not None:
+        is_control = assigned and assigned.is_control
+        key = _hash(
+            [str(unit), bool(is_control), k, _plain(limits["under"]), words.levels(contexts)]
+        )
+    asked = {"k": k if k > 1 else None, "unit": unit, "baseline": baseline, **choice}
+    asked = {name: _brief(x) for name, x in asked.items() if x is not None and x is not False}
+    record = {"id": id, "contexts": contexts, "asked": asked or None, "assigned": assigned}
     argument = words.one(contexts[0]) if len(contexts) == 1 else words.many(contexts)
-    actions, propensities = follower.agent.decide(argument, k=k, **words.choice(**choice))
-    return {
-        "id": id,
-        "model": version,
-        "contexts": contexts[: len(actions)],
-        "actions": actions,
-        "propensities": propensities.tolist(),
-    }
+    return _Ask(record, argument, k, limits, baseline, key)
 
 
-def _id_of(journal: Journal, id: Any) -> str:
+def _decide(follower: Follower, ask: _Ask, kept: dict[str, Slate]) -> DecisionRow:
+    record, context, k, limits, baseline, key = ask
+    own = kept.get(key) if key else None
+    slate = choose(follower.agent, context, k, limits, record["assigned"], baseline, own)
+    if key and slate[0] is not baseline:
+        kept[key] = slate
+    record["actions"], record["propensities"] = slate
+    record["contexts"] = record["contexts"][: len(slate[0])]
+    record["rewards"] = [follower.default_reward] * len(slate[0])
+    return record
+
+
+def _brief(value: Any) -> Any:
+    """As the journal keeps it for people to read. A long list would outweigh all the rest."""
+    if is_scalar(value):
+        return str(value)
+    is_mapping = hasattr(value, "items")
+    texts = (f"{key}: {x}" for key, x in value.items()) if is_mapping else map(str, value)
+    more = [f"and {len(value) - _LISTED:,} more"] * (len(value) > _LISTED)
+    return [*islice(texts, _LISTED), *more]
+
+
+def id_of(journal: Journal, id: Any) -> str:
     """Empty unless it is an id that a decision could have."""
     is_good = isinstance(id, str) and len(id) <= LONGEST_ID and id.isprintable()
     return id if is_good and (journal.database.is_unicode or id.isascii()) else ""
@@ -124,14 +195,11 @@ def _id_of(journal: Journal, id: Any) -> str:
 
 def reward(journal: Journal, words: Vocabulary, requests: Sequence[Request]) -> list[Outcome]:
     outcomes: list[Outcome] = []
-    ids = [_id_of(journal, request.get("id")) for request in requests]
+    ids = [id_of(journal, request.get("id")) for request in requests]
 
     def edit(records: dict[str, DecisionRow]) -> None:
         for id, request in zip(ids, requests, strict=True):
-            try:
-                outcomes.append(_reward(records.get(id), words, **request))
-            except Exception as error:
-                outcomes.append(error)
+            outcomes.append(_attempt(_reward, records.get(id), words, **request))
 
     journal.reward(ids, edit)
     return outcomes

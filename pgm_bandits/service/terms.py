@@ -28,8 +28,16 @@ class Terms(NamedTuple):
 
     kind: str
     columns: list[str]  # what the reward was called in the logs of the states served so far
-    default: Default
+    default: Default | None  # None until a replica needs one
     has_old_silences: bool  # whether decisions of schema 1 may still lack that default
+
+    def silence(self) -> float | None:
+        """What a decision earns if no reward comes."""
+        if self.default is None:
+            raise ValueError(
+                f"the state's log does not show what a decision earns if no reward comes. {_CHOICE}"
+            )
+        return None if self.default == "none" else self.default
 
 
 class Offer(NamedTuple):
@@ -67,7 +75,9 @@ class Offer(NamedTuple):
             raise _another_model(terms.kind, self.kind)
         # A state that has the journal's rows has learned its silences, so its log is no witness.
         is_settled = has_followed or self.given is not None or self.implied is None
-        if not is_settled and (self.implied == "none") != (terms.default == "none"):
+        if terms.default is None:
+            terms = terms._replace(default=self.implied)
+        elif not is_settled and (self.implied == "none") != (terms.default == "none"):
             raise StateFileError(
                 f"the journal's default reward is {terms.default}, but by this state's log it "
                 f"would be {self.implied}. If the journal is another model's, give this one a "
@@ -89,10 +99,6 @@ class Offer(NamedTuple):
         if shown == "none" and None in past:  # as it also looks when only purchases are posted
             shown = None
         default = next((x for x in (self.given, self.implied, shown) if x is not None), None)
-        if default is None:
-            raise ValueError(
-                f"the state's log does not show what a decision earns if no reward comes. {_CHOICE}"
-            )
         return Terms(self.kind, self.columns, default, None in past and default != "none")
 
 

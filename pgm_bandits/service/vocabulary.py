@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pgm_bandits.agent.hierts import HierTS, learner_of
 from pgm_bandits.base.arrays import Label
@@ -13,6 +15,7 @@ from pgm_bandits.base.errors import RowError
 from pgm_bandits.evidence.numbers import is_scalar, numbers
 from pgm_bandits.evidence.rows import Row
 from pgm_bandits.logs import ranges
+from pgm_bandits.logs.served import label_hashes
 from pgm_bandits.logs.states import Notes
 from pgm_bandits.modelling.labels import whole_number
 from pgm_bandits.service.categories import Categories
@@ -24,23 +27,24 @@ class Vocabulary:
 
     def __init__(self, agent: HierTS, largest: ranges.Limits | None = None) -> None:
         self.agent, compiled = agent, learner_of(agent).compiled
-        self._categories = Categories(compiled.hierarchy)
-        self._labels, self._checks = compiled.labels, compiled.checks
+        self.categories = Categories(compiled.hierarchy)
+        self.labels, self._checks = compiled.labels, compiled.checks
         self._spec, notes = compiled.structure.context, Notes.of(agent)
         self.fields: Sequence[str] = notes.context_names()
         self.reward_column = notes.columns().reward
-        self._largest = ranges.by_role(largest or {}, notes.columns())
-        if unknown := self._largest.keys() - {"reward", *self.fields}:
+        self.largest = ranges.by_role(largest or {}, notes.columns())
+        if unknown := self.largest.keys() - {"reward", *self.fields}:
             raise ValueError(
                 f"largest: {min(unknown)!r} is neither the reward nor a context's field"
             )
+        self.coming: set[str] = set()  # items that have been added, and that its model still lacks
         self._next_measure = 0.0
         self.measure()
 
     def measure(self) -> None:
         """Have the limits on numbers follow the evidence. It takes a pass, so not at every row."""
         if (size := learner_of(self.agent).evidence.size) >= self._next_measure:
-            self._limits = ranges.limits_of(self.agent) | self._largest
+            self._limits = ranges.limits_of(self.agent) | self.largest
             self._next_measure = 1.25 * size + 1
 
     def _require_usual(self, name: str, value: Any, field: str) -> None:
@@ -50,12 +54,17 @@ class Vocabulary:
             except RowError as error:
                 raise ValueError(f"{field}: {error.problem}") from None
 
+    @cached_property
+    def hashes(self) -> pd.Index:
+        """By which `Traffic` knows the actions."""
+        return pd.Index(label_hashes(self.labels.values))
+
     def label(self, given: Any) -> Label | None:
         """The action that this names, if any. JSON's keys are text, so ``"7"`` may name 7."""
-        code = self._labels.find(given)
+        code = self.labels.find(given)
         if code < 0 and isinstance(given, str) and str(number := whole_number(given)) == given:
-            code = self._labels.find(number)
-        return None if code < 0 else self._labels.values[code]
+            code = self.labels.find(number)
+        return None if code < 0 else self.labels.values[code]
 
     def choice(
         self,
@@ -71,7 +80,7 @@ class Vocabulary:
         if exclude is not None:
             exclude = self._excluded(exclude)
         if under is not None:
-            under = self._categories.path(under)
+            under = self.categories.path(under)
         if isinstance(values, Mapping):
             known = self._known("values", values, ignore_unknown)
             values = {label: values[key] for key, label in known.items()}
@@ -83,7 +92,7 @@ class Vocabulary:
         others = [each for each in given if each not in known]
         ends = [each.rpartition(">")[2].strip() for each in others if isinstance(each, str)]
         known |= self._known("exclude", ends, True)  # an action may be given by its path
-        return [*known.values(), *self._categories.actions(others)]
+        return [*known.values(), *self.categories.actions(others)]
 
     def _known(self, name: str, given: Iterable[Any], ignore_unknown: bool) -> dict[Any, Label]:
         """The agent's own refusal searches the catalogue for a near match, while others wait."""
@@ -93,9 +102,23 @@ class Vocabulary:
         for each in given:
             if (label := self.label(each)) is not None:
                 known[each] = label
-            elif not ignore_unknown:
+            elif not (ignore_unknown or str(each) in self.coming):
                 raise ValueError(f"{name}: unknown action {each!r}; ignore_unknown passes over it")
         return known
+
+    def baseline(self, given: Any, k: int) -> list[Label]:
+        """It is what the shop would have shown, so it may have items that the model lacks."""
+        if is_scalar(given) or not 0 < len(given) <= k:
+            raise ValueError(f"baseline: give a list of 1 to k labels, where k is {k}")
+        labels = [x if (label := self.label(x)) is None else label for x in map(_bare, given)]
+        if not all(type(x) in (str, int) for x in labels) or len({*map(str, labels)}) < len(labels):
+            raise ValueError("baseline: give each label once, as text or a whole number")
+        return labels
+
+    def levels(self, contexts: Sequence[ContextFields]) -> list[list[str]]:
+        """The categories in a request's context, without its numbers."""
+        names = [each.name for each in self._spec.categories if each]
+        return [[str(context[name]) for name in names] for context in contexts]
 
     def contexts(self, given: Any, k: int) -> list[ContextFields]:
         """A request's context as the journal keeps it: one for all ``k`` places, or one each."""
@@ -150,7 +173,7 @@ class Vocabulary:
             coded = self._checks.context(self.example())
         try:
             value = numbers(name, value, ()).item()
-            row = Row(max(self._labels.find(action), 0), value, coded, 1.0, 1.0)
+            row = Row(max(self.labels.find(action), 0), value, coded, 1.0, 1.0)
             self._checks.verify(row.as_rows(), has_trials=False)
         except RowError as error:
             raise ValueError(f"{name}: {error.problem}") from None
@@ -158,10 +181,15 @@ class Vocabulary:
         return value
 
     def _plain(self, context: ContextFields) -> ContextFields:
-        plain = {name: x.item() if hasattr(x, "item") else x for name, x in context.items()}
+        plain = {name: _bare(x) for name, x in context.items()}
         for name, value in plain.items():
             if not isinstance(value, str | int | float | None):
                 raise ValueError(f"context: {name!r} must be text, a number or None, not {value!r}")
             if name != "reward":  # whose limit is not that of a field of this name
                 self._require_usual(name, value, "context")
         return plain
+
+
+def _bare(value: Any) -> Any:
+    """Python's own in place of NumPy's."""
+    return value.item() if hasattr(value, "item") else value

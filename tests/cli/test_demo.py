@@ -7,7 +7,9 @@ from pgm_bandits.studies.flights import Flights
 
 
 def test_the_tree_beats_the_flat_agents_on_real_flights(tmp_path, capsys):
-    demo(runs=10, click_runs=0, plot=tmp_path / "regret.png")
+    demo(runs=10, click_runs=0, plot=tmp_path / "regret.png", page=tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text("utf-8")
+    assert "A proved gain." in page and 'id="fallers"' in page and "<polygon" in page
     out = capsys.readouterr().out
     rows = [line.split() for line in out.split("error  runs\n")[1].splitlines()[:4]]
     regret = {name: (float(mean), float(error)) for name, mean, error, _ in rows}

@@ -1,5 +1,6 @@
 import shutil
 from contextlib import ExitStack, closing
+from itertools import count
 
 import psycopg
 import pytest
@@ -90,12 +91,13 @@ def wait(sql, monkeypatch):
 @pytest.fixture
 def serve(tmp_path):
     """Start ``pgm-bandits serve``, and kill whatever is left of it afterwards."""
+    numbers = count()
     with ExitStack() as stack:
 
-        def serve(path, *options):
-            server = Server(
-                tmp_path / f"{path.stem}.log", "-m", "pgm_bandits", "serve", path, *options
+        def serve(*arguments):
+            log = tmp_path / f"{next(numbers)}.log"
+            return stack.enter_context(
+                closing(Server(log, "-m", "pgm_bandits", "serve", *arguments))
             )
-            return stack.enter_context(closing(server))
 
         yield serve

@@ -10,6 +10,7 @@ import pytest
 
 import pgm_bandits as pb
 from pgm_bandits.cli.app import main
+from pgm_bandits.service.schema import tables_of
 
 PATHS = [("audio", "hp-1"), ("audio", "hp-2"), ("video", "tv-1"), ("video", "=tv,'2\"")]
 TREE = pb.Hierarchy.from_paths(PATHS)
@@ -17,6 +18,7 @@ AISLES = [
     *[("PRODUCE", "FRUIT", "a"), ("PRODUCE", "FRUIT", "b"), ("PRODUCE", "VEG", "c")],
     *[(7, "FRUIT", "d"), (7, "ICE", "e"), ("S > XL", "f")],
 ]
+TABLES = tables_of(None)
 AT_ONCE = {"window": 0, "default_reward": 1}
 SILENT = {"default_reward": "none"}  # which a state with no log cannot tell
 

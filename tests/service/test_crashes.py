@@ -1,6 +1,7 @@
 """Real servers under load, killed, and then checked against what their clients were told."""
 
 import io
+import json
 import os
 import random
 import re
@@ -14,12 +15,14 @@ from contextlib import contextmanager, suppress
 import httpx
 import numpy as np
 import pandas as pd
+import pytest
 
 import pgm_bandits as pb
 from tests.service.servers import PASSWORD, until
 from tests.service.shops import PRIORS, assert_same, run
 
 WINDOW = "--window", "0.3", "--default-reward", "0"
+HOME = "--name", "home"
 
 
 def connect():
@@ -75,38 +78,49 @@ class Customers:
         until(lambda: len(self.rewards) > goal or any(each.done() for each in self._running))
 
 
-def assert_nothing_is_lost(customers, servers, paths, capsys):
+def fitted(log):
+    return PRIORS["gaussian"]().condition_frame(log, action="action", reward="reward")
+
+
+def assert_nothing_is_lost(customers, servers, where, capsys):
     time.sleep(0.4)  # the last window
-    assert run("export", paths[0]) == 0
+    assert run("export", *where) == 0
     log = pd.read_csv(io.StringIO(capsys.readouterr().out), converters={"reward": float})
     log["action"] = log["action"].str.removeprefix("'")
     assert len(log) == len(customers.rewards) > 150
     assert log.set_index(["id", "action"])["reward"].to_dict() == customers.rewards
-    wanted = PRIORS["gaussian"]().condition_frame(log, action="action", reward="reward")
-    for server, path in zip(servers, paths, strict=True):
+    wanted = fitted(log)
+    for server in servers:
         for _ in range(6):  # a new connection may reach another worker
             with connect() as web:
                 found = pd.DataFrame(web.get(f"{server.url}/beliefs").json())
             columns = ["n", "mean", "std"]
             np.testing.assert_allclose(found[columns], wanted.summary()[columns], rtol=1e-9)
         assert server.stop() == 0
-        assert_same(pb.HierTS.load(path).posterior, wanted)
         assert not re.search(f"Traceback|{PASSWORD}", server.log.read_text())
+    return log
 
 
-def test_three_replicas_on_postgresql(postgresql, state, serve, monkeypatch, capsys):
+def test_three_replicas_on_postgresql(postgresql, state, serve, monkeypatch, capsys, tmp_path):
     monkeypatch.setenv("PGM_BANDITS_DATABASE", postgresql.new_database())
-    paths = [state(name=f"{name}.npz") for name in "abc"]
-    servers = [serve(path, *WINDOW) for path in paths]
+    pb.HierTS(PRIORS["gaussian"]().condition("tv-1", 0.0)).save(other := tmp_path / "other")
+    assert run("publish", state(), *HOME) == 0
+    servers = [serve(*HOME, *WINDOW, "--holdout", "0.2") for _ in range(3)]
+
+    def serving(version):
+        return all(web.get(f"{x.url}/health").json()["model"].startswith(version) for x in servers)
+
     customers = Customers([server.ready() for server in servers])
     with customers.shopping(), connect() as web:
         for server in servers:
             customers.go_on()
             server.close()
             server.start()
+        assert run("publish", other, *HOME) == 0
         for server in servers:
             server.ready()
         customers.go_on()
+        assert serving("v2")
         postgresql.crash()
         try:
             health = web.get(f"{servers[0].url}/health")
@@ -115,7 +129,17 @@ def test_three_replicas_on_postgresql(postgresql, state, serve, monkeypatch, cap
         finally:
             postgresql.start()
         customers.go_on()
-    assert_nothing_is_lost(customers, servers, paths, capsys)
+        assert run("rollback", *HOME) == 0
+        until(lambda: customers.go_on() or serving("v1"))
+    log = assert_nothing_is_lost(customers, servers, HOME, capsys)
+    assert (
+        run("fetch", "-o", other, "--force", *HOME) == run("gain", *HOME, "--format", "json") == 0
+    )
+    assert_same(pb.HierTS.load(other).posterior, fitted(log))
+    found, groups = json.loads(capsys.readouterr().out), log.groupby("group")
+    for name, decisions in groups["id"].nunique().items():
+        reward = pytest.approx(groups["reward"].sum()[name] / decisions)
+        assert found[name] == {"decisions": decisions, "reward": reward}
 
 
 def test_two_workers_on_sqlite(state, serve, capsys):
@@ -142,7 +166,8 @@ def test_two_workers_on_sqlite(state, serve, capsys):
             web.get(f"{server.url}/elsewhere", headers={"Connection": "close"})
         counted = 'seconds_count{route="other",status="404"} 20'
         until(lambda: counted in web.get(f"{server.url}/metrics").text)
-    assert_nothing_is_lost(customers, [server], [path], capsys)
+    log = assert_nothing_is_lost(customers, [server], [path], capsys)
+    assert_same(pb.HierTS.load(path).posterior, fitted(log))
 
 
 def test_sigterm_answers_the_request_under_way(state, serve):

@@ -19,11 +19,11 @@ from fastapi.testclient import TestClient
 from filelock import FileLock, Timeout
 
 import pgm_bandits as pb
-from pgm_bandits.service import Replica, records, schema
+from pgm_bandits.service import Replica, records
 from pgm_bandits.service.databases.addresses import locate
 from pgm_bandits.service.web.routes import make_app
 from tests.service.servers import PASSWORD, PGBOUNCER, free_port, until
-from tests.service.shops import AT_ONCE, PRIORS, counted, on_both, run
+from tests.service.shops import AT_ONCE, PRIORS, TABLES, counted, on_both, run
 
 on_postgresql = pytest.mark.parametrize("database", ["postgresql"], indirect=True)
 
@@ -250,8 +250,8 @@ def test_all_who_open_a_new_file_together_wait_their_turn(tmp_path):
             with closing(locate(None, f"sqlite:///{tmp_path}/{i}")) as database:
                 start.wait(60)
                 with database.writing(alone=True) as connection:
-                    schema.upgrade(connection)
-                    assert len(connection.execute(sa.select(schema.journal)).all()) == 1
+                    TABLES.upgrade(connection)
+                    assert len(connection.execute(sa.select(TABLES.journal)).all()) == 1
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(open_many, range(4)))

@@ -12,9 +12,8 @@ from hypothesis import strategies as st
 import pgm_bandits as pb
 from pgm_bandits.agent.hierts import learner_of
 from pgm_bandits.service import Replica, journal, records
-from pgm_bandits.service.schema import decisions
 from tests.service.servers import until
-from tests.service.shops import PRIORS, SILENT, TREE, assert_same, counted, on_both
+from tests.service.shops import PRIORS, SILENT, TABLES, TREE, assert_same, counted, on_both
 
 
 @on_both
@@ -91,7 +90,9 @@ def test_a_decision_that_commits_late_is_not_skipped(state, replica, sql):
     ours = replica(state(), window=0, default_reward=1)
     with sql.writing() as slow:
         row = {"id": "0", "model": "", "contexts": [{}], "actions": ["hp-1"], "propensities": [1]}
-        slow.execute(decisions.insert().values(time=sql.now, due=sql.now, rewards=[9], **row))
+        slow.execute(
+            TABLES.decisions.insert().values(time=sql.now, due=sql.now, rewards=[9], **row)
+        )
         later = ours.decide()["actions"]
         assert counted(ours) == 1
     assert_same(ours.posterior, PRIORS["gaussian"]().condition(["hp-1", *later], [9, 1]))
@@ -198,7 +199,7 @@ def test_any_history_leaves_rows_weighed_by_their_age(
 ):
     monkeypatch.setattr(journal, "PAGE", 2)
     monkeypatch.setattr(records, "PAGE", 2)
-    decisions.metadata.drop_all(sql._engine)
+    TABLES.all.drop_all(sql._engine)
     path, now, rows = state(), 0, []
     ours = Replica(path, database, window=20, default_reward=default or "none", half_life=32)
     try:

@@ -16,7 +16,7 @@ from pgm_bandits.agent.storage import contents
 from pgm_bandits.service import Replica
 from pgm_bandits.service.follower import Follower
 from pgm_bandits.service.journal import RowChange
-from pgm_bandits.service.snapshots import Place
+from pgm_bandits.service.places import Place
 from tests.service.servers import until
 from tests.service.shops import (
     AT_ONCE,

@@ -21,6 +21,7 @@ from tests.service.shops import (
     AT_ONCE,
     PRIORS,
     SILENT,
+    TABLES,
     assert_same,
     counted,
     on_both,
@@ -49,11 +50,13 @@ def as_schema_1(sql, path):
     with closing(sqlite3.connect(f"file:{SAVED}/shop.npz.sqlite?immutable=1", uri=True)) as old:
         kept = {
             name: {row[1] for row in old.execute(f"PRAGMA table_info({name})")}
-            for name in schema.tables.tables
+            for name in TABLES.all.tables
         }
     with sql.writing() as connection:
-        for name, table in schema.tables.tables.items():
-            for column in {*table.c.keys()} - kept[name]:
+        for name, table in TABLES.all.tables.items():
+            if not kept[name]:
+                table.drop(connection)
+            for column in kept[name] and {*table.c.keys()} - kept[name]:
                 connection.exec_driver_sql(f"ALTER TABLE {name} DROP COLUMN {column}")
         connection.exec_driver_sql("UPDATE pgm_journal SET version = 1")
     agent = pb.HierTS.load(path)
@@ -61,7 +64,7 @@ def as_schema_1(sql, path):
     for name in journals_of(attachments := learner_of(agent).attachments):
         lesson = json.loads(attachments[PLACE + name].tobytes())["lesson"]
         attachments[PLACE + name] = np.frombuffer(b'{"lesson": %d, "aside": []}' % lesson, np.uint8)
-        del attachments[MARKS + name]
+        del attachments[MARKS + name], attachments[f"traffic_{name}"]
     agent.save(path)
 
 
@@ -69,7 +72,7 @@ def everything(sql):
     with sql.reading() as connection:
         return [
             connection.exec_driver_sql(f"SELECT * FROM {name} ORDER BY 1").all()
-            for name in schema.tables.tables
+            for name in sorted(sa.inspect(connection).get_table_names())
         ]
 
 

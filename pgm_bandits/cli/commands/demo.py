@@ -9,6 +9,7 @@ import typer
 import pgm_bandits as pb
 from pgm_bandits.cli.asking import announce_compiling
 from pgm_bandits.cli.output import Format, say, write_rows
+from pgm_bandits.cli.serving import needing_the_extra
 
 
 def demo(
@@ -21,6 +22,10 @@ def demo(
     plot: Annotated[
         Path, typer.Option(dir_okay=False, help="The PNG, PDF or SVG file for the regret curves.")
     ] = Path("regret.png"),
+    page: Annotated[
+        Path | None,
+        typer.Option(dir_okay=False, help="Also simulate a server, and write its page as HTML."),
+    ] = None,
 ) -> None:
     """Find New York's most punctual flight from noisy feedback, with and without a hierarchy."""
     from matplotlib.figure import Figure
@@ -31,6 +36,11 @@ def demo(
         raise typer.BadParameter(
             f"{plot} must end in .png, .pdf or .svg, in a folder that exists", param_hint="--plot"
         )
+    if page:
+        if not page.parent.is_dir():
+            raise typer.BadParameter(f"{page.parent} is no folder", param_hint="--page")
+        with needing_the_extra():
+            from pgm_bandits.service.rehearsal import rehearse
     announce_compiling()
     flights = Flights.load()
     print(
@@ -76,3 +86,8 @@ def demo(
     axes.set(title="Finding the most punctual flight", ylabel="extra late arrivals")
     figure.savefig(plot, dpi=120)
     print(f"\nWrote {plot}")
+    if page:
+        say("Serving for twelve simulated days, with a control group that books at random ...")
+        agent = pb.HierTS(prior, seed=seed, horizon="auto")
+        page.write_text(rehearse(agent, flights.rates, 12 * rounds, seed), "utf-8")
+        print(f"Wrote {page}")

@@ -5,7 +5,7 @@ import os
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import BadParameter, Option
+from typer import Option
 
 from pgm_bandits.cli import asking, serving
 from pgm_bandits.cli import options as o
@@ -17,7 +17,7 @@ _SETTINGS = "PGM_BANDITS_WORKER"  # the environment variable that takes them to 
 
 
 def serve(
-    state_file: o.State,
+    state_file: serving.State = None,
     *,
     port: Annotated[int, Option(min=0, max=65535, metavar="N", help="The port.")] = 8000,
     host: Annotated[
@@ -25,14 +25,14 @@ def serve(
     ] = "127.0.0.1",
     workers: Annotated[int, Option(min=1, metavar="N", help="Processes, each a replica.")] = 1,
     database: serving.DatabaseUrl = None,
+    name: serving.Name = None,
     window: Annotated[float, serving.duration("How long a decision waits for its reward.")] = 600,
-    default_reward: Annotated[
-        str | None,
-        Option(
-            metavar="NUMBER|none",
-            help="What a decision earns if no reward comes. By default, as the state's log shows.",
-        ),
-    ] = None,
+    default_reward: serving.DefaultReward = None,
+    holdout: Annotated[
+        float,
+        Option(min=0, max=1, metavar="SHARE", help="The share of units that get their baseline."),
+    ] = 0,
+    sticky: Annotated[float, serving.duration("How long a unit keeps its answer.")] = 0,
     half_life: Annotated[
         float | None, serving.duration("Forget by the clock. The journal remembers it until inf.")
     ] = None,
@@ -41,20 +41,22 @@ def serve(
 ) -> None:
     """Serve decisions over HTTP, and learn from their rewards.
 
-    The routes are described at /docs. What is learned is saved to STATE once a minute, and a STATE
-    that someone else writes is taken up with no downtime.
+    A page at / shows how it is doing, and /docs describes the routes. What is learned is saved once
+    a minute, and a state that someone else writes or publishes is taken up with no downtime.
 
     \b
     Examples:
-      pgm-bandits serve shop.npz --window 10m --half-life 14d
-      pgm-bandits serve shop.npz --workers 4 --database postgresql://shop@db/bandits
+      pgm-bandits serve shop.npz --window 10m --half-life 14d --holdout 0.05
+      pgm-bandits serve --database postgresql://shop@db/bandits --name home --workers 4
     """
     with serving.needing_the_extra():
         from pgm_bandits.service.web import guard, routes, server
 
     token = guard.token_for(host)
-    settings: dict[str, Any] = {"state": str(state_file), "database": database, "model": model}
-    settings |= {"window": window, "default_reward": _default(default_reward), "largest": limits}
+    settings: dict[str, Any] = {"state": state_file and str(state_file), "model": model}
+    settings |= {"database": database, "name": name, "window": window, "largest": limits}
+    settings |= {"holdout": holdout, "sticky": sticky}
+    settings["default_reward"] = serving.default_reward(default_reward)
     replica = _replica(**settings, half_life=half_life)
     if workers == 1:
         server.run(routes.make_app(replica, token), host, port)
@@ -72,15 +74,6 @@ def worker() -> Any:
     server.end_with_the_parent()
     host, settings = json.loads(os.environ[_SETTINGS])
     return routes.make_app(_replica(**settings), guard.token_for(host))
-
-
-def _default(text: str | None) -> float | str | None:
-    if text is None or text.lower() == "none":
-        return text and "none"
-    try:
-        return float(text)
-    except ValueError:
-        raise BadParameter(f"--default-reward takes a number or none, not {text!r}") from None
 
 
 def _replica(model: str | None, **settings: Any) -> "Replica":

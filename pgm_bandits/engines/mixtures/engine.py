@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgm_bandits.base.arrays import Arrays, Floats
+from pgm_bandits.base.arrays import Arrays, Floats, unnest
 from pgm_bandits.base.errors import FitError
 from pgm_bandits.base.progress import steps
 from pgm_bandits.engines.mixtures.component import Builder, Component
@@ -32,6 +32,7 @@ _POINT_WORK = 1_000.0  # of proposing and weighing one value of the scales
 # A finished fit takes as many draws as the first amount of work buys, but 256 while they cost less
 # than the second, and never under 64.
 _SMALL_WORK, _LARGE_WORK = 1.5e6, 1.5e9
+_QUICK_WORK = 2e6  # of all the Gaussians behind a refreshed fit
 _FEWEST_EFFECTIVE, _FEWEST_EFFECTIVE_RUNNING = 25, 2.5
 _REMEDY = "Fewer distinct contexts or unknown scales, or scales that you give, would make it short."
 
@@ -187,6 +188,14 @@ class MixtureEngine(Engine):
 
     def fit(self, evidence: Evidence) -> MixtureFit:
         return MixtureFit(self, evidence, self.mixture(evidence, None))
+
+    def refresh(self, evidence: Evidence, state: Arrays) -> MixtureFit:
+        if not self.latent.scales or state["work"] < _SMALL_WORK:
+            return self.fit(evidence)
+        running, potentials = Mixture(state["u"], state["weight"]), unnest("potentials", state)
+        chosen, weight = running.thin(int(np.clip(_QUICK_WORK / self.solver.work, 2, 32)))
+        start = Fitted(**potentials) if potentials else None
+        return MixtureFit(self, evidence, Mixture(running.u[chosen], weight, potentials=start))
 
     def resume(self, evidence: Evidence, state: Arrays) -> Player:
         return MixturePlayer.resume(self, evidence, state)

@@ -107,6 +107,11 @@ class DrawsEngine(Engine):
     def fit(self, evidence: Evidence) -> Fit:
         return DrawsFit(self, self.draw(evidence, self._finished_draws, self.seed, None), evidence)
 
+    def refresh(self, evidence: Evidence, state: Arrays) -> Fit:
+        z, weight = state["draws"], np.exp(state["log_weights"] - state["log_weights"].max())
+        z = z[np.random.default_rng(self.seed).choice(len(z), len(z), p=weight / weight.sum())]
+        return DrawsFit(self, Draws(z, Diagnostics(), {}, state["memory"]), evidence)
+
     def resume(self, evidence: Evidence, state: Arrays) -> Player:
         z, log_weights = state["draws"], state["log_weights"]
         if z.shape != (len(log_weights), self.program.size):

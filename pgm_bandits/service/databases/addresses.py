@@ -29,6 +29,8 @@ def locate(state: Path | None, url: str | None) -> Database:
 
     from pgm_bandits.service.databases.sqlite import SQLite
 
+    if url is None and state is None:
+        raise ValueError("name a state file, or with --database the database that holds the model")
     if url is None:
         return SQLite(Path(f"{state}.sqlite"), state)
     if found := _SQLITE.fullmatch(url.strip()):

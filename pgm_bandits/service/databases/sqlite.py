@@ -21,7 +21,7 @@ _POLL = 0.001  # seconds between tries for another process's lock
 class SQLite(Database):
     """The file at ``path``. With a ``state``, none can read it who cannot read that."""
 
-    now = sa.literal_column("((julianday('now') - 2440587.5) * 86400)", sa.Double)
+    now: Any = sa.literal_column("((julianday('now') - 2440587.5) * 86400)", sa.Double)
 
     def __init__(self, path: Path, state: Path | None = None) -> None:
         self._path, self._state = path.resolve(), state

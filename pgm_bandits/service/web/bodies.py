@@ -1,7 +1,7 @@
 """What the routes take and give, with every limit. The OpenAPI page is made from these."""
 
 from itertools import islice
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, model_validator
 
@@ -24,6 +24,7 @@ Id = Annotated[str, Field(min_length=1, max_length=LONGEST_ID)]
 Text = Annotated[str, Field(max_length=1000)]
 Number = Annotated[float, Field(ge=-LARGEST, le=LARGEST)]
 LabelValue = Text | int
+Unit = Annotated[str, Field(min_length=1, max_length=1000)] | int
 LabelList = Annotated[list[LabelValue], _up_to(MOST_LABELS)]
 Value = Text | Annotated[int, Field(ge=-(2**63), lt=2**63)] | Number | bool | None
 NumberList = Annotated[list[Number], _up_to(MOST_FIELDS)]
@@ -32,6 +33,11 @@ Fields = Annotated[dict[str, Value | ByPlace], _up_to(MOST_FIELDS)]
 RequestContext = Fields | NumberList | Annotated[list[Fields | NumberList], _up_to(MOST_PLACES)]
 ActionValues = (
     Annotated[dict[str, Number], _up_to(MOST_LABELS)] | Annotated[list[Number], _up_to(MOST_LABELS)]
+)
+Item = (
+    Text
+    | Annotated[list[LabelValue], _up_to(MOST_PLACES)]
+    | Annotated[dict[str, Value], _up_to(MOST_FIELDS)]
 )
 
 
@@ -63,12 +69,17 @@ class DecisionRequest(_Strict):
     """Choose by value times expected reward."""
     ignore_unknown: bool = False
     """Pass over unknown labels in `available` and `values`, as `exclude` always does."""
+    unit: Unit | None = None
+    """The visitor. A unit stays in one group, and may keep its answer."""
+    baseline: Annotated[list[LabelValue], _up_to(MOST_PLACES)] | None = None
+    """What you would have shown, in up to `k` places. The control group gets it."""
 
 
 class DecisionAnswer(BaseModel):
     id: str
     actions: list[str | int]
     propensities: list[float]
+    group: Literal["model", "control"] | None = None  # only with a hold-out
 
 
 class RewardRequest(_Strict):
@@ -76,6 +87,38 @@ class RewardRequest(_Strict):
     reward: Number
     action: LabelValue | None = None
     """Which action of a slate earned it."""
+
+
+class EditRequest(_Strict):
+    add: Annotated[list[Item], _up_to(MOST_LABELS)] = []
+    """Each new item's path, as a list or as "A > B > item". For a formula, its columns by name."""
+    retire: LabelList = []
+    """Items never to choose again."""
+    reinstate: LabelList = []
+
+
+class EditAnswer(BaseModel):
+    added: list[str | int]
+    retired: list[str | int]
+    reinstated: list[str | int]
+
+
+class Group(BaseModel):
+    decisions: int
+    reward: float | None
+
+
+class Estimate(BaseModel):
+    value: float | None
+    low: float | None
+    high: float | None
+
+
+class Gain(BaseModel):
+    model: Group
+    control: Group
+    difference: Estimate
+    lift: Estimate
 
 
 class BeliefRow(BaseModel):

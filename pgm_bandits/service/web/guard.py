@@ -1,10 +1,12 @@
 """What stands before the routes: the token, a barrier to web pages, and the limits on a body."""
 
+import base64
 import ipaddress
 import json
 import os
 import re
 import secrets
+from contextlib import suppress
 from typing import Any
 
 from starlette.exceptions import HTTPException
@@ -20,6 +22,7 @@ _USE_A_TOKEN = (
     f"set a long random {TOKEN} in the server's environment, and have clients send it as "
     "'Authorization: Bearer TOKEN'"
 )
+_ASK_A_PERSON = 'Basic realm="Any user name, and the token as the password", charset="UTF-8"'
 _JSON = re.compile(rb"application/([^;]*\+)?json\s*(;|$)", re.IGNORECASE)
 
 Headers = dict[bytes, bytes]
@@ -74,10 +77,11 @@ class Guard:
             if detail := _foreign(headers):
                 return answer({"detail": detail}, 403)
         elif scope["path"] != "/health":
-            scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
-            if scheme.lower() != b"bearer" or not secrets.compare_digest(given, self._token):
+            is_reading = scope["method"] == "GET"
+            if not secrets.compare_digest(_given_token(headers, is_reading), self._token):
                 detail = "Authorization: send the server's token, as 'Bearer TOKEN'"
-                return answer({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
+                challenge = _ASK_A_PERSON if is_reading and scope["path"] == "/" else "Bearer"
+                return answer({"detail": detail}, 401, {"WWW-Authenticate": challenge})
         if (length := int(headers.get(b"content-length", 0))) > MOST_BYTES:
             return answer({"detail": _TOO_LARGE}, 413)
         # A page may post text, a form or a body of no type to any server, but not JSON.
@@ -88,6 +92,15 @@ class Guard:
         if scope["method"] == "POST" and (kind or has_body) and not _JSON.match(kind):
             return answer({"detail": NOT_JSON}, 415)
         return None
+
+
+def _given_token(headers: Headers, is_reading: bool) -> bytes:
+    """A browser sends it as a password, and then on any site's behalf, so that may only read."""
+    scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
+    if scheme.lower() == b"basic" and is_reading:
+        with suppress(ValueError):
+            return base64.b64decode(given).partition(b":")[2]
+    return given if scheme.lower() == b"bearer" else b""
 
 
 def _foreign(headers: Headers) -> str | None:

@@ -13,7 +13,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"  # in which several workers add up their counts
 
 _BUCKETS = 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5
-_ROUTES = frozenset({"/decisions", "/rewards", "/beliefs", "/health", "/metrics"})
+_ROUTES = frozenset(
+    {"/", "/decisions", "/rewards", "/items", "/gain", "/beliefs", "/health", "/metrics"}
+)
 _GAUGES = {
     "ok": "Whether it can record, learn and save",
     "journal_reachable": "Whether the database takes a commit",

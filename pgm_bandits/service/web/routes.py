@@ -1,18 +1,23 @@
 """The routes, and the status that each kind of failure gets."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import partial
+from itertools import islice
 from typing import Annotated, Any
 
 from fastapi import FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from pgm_bandits.base.errors import FitError, RowError, StateFileError
 from pgm_bandits.service.databases.protocol import Unavailable
+from pgm_bandits.service.page.writing import POLICY
 from pgm_bandits.service.replica import Replica
 from pgm_bandits.service.requests import IdTaken, UnknownDecision
 from pgm_bandits.service.web import bodies
@@ -32,6 +37,11 @@ _STATUSES = {
 _PROBLEMS: dict[int | str, Any] = {each: {"model": bodies.ErrorAnswer} for each in ("4XX", 503)}
 _CONTEXT: TypeAdapter[Any] = TypeAdapter(bodies.RequestContext)
 _LONGEST_DETAIL = 500
+_ROWS_AT_ONCE = 200  # which hold the interpreter while they become JSON
+_PAGE_HEADERS = {
+    "Content-Security-Policy": f"{POLICY}; frame-ancestors 'none'",
+    "Cache-Control": "no-store",
+}
 
 
 def make_app(replica: Replica, token: str | None = None) -> FastAPI:
@@ -48,7 +58,14 @@ def make_app(replica: Replica, token: str | None = None) -> FastAPI:
     decisions, rewards = Batcher(replica.decide_many), Batcher(replica.reward_many)
     # Checks need no token and each commits, so those that arrive together share one.
     checks = Batcher(lambda waiting: [replica.health()] * len(waiting))
-    metrics, fitting = Metrics(), asyncio.Lock()
+    gains = Batcher(lambda waiting: [replica.gain()] * len(waiting))
+    metrics, turns = Metrics(), defaultdict[str, asyncio.Lock](asyncio.Lock)
+
+    async def in_turn(kind: str, work: Callable[..., Any], *arguments: Any) -> Any:
+        """One of a kind at a time, so that decisions keep their share of the threads and cores."""
+        async with turns[kind]:
+            return await asyncio.to_thread(work, *arguments)
+
     app.add_middleware(Guard, token=token)
     app.add_middleware(metrics.timing)
     for kind in _STATUSES:
@@ -64,14 +81,33 @@ def make_app(replica: Replica, token: str | None = None) -> FastAPI:
         """Record a reward. A repeat changes nothing, and another value revises it."""
         return answer(await rewards.submit(vars(body)))
 
+    @app.post("/items", response_model=bodies.EditAnswer)
+    async def items(body: bodies.EditRequest) -> Response:
+        """Add, retire and reinstate items, on every replica."""
+        return answer(
+            await in_turn("add" if body.add else "retire", partial(replica.edit, **vars(body)))
+        )
+
+    @app.get("/gain", response_model=bodies.Gain)
+    async def gain() -> Response:
+        """What the model earns over the control group. The intervals hold at every look."""
+        return answer(await gains.submit({}))
+
+    @app.get("/", response_class=HTMLResponse)
+    async def page(
+        id: Annotated[str, Query(description="A decision to show.")] = "",
+        under: Annotated[list[str], Query(description="An item, or a category's path.")] = [],  # noqa: B006
+    ) -> Response:
+        """A page for people. A browser gives the token as the password of any user."""
+        return HTMLResponse(await in_turn("page", replica.page, id, under), headers=_PAGE_HEADERS)
+
     @app.get("/beliefs", response_model=list[bodies.BeliefRow])
     async def beliefs(
         context: Annotated[str | None, Query(description="As in a decision, in JSON.")] = None,
         depth: Annotated[int | None, Query(ge=0, description="Leave out what lies deeper.")] = None,
     ) -> Response:
         """The expected reward of each category and item, given every window that has closed."""
-        async with fitting:  # one fit at a time, so that decisions keep their share of the cores
-            return await asyncio.to_thread(_beliefs, replica, context, depth)
+        return await in_turn("beliefs", _beliefs, replica, context, depth)
 
     @app.get("/health", responses={200: {"model": bodies.Health}, 503: {"model": bodies.Health}})
     async def health() -> Response:
@@ -93,14 +129,15 @@ def _beliefs(replica: Replica, context: str | None, depth: int | None) -> Respon
         given = None if context is None else _CONTEXT.validate_json(context, strict=True)
     except ValidationError as error:
         raise ValueError(f"context: {error.errors()[0]['msg']}") from None
-    table = replica.summary(given)
+    table = replica.beliefs(given)
     if depth is not None:
         table = table[table["depth"] <= depth]
     names = [*table.columns]
     rows = zip(*(table[name].tolist() for name in names), strict=True)
-    # pydantic writes an infinite mean as null, which is JSON.
-    text = to_json([dict(zip(names, row, strict=True)) for row in rows], inf_nan_mode="null")
-    return Response(text, media_type="application/json")
+    pieces = []
+    while some := [dict(zip(names, row, strict=True)) for row in islice(rows, _ROWS_AT_ONCE)]:
+        pieces.append(to_json(some, inf_nan_mode="null")[1:-1])  # JSON has no infinite mean
+    return Response(b"[%b]" % b",".join(pieces), media_type="application/json")
 
 
 async def _refuse(_: Request, error: Exception) -> Response:

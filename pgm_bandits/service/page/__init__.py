@@ -1,0 +1,1 @@
+"""The one page that shows how a model is doing."""
