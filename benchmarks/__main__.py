@@ -44,6 +44,7 @@ SECTIONS = {
     "files": logs.files,
     "frames": logs.frames,
     "serving": serving.throughput,
+    "serving-latency": serving.latency,
     "serving-memory": serving.memory,
 }
 

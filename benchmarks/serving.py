@@ -13,11 +13,13 @@ import numpy as np
 import psutil
 
 import pgm_bandits as pb
+from benchmarks import arrivals
 from benchmarks.report import Report, Setup
 from tests.service.servers import PostgreSQL, Server
 
 SCRIPT = Path(__file__).with_name("serving.lua")
 CONNECTIONS = 1, 32
+MINUTES = 10  # of steady load, which hold snapshots and refits
 
 
 def _state(setup: Setup, folder: Path) -> Path:
@@ -31,10 +33,10 @@ def _state(setup: Setup, folder: Path) -> Path:
     return folder / "shop.npz"
 
 
-def _serve(state: Path, name: str, database: str) -> Server:
+def _serve(state: Path, name: str, database: str, *options: str) -> Server:
     """The window is short, so that it learns while it is timed."""
     copy = shutil.copy(state, state.with_stem(name))
-    command = "-m", "pgm_bandits", "serve", copy, "--window", "1"
+    command = "-m", "pgm_bandits", "serve", copy, "--window", "1", *options
     return Server(state.with_name(f"{name}.log"), *command, PGM_BANDITS_DATABASE=database)
 
 
@@ -85,6 +87,40 @@ def throughput(setup: Setup, report: Report) -> None:
     for name, _, _, rate, _, _, tail, _, _ in rows:
         report.at_least(f"Requests a second, over one insert's: {name}", 0.5, rate)
         report.at_most(f"99th percentile, over one insert's: {name}", 3, tail)
+
+
+def _latency(setup: Setup, state: Path, name: str, database: str) -> list:
+    with closing(_serve(state, name, database, "--holdout", "0.05")) as server:
+        seconds, pages = (4, 2) if setup.quick else (MINUTES * 60, 5)
+        _load(server.ready(), 32, 1 if setup.quick else 5)  # which finds its leaders
+        full = _load(server, 32, 1 if setup.quick else 10)["rate"]
+        waits = arrivals.run(server.url, full / 2, seconds, {"/": pages, "/beliefs?depth=1": 60})
+    at, wait = np.array(waits["/decisions"] + waits["/rewards"]).T
+    worst = max(np.quantile(wait[at // 60 == minute], 0.99) for minute in np.unique(at // 60))
+    others = [max(x for _, x in waits[route]) for route in ("/", "/beliefs?depth=1")]
+    times = [*np.quantile(wait, [0.5, 0.99]), worst, wait.max(), *others]
+    return [name, len(wait) / seconds, len(wait), *(1000 * x for x in times)]
+
+
+def latency(setup: Setup, report: Report) -> None:
+    """Requests come at random at half the rate of 32 busy connections, whether or not it answers.
+
+    Meanwhile the page is loaded every 5 seconds, and the beliefs once a minute.
+    """
+    if not shutil.which("wrk"):
+        print("Skipped: wrk is not installed", file=sys.stderr)
+        return
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        state = _state(setup, Path(folder))
+        rows = [_latency(setup, state, "SQLite", f"sqlite:///{folder}/a.sqlite")]
+        if shutil.which("initdb") and not setup.quick:
+            (server := stack.enter_context(closing(PostgreSQL()))).start()
+            rows.append(_latency(setup, state, "PostgreSQL", server.new_database()))
+    header = ["journal", "requests/s", "requests", "median ms", "p99 ms", "in the worst minute"]
+    report.table("Half of full load", [*header, "slowest", "slowest page", "beliefs"], rows)
+    for name, _, _, _, tail, _, _, page, _ in rows:
+        report.at_most(f"99th percentile at half of full load, ms: {name}", 25, tail)
+        report.at_most(f"The slowest page meanwhile, ms: {name}", 1000, page)
 
 
 def memory(setup: Setup, report: Report) -> None:

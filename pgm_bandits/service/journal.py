@@ -98,7 +98,9 @@ class Journal:
         last_edit = self._last_edit.scalar_subquery()
         given = {x: sa.bindparam(x, type_=c[x].type) for x in (*_RECORDED, *_RECORDED_TOO)}
         row = sa.select(*given.values(), now, now + sa.bindparam("window", type_=sa.Double))
-        row = row.where(last_edit <= sa.bindparam("edits", type_=sa.BigInteger))
+        row = row.where(
+            last_edit <= sa.bindparam("edits", type_=sa.BigInteger), database.is_durable
+        )
         timed = database.insert(decisions).from_select([*given, "time", "due"], row)
         self._insert = timed.on_conflict_do_nothing().execution_options(preserve_rowcount=True)
         is_listed = c.id.in_(sa.bindparam("ids", expanding=True))
@@ -162,6 +164,10 @@ class Journal:
         Each says how many ``edits`` it knew of. So once an item's retirement has been committed, no
         replica can record a choice of it, and that costs no further statement.
         """
+        if len(new) == 1 and not kept and {*asked} <= {new[0]["id"]}:  # as under light load
+            with self.database.single() as connection:
+                if connection.execute(self._insert, new[0]).rowcount:
+                    return {}
         with self.database.writing() as connection:
             if new:
                 added = connection.execute(self._insert, sorted(new, key=itemgetter("id"))).rowcount

@@ -18,7 +18,7 @@ from pgm_bandits.service.page.writing import Page
 T = TypeVar("T")
 
 _DEAR = 0.1  # seconds of CPU
-_SPARING = 20  # so a dear result takes at most a twentieth of a core
+_SPARING = 50  # so a dear result takes at most 2% of a core
 
 
 class Reused(Generic[T]):
@@ -63,6 +63,6 @@ class Views:
     def page(
         self, follower: Follower, id: str, under: Sequence[str], problems: Sequence[str]
     ) -> str:
-        key, journal = (follower.edition, follower.edits_heeded), self._journal
-        page = self._page.get(key, lambda: Page(journal, follower))
+        key = follower.edition, follower.edits_heeded, follower.place.edits
+        page = self._page.get(key, lambda: Page(self._journal, follower))
         return page.html(id, under, problems, is_live=True)

@@ -16,7 +16,7 @@ def warm(words: Vocabulary) -> None:
     """Make each kind of request, and learn each kind of lesson, on a copy of the agent."""
     agent, context = copy.deepcopy(words.agent), words.example()
     learner = learner_of(agent)
-    learner.background, learner.refit_every = False, 1000
+    learner.background, learner.refit_every = False, 2**62  # a refit may take seconds
     # With no recipe, it does not warn that the rows made up below are far from the prior.
     learner.compiled = replace(learner.compiled, recipe=None)
     agent.reinstate(agent.retired)

@@ -136,9 +136,9 @@ def test_a_dear_result_is_kept_for_a_time(monkeypatch):
         type("Clock", (), {"thread_time": lambda: next(clock), "monotonic": lambda: now}),
     )
     reused, found = views.Reused(), []
-    for now, key in (0, "a"), (1, "a"), (2, "a"), (3, "b"), (22, "b"), (24, "b"):
+    for now, key in (0, "a"), (1, "a"), (2, "a"), (3, "b"), (52, "b"), (54, "b"):
         found.append(reused.get(key, lambda: now))  # noqa: B023
-    assert found == [0, 1, 1, 3, 3, 24]
+    assert found == [0, 1, 1, 3, 3, 54]
 
 
 @contextmanager

@@ -143,6 +143,7 @@ def test_only_loopback_is_served_without_a_token(state, monkeypatch, host, token
                 found.append(web.post("/decisions", headers=headers).status_code)
 
     monkeypatch.setattr(server.uvicorn, "run", pretend)
+    monkeypatch.setattr(server, "share_the_interpreter", lambda: None)
     monkeypatch.setattr(server.signal, "signal", lambda *_: None)
     monkeypatch.setenv("PGM_BANDITS_TOKEN", token)
     code = run("serve", state(), "--host", host, "--default-reward", "none")

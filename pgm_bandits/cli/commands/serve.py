@@ -59,6 +59,7 @@ def serve(
     settings["default_reward"] = serving.default_reward(default_reward)
     replica = _replica(**settings, half_life=half_life)
     if workers == 1:
+        server.share_the_interpreter()
         server.run(routes.make_app(replica, token), host, port)
         return
     replica.close()  # it has found any mistake, and replayed the journal once for all the workers
@@ -73,7 +74,9 @@ def worker() -> Any:
 
     server.end_with_the_parent()
     host, settings = json.loads(os.environ[_SETTINGS])
-    return routes.make_app(_replica(**settings), guard.token_for(host))
+    replica = _replica(**settings)
+    server.share_the_interpreter()
+    return routes.make_app(replica, guard.token_for(host))
 
 
 def _replica(model: str | None, **settings: Any) -> "Replica":

@@ -15,12 +15,12 @@ import sqlalchemy as sa
 from psycopg.conninfo import conninfo_to_dict
 from sqlalchemy.dialects import postgresql
 
-from pgm_bandits.service.databases.protocol import PATIENCE, Database
+from pgm_bandits.service.databases.protocol import PATIENCE, Database, Mode
 
 _TURN = f"SELECT pg_advisory_xact_lock({0x70676D62})"
 _ON_DISK = (
-    "SELECT set_config('synchronous_commit', 'local', true) "
-    "WHERE current_setting('synchronous_commit') = 'off'"
+    "SELECT set_config('synchronous_commit', "
+    "replace(current_setting('synchronous_commit'), 'off', 'local'), true)"
 )
 
 
@@ -59,6 +59,7 @@ class PostgreSQL(Database):
     """``url`` is as libpq reads it, and ``login`` holds the user and the password apart."""
 
     now = sa.literal_column("date_part('epoch', clock_timestamp())", sa.Double)
+    is_durable = sa.literal_column("current_setting('synchronous_commit') <> 'off'", sa.Boolean)
 
     def __init__(self, url: str, login: dict[str, str]) -> None:
         try:
@@ -104,7 +105,7 @@ class PostgreSQL(Database):
         return error.diag.message_primary or "it cannot be reached, or refuses the connection"
 
     @contextmanager
-    def _transaction(self, writes: bool, alone: bool) -> Iterator[sa.Connection]:
+    def _transaction(self, mode: Mode) -> Iterator[sa.Connection]:
         begin = [
             "BEGIN ISOLATION LEVEL READ COMMITTED",
             # The server gives up first, since it would not notice that we had left.
@@ -113,13 +114,14 @@ class PostgreSQL(Database):
             f"SET LOCAL idle_in_transaction_session_timeout = {1000 * PATIENCE:.0f}",
             "SET LOCAL extra_float_digits = 3",  # with fewer, a time is not read as it was stored
         ]
-        if writes:
+        if writes := mode != "reads":
             # A commit that waits for a standby keeps its session and its locks. So after a failure
             # writers queue behind one lock, and do not use up the server's connections.
-            begin += [_ON_DISK, _TURN] if alone or self._has_failed else [_ON_DISK]
+            begin += [_ON_DISK, _TURN] if mode == "alone" or self._has_failed else [_ON_DISK]
         try:
             with self._engine.connect() as connection:
-                connection.exec_driver_sql("; ".join(begin))
+                if mode != "single" or self._has_failed:
+                    connection.exec_driver_sql("; ".join(begin))
                 yield connection
                 connection.commit()
         except sa.exc.DBAPIError:

@@ -4,13 +4,15 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from typing import Any, Literal
 
 import sqlalchemy as sa
 
 from pgm_bandits.agent import forks
 
 PATIENCE = 10.0  # seconds that a lock or a silent server may take
+
+Mode = Literal["reads", "writes", "alone", "single"]
 
 
 class Unavailable(ConnectionError):
@@ -32,6 +34,7 @@ class Database(ABC):
     """
 
     now: sa.ColumnElement[float]  # seconds since 1970
+    is_durable: sa.ColumnElement[bool] = sa.true()  # whether a `single` statement would be
     is_unicode = True  # whether it can hold any text, and not just ASCII
 
     def __init__(self, name: str, engine: sa.Engine) -> None:
@@ -44,7 +47,7 @@ class Database(ABC):
         """An ``INSERT`` that has ``on_conflict_do_nothing``."""
 
     @abstractmethod
-    def _transaction(self, writes: bool, alone: bool) -> AbstractContextManager[sa.Connection]:
+    def _transaction(self, mode: Mode) -> AbstractContextManager[sa.Connection]:
         """Begin one, and commit it unless the block raises."""
 
     @abstractmethod
@@ -56,18 +59,22 @@ class Database(ABC):
         return True
 
     def reading(self) -> AbstractContextManager[sa.Connection]:
-        return self._using(writes=False, alone=False)
+        return self._using("reads")
 
     def writing(self, alone: bool = False) -> AbstractContextManager[sa.Connection]:
         """Those that write ``alone`` take turns, though there may be no table to lock yet."""
-        return self._using(writes=True, alone=alone)
+        return self._using("alone" if alone else "writes")
+
+    def single(self) -> AbstractContextManager[sa.Connection]:
+        """Quicker `writing`, for one statement that writes only where `is_durable` holds."""
+        return self._using("single")
 
     @contextmanager
-    def _using(self, writes: bool, alone: bool) -> Iterator[sa.Connection]:
+    def _using(self, mode: Mode) -> Iterator[sa.Connection]:
         with self._door, self._quiet:
             self._users += 1
         try:
-            with self._transaction(writes, alone) as connection:
+            with self._transaction(mode) as connection:
                 yield connection
         except sa.exc.DBAPIError as error:
             detail = str(error.orig).partition("\n")[0]

@@ -2,7 +2,9 @@
 
 import os
 import stat
+import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -12,7 +14,10 @@ import sqlalchemy as sa
 from filelock import FileLock, Timeout
 from sqlalchemy.dialects import sqlite
 
-from pgm_bandits.service.databases.protocol import PATIENCE, Database, Unavailable
+from pgm_bandits.service.databases.protocol import PATIENCE, Database, Mode, Unavailable
+
+if sys.platform != "win32":
+    import fcntl
 
 _GROUP, _OTHERS = stat.S_IRWXG, stat.S_IRWXO
 _POLL = 0.001  # seconds between tries for another process's lock
@@ -26,6 +31,7 @@ class SQLite(Database):
     def __init__(self, path: Path, state: Path | None = None) -> None:
         self._path, self._state = path.resolve(), state
         self._inode: int | None = None  # of the file, once it has been written
+        self._lock_file: int | None = None
         url = sa.URL.create("sqlite", database=str(self._path))
         engine = sa.create_engine(url, pool_timeout=PATIENCE, connect_args={"timeout": PATIENCE})
         sa.event.listen(engine, "connect", _make_durable)
@@ -41,8 +47,9 @@ class SQLite(Database):
         return str(error)
 
     @contextmanager
-    def _transaction(self, writes: bool, alone: bool) -> Iterator[sa.Connection]:
+    def _transaction(self, mode: Mode) -> Iterator[sa.Connection]:
         """SQLite ignores ``FOR UPDATE``, so every writer is alone."""
+        writes = mode != "reads"
         self._require_the_same_file()
         with ExitStack() as stack:
             try:
@@ -59,7 +66,7 @@ class SQLite(Database):
             if is_first:
                 connection.exec_driver_sql("PRAGMA journal_mode = WAL")
                 self._inode = self._path.stat().st_ino
-            if writes:
+            if writes and mode != "single":  # for which the driver begins one
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
             connection.commit()
@@ -76,15 +83,44 @@ class SQLite(Database):
         if not self._among_threads.acquire(timeout=PATIENCE):
             raise Timeout(self.name)
         try:
-            with self._among_processes.acquire(timeout=PATIENCE, poll_interval=_POLL):
+            with self._among_processes():
                 yield
         finally:
             self._among_threads.release()
 
+    @contextmanager
+    def _among_processes(self) -> Iterator[None]:
+        """`FileLock` costs as much as all the rest of a decision, so only Windows takes it."""
+        if sys.platform == "win32":
+            with FileLock(f"{self._path}.lock").acquire(PATIENCE, _POLL):
+                yield
+            return
+        if self._lock_file is None:
+            self._lock_file = os.open(f"{self._path}.lock", os.O_RDONLY | os.O_CREAT, 0o666)
+        deadline = time.monotonic() + PATIENCE
+        while True:
+            with suppress(BlockingIOError):
+                fcntl.flock(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            if time.monotonic() > deadline:
+                raise Timeout(self.name)
+            time.sleep(_POLL)
+        try:
+            yield
+        finally:
+            fcntl.flock(self._lock_file, fcntl.LOCK_UN)
+
     def _make_locks(self) -> None:
         super()._make_locks()
         self._among_threads = threading.Lock()
-        self._among_processes = FileLock(f"{self._path}.lock")
+
+    def close(self) -> None:
+        """Also before a fork, since a child would share the parent's lock."""
+        with self._among_threads:
+            if self._lock_file is not None:
+                os.close(self._lock_file)
+            self._lock_file = None
+        super().close()
 
     def _require_the_same_file(self) -> None:
         """SQLite would go on committing to a file that no longer has a name."""

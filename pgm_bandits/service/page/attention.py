@@ -105,7 +105,7 @@ def _latest_rows(facts: Facts) -> tuple[np.ndarray, ...]:
     most = min(_MOST_CONTEXTS, 1 + _MOST_VALUES // len(labels))
     for context, rows in islice(sorted(by_context.items(), key=lambda x: -len(x[1])), most):
         if (coded := facts.coded(dict(context))) is not None:
-            expected = facts.learner.player.moments(coded)[0]
+            expected = facts.expected(coded)
             found.append(np.c_[rows, expected[[code for code, _ in rows]]])
     action, reward, expected = np.concatenate(found).T
     return action.astype(int), reward, expected

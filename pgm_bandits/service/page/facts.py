@@ -51,6 +51,7 @@ class Facts:
     retired: Ints
     n_waiting: int
     traffic: Recent
+    _last: tuple[bytes, Floats] | None = None  # a context, and `expected` there
 
     @classmethod
     def of(cls, journal: Journal, follower: Follower) -> "Facts":
@@ -90,6 +91,12 @@ class Facts:
         except ValueError:
             return None
 
+    def expected(self, context: Floats) -> Floats:
+        """Each action's reward, by the running fit."""
+        if self._last is None or self._last[0] != context.tobytes():
+            self._last = context.tobytes(), self.learner.player.moments(context)[0]
+        return self._last[1]
+
     def leaders(self) -> tuple[list[Interval], ContextFields]:
         """The items that are expected to earn the most, at the latest decision's context."""
         context = next(
@@ -100,7 +107,7 @@ class Facts:
         if (coded := self.coded(context)) is None:
             return [], {}
         player, labels = self.learner.player, self.words.labels.values
-        mean = player.moments(coded)[0]
+        mean = self.expected(coded)
         low, high = (player.quantile(level, coded) for level in (_TAIL, 1 - _TAIL))
         codes = np.delete(np.arange(len(mean)), self.retired)
         best = codes[np.argsort(-mean[codes])[:LISTED]].tolist()

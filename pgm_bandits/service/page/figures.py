@@ -12,7 +12,7 @@ from pgm_bandits.modelling.hierarchy import level_starts
 from pgm_bandits.service.page.facts import Facts
 from pgm_bandits.service.tallies import MOST_SHOWN, WIDTHS
 
-_MOST_BRANCHES = 1000
+_MOST_BRANCHES = 500
 _MOST_CHILDREN, _MOST_AT_THE_TOP = 12, 200
 
 

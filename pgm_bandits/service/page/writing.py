@@ -40,6 +40,7 @@ class Page:
             "movers": facts.movers(),
         }
         self._notices = [*attention.notices(facts)]
+        self._last: tuple[Any, str] | None = None  # a question, and its HTML
 
     def html(
         self, id: str = "", under: Sequence[str] = (), problems: Sequence[str] = (),
@@ -50,10 +51,12 @@ class Page:
         if id_of(self._journal, id):
             with self._journal.database.reading() as connection:
                 decision = self._journal.find([id], connection).get(id)
-        return _template().render(
-            self._parts, id=id, decision=decision, under=under, is_live=is_live,
-            tree=branches(self._facts, under), notices=[*problems, *self._notices],
-        )  # fmt: skip
+        question = {"id": id, "decision": decision, "under": under, "is_live": is_live}
+        question["notices"] = [*problems, *self._notices]
+        if (last := self._last) is None or last[0] != question:
+            html = _template().render(self._parts | question, tree=branches(self._facts, under))
+            last = self._last = question, html
+        return last[1]
 
 
 @cache

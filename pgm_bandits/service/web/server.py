@@ -1,5 +1,6 @@
 """Running uvicorn: its settings, its log, and how its processes end."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -47,6 +48,19 @@ def run(app: Any, host: str, port: int, workers: int = 1) -> None:
             timeout_graceful_shutdown=_DRAIN,
             timeout_worker_healthcheck=60,  # loading a large state holds the interpreter
         )
+
+
+def share_the_interpreter() -> None:
+    """Once the model is loaded, keep other threads' work from holding up requests.
+
+    A request lets go of the interpreter a dozen times, for kernels and for the database. While
+    another thread runs Python, each return waits for a whole switch interval, by default 5 ms. And
+    a full collection would pass over all that the libraries have made, for a tenth of a second.
+    """
+    sys.setswitchinterval(2e-4)
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(10_000)
 
 
 def end_with_the_parent() -> None:
