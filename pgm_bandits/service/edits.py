@@ -1,6 +1,7 @@
 """Changes of the catalogue that come through the journal: adding, retiring and reinstating."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from pgm_bandits.agent.hierts import HierTS, learner_of
 from pgm_bandits.base.arrays import Label
 from pgm_bandits.evidence.numbers import is_scalar
 from pgm_bandits.modelling.hierarchy import Hierarchy
+from pgm_bandits.modelling.outline import as_label
 from pgm_bandits.modelling.recipes import Recipe
 from pgm_bandits.posterior.posterior import Posterior
 from pgm_bandits.service.categories import Categories
@@ -75,7 +77,13 @@ class Catalogue:
             raise ValueError(f'add: give a path such as ["audio", "hp-3"], not {item!r}')
         if self._recipe.is_formula:
             row = self._row(item)
-            return row[self._recipe.settings["action"]], row
+            if (code := self._labels.find(label := row[self._recipe.settings["action"]])) >= 0:
+                own = {name: values[code] for name, values in self._columns.items()}
+                if any(x != row[name] and str(x) != str(row[name]) for name, x in own.items()):
+                    raise ValueError(
+                        f"add: {label!r} has {own}; to change it, update the catalogue"
+                    )
+            return label, row
         if isinstance(item, Mapping):
             raise ValueError('add: this model takes only a path, such as ["audio", "hp-3"]')
         above = self._categories.nearest(item[:-1])
@@ -101,6 +109,7 @@ class Catalogue:
             item = dict(zip(chain, item, strict=False))
         if item.keys() != {*names}:
             raise ValueError(f"add: this formula needs each item as an object with {names}")
+        as_label(item[settings["action"]], "add")
         return dict(item)
 
     def _join(self) -> str | None:
@@ -129,9 +138,9 @@ class Catalogue:
             raise ValueError("add: an item cannot be the category of another")
         return compiled_again(self._agent, self._recipe._replace(tree=tree))
 
-    def _with_rows(self, rows: Collection[Mapping[str, Any]]) -> Recipe:
-        from pgm_bandits.formulas.settings import with_items
-
+    @cached_property
+    def _columns(self) -> dict[str, list[Any]]:
+        """A formula's catalogue."""
         settings = self._recipe.settings
         columns = {settings["action"]: [*self._labels.values]}
         for name, values in settings["items"].items():
@@ -139,5 +148,10 @@ class Catalogue:
             columns[name] = [levels[code] for code in values] if levels else values
             if name in settings["flags"]:
                 columns[name] = [*map(bool, values)]
-        columns = {name: [*old, *(row[name] for row in rows)] for name, old in columns.items()}
+        return columns
+
+    def _with_rows(self, rows: Collection[Mapping[str, Any]]) -> Recipe:
+        from pgm_bandits.formulas.settings import with_items
+
+        columns = {x: [*old, *(row[x] for row in rows)] for x, old in self._columns.items()}
         return with_items(self._recipe, pd.DataFrame(columns, dtype=object))

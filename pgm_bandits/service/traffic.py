@@ -47,11 +47,12 @@ class Traffic:
         """One for each item and period, at the ``time`` of its first decision there."""
         rows = np.concatenate([part.view(np.uint8) for part in self._parts]).view(ROW)
         age = _periods_ago(rows["time"])
-        rows, age = rows[age < _PERIODS], age[age < _PERIODS]
+        if age.max(initial=0) >= _PERIODS:
+            rows, age = rows.compress(age < _PERIODS), age[age < _PERIODS]
         cell, keys = pd.factorize(rows["item"] + age.astype(np.uint64))
-        summed = np.empty(len(keys), ROW)
-        summed["item"][cell], summed["time"] = rows["item"], np.inf
-        np.minimum.at(summed["time"], cell, rows["time"])
+        summed, first = np.empty(len(keys), ROW), np.full(len(keys), np.inf)
+        np.minimum.at(first, cell, rows["time"].copy())
+        summed["item"][cell], summed["time"] = rows["item"], first
         for name in _SUMS:
             summed[name] = np.bincount(cell, rows[name], len(keys))
         return summed

@@ -17,27 +17,29 @@ from pgm_bandits.service.page.writing import Page
 
 T = TypeVar("T")
 
-_DEAR = 0.1  # seconds of CPU
-_SPARING = 50  # so a dear result takes at most 2% of a core
+# In seconds of CPU. What costs more than the first is paid from savings, which grow by a share of
+# the time that passes, up to the last.
+_CHEAP, _SHARE, _MOST_SAVED = 0.05, 0.02, 1.5
 
 
 class Reused(Generic[T]):
-    """A result that is made afresh while that is cheap, and otherwise kept for a time."""
+    """A result that is made afresh while there is CPU to spare for it, and otherwise kept."""
 
     def __init__(self) -> None:
-        self._last: tuple[Any, T, float] | None = None  # its key, and until when it may serve
-        self._cost = 0.0
+        self._last: tuple[Any, T] | None = None  # with its key
+        self._paid_until = -math.inf
         self._lock = threading.Lock()
 
     def get(self, key: Any, make: Callable[[], T]) -> T:
         with self._lock:
-            if self._last is None or self._last[0] != key or time.monotonic() > self._last[2]:
-                start, result = time.thread_time(), make()
-                # One dear call may only have loaded kernels.
-                before, self._cost = self._cost, time.thread_time() - start
-                cost = min(before, self._cost)
-                until = time.monotonic() + _SPARING * cost if cost > _DEAR else -math.inf
-                self._last = key, result, until
+            now = time.monotonic()
+            if self._last is None or self._last[0] != key or now >= self._paid_until:
+                start = time.thread_time()
+                self._last = key, make()
+                # A debt has a limit too, since a first call may have had kernels to compile.
+                cost, most = time.thread_time() - start, _MOST_SAVED / _SHARE
+                paid = max(self._paid_until, now - most) + cost / _SHARE
+                self._paid_until = min(paid, now + (most if cost > _CHEAP else 0))
             return self._last[1]
 
 

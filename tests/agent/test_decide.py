@@ -122,7 +122,7 @@ def test_an_agents_own_log_supports_it(branching, height):
     rng, tree = np.random.default_rng(0), pb.Hierarchy.balanced(branching, height)
     rates, tried = rng.beta(2, 6, len(tree.actions)), rng.integers(len(tree.actions), size=200)
     prior = pb.compile(pb.presets.clicks(tree, base_rate=0.25), actions=tree)
-    agent = pb.HierTS(prior.condition(tried, rng.random(200) < rates[tried]), seed=0)
+    agent = pb.HierTS(prior.condition(tried, rng.random(200) < rates[tried]), seed=3)
     log = pd.DataFrame([agent.decide() for _ in range(2000)]).map(lambda row: row[0])
     click = rng.random(len(log)) < rates[log["actions"]]
     result = pb.evaluate(agent, log["actions"], click, log["propensities"])

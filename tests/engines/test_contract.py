@@ -170,6 +170,9 @@ def test_an_agent_that_learns_row_by_row_samples_the_posterior(case):
         assert np.abs([choices.count(a) / 4000 for a in T.actions] - wanted).max() < allowed
     assert np.abs(agent.propensities(at, draws=4000) - wanted).max() < allowed
     assert_moments(case, agent.posterior.mean(at), agent.posterior.std(at))
+    learner = learner_of(agent)
+    rough = learner.compiled.engine.refresh(learner.evidence.copy(), learner.player.state())
+    assert_moments(case, *rough.moments(learner.compiled.checks.context(at)), slack=0.1)
 
 
 def test_choices_respect_available_and_exclude(case):

@@ -8,8 +8,21 @@ import pandas as pd
 import pytest
 
 import pgm_bandits as pb
+from pgm_bandits.agent.hierts import state_of
+from pgm_bandits.gaussian.scalar import chances as kernels
 from pgm_bandits.service import Replica, gain
-from tests.service.shops import AT_ONCE, PRIORS, SILENT, TREE, assert_same, counted, on_both, run
+from pgm_bandits.service.control import Assignment, choose
+from tests.service.shops import (
+    AT_ONCE,
+    PRIORS,
+    SILENT,
+    TREE,
+    assert_same,
+    counted,
+    gaussian,
+    on_both,
+    run,
+)
 from validation.gain import ever_wrong, looks
 
 
@@ -159,3 +172,18 @@ def test_a_unit_keeps_its_answer_while_stock_allows(state, wait, replica):
     assert "hp-2" not in set((left := slates(second)).explode())
     wait(61)
     assert not slates(first).equals(left) and len(first.export()) == 7 * 80
+
+
+def test_a_hopeless_baseline_holds_up_no_other_request():
+    """Its chance is counted from the fewest draws, and the stream's counter shows it."""
+    tree, rng = pb.Hierarchy.balanced(8, 2), np.random.default_rng(0)
+    posterior = gaussian(tree).condition(
+        [0, *range(1, 64)], [-1, *rng.normal(3, 0.1, 63)], weight=[100] + [1] * 63
+    )
+    agent = pb.HierTS(posterior, seed=0)
+    stream, limits = (
+        state_of(agent).stream.copy(),
+        dict.fromkeys(["available", "exclude", "under", "values"]),
+    )
+    assert choose(agent, None, 1, limits, Assignment(0.5, True, 0), [0], None) == ([0], [0.5])
+    assert state_of(agent).stream[3] - stream[3] == kernels.PILOT + kernels.FEWEST_DRAWS

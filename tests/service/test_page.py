@@ -4,6 +4,9 @@ import os
 import shutil
 import threading
 from contextlib import contextmanager
+from functools import partial
+from itertools import count
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -26,7 +29,7 @@ NASTY = "</span><img src=x onerror=document.title='run'>{{7*7}}"
 
 @pytest.fixture(autouse=True)
 def always_fresh(monkeypatch):
-    monkeypatch.setattr(views, "_DEAR", np.inf)
+    monkeypatch.setattr(views, "_CHEAP", np.inf)
 
 
 def parts(html):
@@ -127,18 +130,15 @@ def test_neither_the_page_nor_the_beliefs_refit(state, replica, monkeypatch):
     np.testing.assert_allclose(found["std"][found["is_action"]], wanted["std"][3:], 0.3)
 
 
-def test_a_dear_result_is_kept_for_a_time(monkeypatch):
-    clock = iter(range(100))
-    monkeypatch.setattr(views, "_DEAR", 0.5)
-    monkeypatch.setattr(
-        views,
-        "time",
-        type("Clock", (), {"thread_time": lambda: next(clock), "monotonic": lambda: now}),
-    )
+def test_a_dear_result_is_kept_once_it_has_had_its_share_of_the_cpu(monkeypatch):
+    clock = SimpleNamespace(thread_time=count().__next__)  # so each result takes a second
+    monkeypatch.setattr(views, "time", clock)
+    monkeypatch.setattr(views, "_CHEAP", 0.5)
     reused, found = views.Reused(), []
-    for now, key in (0, "a"), (1, "a"), (2, "a"), (3, "b"), (52, "b"), (54, "b"):
-        found.append(reused.get(key, lambda: now))  # noqa: B023
-    assert found == [0, 1, 1, 3, 3, 54]
+    for now, key in (0, "a"), (1, "a"), (24, "a"), (26, "a"), (27, "a"), (28, "b"), (500, "b"):
+        clock.monotonic = partial(float, now)
+        found.append(reused.get(key, clock.monotonic))
+    assert found == [0, 1, 1, 26, 26, 28, 500]
 
 
 @contextmanager

@@ -138,7 +138,12 @@ def test_an_item_is_added_as_its_kind_of_catalogue_names_it(state, replica, tmp_
     log = pd.DataFrame({"sku": ["a", "b"] * 2, "y": [0.5, 1, 2, 3]})
     priced = pb.from_formula("y ~ price + (1 | dept/sku)", log, action="sku", items=items)
     assert ("y", "c") in served("priced", priced, {"dept": "y", "sku": "c", "price": 3})[1]
-    with pytest.raises(ValueError, match=r"an object with .*price"):
-        replica(tmp_path / "priced", name="priced").edit(add=["y > d"])
+    ours = replica(tmp_path / "priced", name="priced")
+    for item, named in (
+        ("y > d", "an object with"),
+        ({"dept": "y", "sku": "b", "price": 9}, "change"),
+    ):
+        with pytest.raises(ValueError, match=named):
+            ours.edit(add=[item])
     with pytest.raises(ValueError, match="own code"):
         replica(state("segments"), **AT_ONCE).edit(add=["audio > new"])

@@ -190,7 +190,7 @@ class MixtureEngine(Engine):
         return MixtureFit(self, evidence, self.mixture(evidence, None))
 
     def refresh(self, evidence: Evidence, state: Arrays) -> MixtureFit:
-        if not self.latent.scales or state["work"] < _SMALL_WORK:
+        if not self.latent.scales or state["work"] < 4 * _SMALL_WORK:
             return self.fit(evidence)
         running, potentials = Mixture(state["u"], state["weight"]), unnest("potentials", state)
         chosen, weight = running.thin(int(np.clip(_QUICK_WORK / self.solver.work, 2, 32)))

@@ -32,6 +32,7 @@ LINK = np.dtype([("node", "i8"), ("theta", "f8"), ("loading", "f8")], align=True
 
 _RARE = 0.8  # the centre below which plain draws hit often enough
 _LEAST_VARIANCE = 0.25  # that the bar is taken to have, since so small a pilot can miss its spread
+_HOPELESS = 5.0  # sds by which an action falls short of the bar, where a long run would be in vain
 
 
 @inner
@@ -126,13 +127,19 @@ def _eta_at(worth: Any, action: int, value: float) -> float:
     return math.log(rate) if worth[0] == LOG else math.log(rate / (1.0 - rate))
 
 
-@kernel
-def proposal(scores: Floats) -> tuple[float, float]:
-    """The centre and spread of ``z`` in a hit, from the scores that would have met the bar."""
+@inner
+def _bar(scores: Floats) -> tuple[float, float]:
+    """The mean and variance of the score that meets the bar, from a pilot's."""
     mean = squares = 0.0
     for z in scores:
         mean, squares = mean + z / len(scores), squares + z * z / len(scores)
-    variance = (squares - mean * mean) * len(scores) / (len(scores) - 1) + _LEAST_VARIANCE
+    return mean, (squares - mean * mean) * len(scores) / (len(scores) - 1) + _LEAST_VARIANCE
+
+
+@kernel
+def proposal(scores: Floats) -> tuple[float, float]:
+    """The centre and spread of ``z`` in a hit, from the scores that would have met the bar."""
+    mean, variance = _bar(scores)
     centre = mean / (1.0 + variance - _LEAST_VARIANCE)
     return (centre, math.sqrt(variance / (1.0 + variance))) if centre > _RARE else (0.0, 1.0)
 
@@ -180,9 +187,12 @@ def _decide(
             eta = _eta_at(worth, action, bars[draw, place])
             scores[draw] = (eta - slope * tops[draw] - shift) / sd
         centre, spread = proposal(scores[:PILOT])
+        # A floor serves hopeless actions too, and a whole run for one can take a tenth of a second.
+        mean, variance = _bar(scores[:PILOT])
+        longest = FEWEST_DRAWS if mean > _HOPELESS * math.sqrt(1.0 + variance) else most
         draws = hits = signed(is_served)
         total = weight(scores[PILOT], centre, spread) if is_served else 0.0
-        while draws < FEWEST_DRAWS or (hits < ENOUGH_HITS and draws < most):
+        while draws < FEWEST_DRAWS or (hits < ENOUGH_HITS and draws < longest):
             key = next_key(stream)
             z = centre + spread * normal(key, VECTORS)
             path[0].theta = _top_value(nodes, top, temperature, key)

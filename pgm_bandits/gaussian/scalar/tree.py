@@ -21,6 +21,7 @@ from pgm_bandits.modelling.structure import GaussianTree, Structure
 _update_path = pinned(messages.update_path)
 
 _LONGEST_SLATE, _MOST_DRAWS = 24, 4096  # the draws are for all of a slate's places
+_LONGEST_RUN = 1024  # draws for one place, during which other requests wait
 _NO_NODES = np.empty(0, np.int32)
 
 
@@ -202,7 +203,7 @@ class ScalarTree(TreeGaussian):
         asked = *choice.filter(), float(choice.temperature)
         chances.decide[values is not None](
             tree, self._leaf, self._depth, top, asked, self._lazy_worth(choice),
-            _MOST_DRAWS // k, is_served, stream, slate, out,
+            min(_MOST_DRAWS // k, _LONGEST_RUN), is_served, stream, slate, out,
         )  # fmt: skip
         if slate.item(-1) < 0:
             raise no_choice()
