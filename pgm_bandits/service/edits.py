@@ -75,6 +75,9 @@ class Catalogue:
             item = [part.strip() for part in item.split(">")]
         if is_scalar(item) or not len(item):
             raise ValueError(f'add: give a path such as ["audio", "hp-3"], not {item!r}')
+        if not isinstance(item, Mapping):
+            *names, last = (as_label(name, "add") for name in item)
+            item = (*self._categories.nearest(names), last)
         if self._recipe.is_formula:
             row = self._row(item)
             if (code := self._labels.find(label := row[self._recipe.settings["action"]])) >= 0:
@@ -86,14 +89,13 @@ class Catalogue:
             return label, row
         if isinstance(item, Mapping):
             raise ValueError('add: this model takes only a path, such as ["audio", "hp-3"]')
-        above = self._categories.nearest(item[:-1])
-        path = *above, item[-1]
+        path = tuple(item)
         if self._categories.node(path) is not None:
             raise ValueError(f"add: {[*item]} is a category")
         join = self._join()
         label = path[-1] if join is None else join.join(map(str, path))
         if (code := self._labels.find(label)) >= 0:
-            if (own := self._tree.nodes[self._tree.leaves[code]])[:-1] != above:
+            if (own := self._tree.nodes[self._tree.leaves[code]])[:-1] != path[:-1]:
                 raise ValueError(f"add: {label!r} is at {[*own]}; to move it, update the catalogue")
             return self._labels.values[code], own
         return label, path
