@@ -1,7 +1,7 @@
-"""Student-t steps let an odd item leave its category. Fitted variationally, on request.
+"""Student-t steps let an odd item leave its category.
 
-Verdict: a general model
-Engine: svi
+Verdict: a tree with heavy tails, Gaussian given its local scales
+Engine: gibbs
 """
 
 import numpy as np
@@ -23,7 +23,7 @@ def model(action, context=None, reward=None):
 
 
 def prior():
-    return pb.compile(model, actions=len(CATEGORY_OF_ITEM), method="svi")
+    return pb.compile(model, actions=len(CATEGORY_OF_ITEM))
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ import numpyro.distributions as dist
 from pgm_bandits.families.amounts import USUAL_ORDER, USUAL_RATE
 from pgm_bandits.families.normal import LEAST_NOISE
 from pgm_bandits.modelling.hierarchy import Hierarchy
-from pgm_bandits.modelling.primitives import tree_normal
+from pgm_bandits.modelling.primitives import checked_tails, local_scales, tree_normal
 from pgm_bandits.modelling.recipes import (
     GAUSSIAN_ROOT_SCALE,
     RATE_ROOT_SCALE,
@@ -35,6 +35,7 @@ __all__ = ["amounts", "clicks", "counts", "gaussian"]
 Numbers = float | Sequence[float]
 
 _MOST_LEARNED_DEPTHS = 6
+_WIDEST_LOG_STEP = 2.0
 
 
 def gaussian(
@@ -46,6 +47,7 @@ def gaussian(
     noise: float | None = None,
     context_centre: Numbers = 0.0,
     context_size: Numbers = 1.0,
+    tails: float | str | None = None,
 ) -> Model:
     """A model of real-valued rewards, such as a score or a rating.
 
@@ -62,8 +64,12 @@ def gaussian(
         A reward's standard deviation around its action's mean. None learns it.
     context_centre, context_size
         The context columns' rough means and standard deviations: one number, or one per column.
+    tails
+        Heavy tails for the intercepts' steps, which let a few nodes lie far from their parents:
+        the degrees of freedom of Student's t, such as 4, or ``"laplace"`` or ``"horseshoe"``.
+        None keeps them Gaussian.
     """
-    recipe = _recipe("gaussian", tree, scales, context_centre, context_size)
+    recipe = _recipe("gaussian", tree, scales, context_centre, context_size, tails)
     centre, size = _number("centre", centre), _number("size", size, above=0)
     noise = None if noise is None else _number("noise", noise, above=0)
     recipe.settings.update(centre=centre, size=size, noise=noise)
@@ -86,19 +92,20 @@ def clicks(
     scales: Numbers | None = None,
     context_centre: Numbers = 0.0,
     context_size: Numbers = 1.0,
+    tails: float | str | None = None,
 ) -> Model:
     """A model of clicks: rewards of 0 or 1, or a count of clicks out of ``trials``.
 
     Parameters
     ----------
-    tree, context_centre, context_size
+    tree, context_centre, context_size, tails
         As for `gaussian`.
     base_rate
         The rough click rate. With learned scales, the default serves 0.1% to 75%.
     scales
         As for `gaussian`, in logits.
     """
-    recipe = _recipe("clicks", tree, scales, context_centre, context_size)
+    recipe = _recipe("clicks", tree, scales, context_centre, context_size, tails)
     rate = recipe.settings["base_rate"] = _number("base_rate", base_rate, above=0, below=1)
     centre = math.log(rate / (1 - rate))
 
@@ -116,19 +123,20 @@ def counts(
     scales: Numbers | None = None,
     context_centre: Numbers = 0.0,
     context_size: Numbers = 1.0,
+    tails: float | str | None = None,
 ) -> Model:
     """A model of Poisson counts, such as units sold, with ``trials`` as the exposure.
 
     Parameters
     ----------
-    tree, context_centre, context_size
+    tree, context_centre, context_size, tails
         As for `gaussian`.
     base_rate
         The rough count per unit of exposure.
     scales
         As for `gaussian`, in log rates.
     """
-    recipe = _recipe("counts", tree, scales, context_centre, context_size)
+    recipe = _recipe("counts", tree, scales, context_centre, context_size, tails)
     rate = recipe.settings["base_rate"] = _number("base_rate", base_rate, above=0)
 
     def model(action: Any, context: Any = None, reward: Any = None, trials: Any = 1.0) -> None:
@@ -146,6 +154,7 @@ def amounts(
     scales: Numbers | None = None,
     context_centre: Numbers = 0.0,
     context_size: Numbers = 1.0,
+    tails: float | str | None = None,
 ) -> Model:
     """A model of rewards of 0 or more with a long tail, such as revenue.
 
@@ -155,7 +164,7 @@ def amounts(
 
     Parameters
     ----------
-    tree, context_centre, context_size
+    tree, context_centre, context_size, tails
         As for `gaussian`.
     base_rate
         The rough share of rewards that are above 0.
@@ -164,7 +173,7 @@ def amounts(
     scales
         As for `gaussian`, for both parts: in logits, and in logs of the size.
     """
-    recipe = _recipe("amounts", tree, scales, context_centre, context_size)
+    recipe = _recipe("amounts", tree, scales, context_centre, context_size, tails)
     rate, size = _number("base_rate", base_rate, above=0, below=1), _number("size", size, above=0)
     recipe.settings.update(base_rate=rate, size=size)
     centre = math.log(rate / (1 - rate))
@@ -191,8 +200,9 @@ def _predictor(
         scale = jnp.broadcast_to(jnp.array(settings["scales"]), (height + 1,))
     if isinstance(context, dict):
         context = jnp.stack(list(context.values()), axis=1)
+    local = _local_scales(recipe, scale)
     if context is None:
-        return tree_normal("theta", tree, loc=centre, scale=scale)[action]
+        return tree_normal("theta", tree, loc=centre, scale=scale, node_scale=local)[action]
 
     width, slope_scale = context.shape[1], scale
     if is_learned and height:
@@ -201,11 +211,27 @@ def _predictor(
         numpyro.deterministic("slope_scale", slope_scale)
     # Dividing by √width keeps the columns' joint effect the same however many there are.
     scales = jnp.stack([scale, *[slope_scale / math.sqrt(width)] * width], axis=1)
-    theta = tree_normal("theta", tree, loc=[centre] + [0.0] * width, scale=scales)[action]
+    if local is not None:
+        local = jnp.column_stack([local, jnp.ones((len(local), width))])
+    loc = [centre] + [0.0] * width
+    theta = tree_normal("theta", tree, loc=loc, scale=scales, node_scale=local)[action]
     middle, spread = (
         _per_column(key, settings, width) for key in ("context_centre", "context_size")
     )
     return theta[:, 0] + (theta[:, 1:] * ((context - middle) / spread)).sum(axis=1)
+
+
+def _local_scales(recipe: Recipe, scale: Any) -> Any:
+    """What gives each node's step its tails, ``(M,)``, or None if they are Gaussian."""
+    if (tails := recipe.settings.get("tails")) is None:
+        return None
+    local, depth = local_scales("theta", recipe.tree, tails), recipe.tree.depth[1:].copy()
+    if recipe.name != "gaussian":
+        # Each step's sd levels off: the exponential of a heavy tail has no mean, and EP is rough
+        # for a logit that is far wider than any real one.
+        sd = local[1:] * scale[depth] / _WIDEST_LOG_STEP
+        local = jnp.concatenate([local[:1], local[1:] / jnp.sqrt(1 + sd**2)])
+    return local
 
 
 def _per_column(key: str, settings: dict[str, Any], width: int) -> Any:
@@ -216,7 +242,7 @@ def _per_column(key: str, settings: dict[str, Any], width: int) -> Any:
 
 
 def _recipe(
-    name: str, tree: Hierarchy, scales: Any, context_centre: Any, context_size: Any
+    name: str, tree: Hierarchy, scales: Any, context_centre: Any, context_size: Any, tails: Any
 ) -> Recipe:
     if not isinstance(tree, Hierarchy):
         raise ValueError(f"presets.{name} needs a Hierarchy, not {type(tree).__name__}")
@@ -232,6 +258,8 @@ def _recipe(
         "context_centre": _numbers("context_centre", context_centre),
         "context_size": _numbers("context_size", context_size, above=0),
     }
+    if tails is not None:
+        settings["tails"] = tails if isinstance(checked_tails(tails), str) else float(tails)
     return Recipe(name, tree, settings)
 
 

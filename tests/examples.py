@@ -40,9 +40,9 @@ def centred_t(action, context=None, reward=None):
     numpyro.sample("reward", dist.Normal(item[action], 1), obs=reward)
 
 
-def _mean(action, context, scale):
+def _mean(action, context, scale, tails=None):
     if context is None:
-        return pb.tree_normal("theta", T, scale=scale)[action]
+        return pb.tree_normal("theta", T, scale=scale, tails=tails)[action]
     theta = pb.tree_normal("theta", T, loc=np.zeros(2), scale=scale)[action]
     return theta[:, 0] + theta[:, 1] * context[:, 0]
 
@@ -111,6 +111,15 @@ def branded_ratings(action, context=None, reward=None):
     numpyro.sample("reward", rating, obs=reward)
 
 
+def student_learned(action, context=None, reward=None):
+    numpyro.sample("reward", dist.Normal(_mean(action, context, _unknown(), 6), 1.0), obs=reward)
+
+
+def laplace_clicks(action, context=None, reward=None):
+    logits = _mean(action, context, 0.7, "laplace")
+    numpyro.sample("reward", dist.Bernoulli(logits=logits), obs=reward)
+
+
 def toy_family(action, context=None, reward=None):
     numpyro.sample("reward", dist.Logistic(_mean(action, context, 1.0), 1.0), obs=reward)
 
@@ -133,6 +142,8 @@ CASES = {
     "ep-rows": (scattered, None, "ep"),
     "ep-rows-sparse-context": (branded_ratings, 1, "ep"),
     "ep-toy": (toy_family, None, "ep"),
+    "gibbs": (student_learned, None, "gibbs"),
+    "gibbs-clicks": (laplace_clicks, None, "gibbs"),
     "nuts": (outliers, None, "nuts"),
     "svi": (normal, None, "svi"),
 }

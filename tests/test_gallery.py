@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from pgm_bandits.engines.table import ENGINES
 from pgm_bandits.modelling.structure import Verdict
 
 MODELS = sorted((Path(__file__).parents[1] / "models").glob("*.py"))
@@ -25,4 +26,4 @@ def test_a_model_compiles_as_it_states(path):
 
 def test_the_gallery_covers_every_verdict_and_engine():
     assert {stated(path, "Verdict") for path in MODELS} == set(Verdict)
-    assert {stated(path, "Engine") for path in MODELS} == {"exact", "marginal", "ep", "nuts", "svi"}
+    assert {stated(path, "Engine") for path in MODELS} == set(ENGINES)

@@ -92,12 +92,17 @@ def _reading(
 def _settings(
     settings: Annotated[
         list[str] | None,
-        text("A preset's setting: noise=2, or scales=2,0.5 from the root down.", "NAME=X", "--set"),
+        text(
+            "A preset's setting: noise=2, tails=4, or scales=2,0.5 from the root.",
+            "NAME=X",
+            "--set",
+        ),
     ] = None,
 ) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for name, _, cells in (option.partition("=") for option in settings or []):
-        values = numbers(cells.split(","), f"--set {name}")
+        is_word = name.strip() == "tails" and cells.isalpha()
+        values = [cells] if is_word else numbers(cells.split(","), f"--set {name}")
         found[name.strip().replace("-", "_")] = values if len(values) > 1 else values[0]
     return found
 

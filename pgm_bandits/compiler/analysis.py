@@ -10,14 +10,13 @@ from pgm_bandits.compiler.contract import rewards
 from pgm_bandits.compiler.contract.checker import Checked, check_contract
 from pgm_bandits.compiler.contract.probes import data_probe, every_action
 from pgm_bandits.compiler.contract.ranges import check_indices, check_means, check_scales
-from pgm_bandits.compiler.contract.recorder import Kind
+from pgm_bandits.compiler.contract.recorder import IMPLIED, Kind
 from pgm_bandits.compiler.contract.rowwise import loops_over_rows
 from pgm_bandits.compiler.contract.signature import with_keywords
 from pgm_bandits.compiler.contract.tracing import Problem
 from pgm_bandits.compiler.crosscheck import cross_check
 from pgm_bandits.compiler.graph.nodes import DATA, Data, NotATree, Obstacle, ancestry, categories_of
 from pgm_bandits.compiler.linear.affine import Affine, prove_affine
-from pgm_bandits.compiler.linear.traced_law import sampler
 from pgm_bandits.compiler.terms.table import build_terms, category_term
 from pgm_bandits.compiler.tree.proof import build_tree, prove_nested
 from pgm_bandits.families.table import NORMAL
@@ -135,10 +134,15 @@ def _classify(
     if reading.predictor is None:
         raise Obstacle(f"{not_normal[:-1]}, and its link is not the sigmoid or the exponential.")
 
-    affine = prove_affine(problem, checked, reading.predictor, reading.noise, reading.own)
+    affine = prove_affine(problem, checked, reading)
     latent, not_a_tree = _arrange(affine, hierarchy)
-    cross_check(problem, checked, reading, latent)
-    if reward.family is not NORMAL:
+    cross_check(affine.problem, affine.checked, reading, latent)
+    if affine.tails:
+        heavy = affine.checked.few.sites[affine.tails[0].removesuffix(IMPLIED)]
+        how = f"is {rewards.name_of(heavy)}" if heavy.is_heavy else "holds a scale for each node"
+        why = f"Site {heavy.name!r} {how}, so the tails are heavy."
+        verdicts = Verdict.HEAVY_TAILS, Verdict.NOT_A_TREE_HEAVY_TAILS
+    elif reward.family is not NORMAL:
         why, verdicts = not_normal, (Verdict.OTHER_REWARD, Verdict.NOT_A_TREE_OTHER_REWARD)
     elif affine.unknown:
         name = next(iter(affine.unknown))
@@ -153,11 +157,8 @@ def _arrange(
     affine: Affine, hierarchy: Hierarchy | None
 ) -> tuple[GaussianTree | GaussianTerms, str | None]:
     """A tree if the loadings nest. Otherwise their terms, and the reason."""
-    try:
-        if affine.unknown:
-            sampler(affine.problem, affine.unknown)
-    except NotImplementedError as error:
-        raise Obstacle("The prior of the unknown scales is improper, or has no sampler.") from error
+    if not all(affine.checked.few.sites[name].is_proper for name in affine.unknown):
+        raise Obstacle("The prior of the unknown scales is improper, or has no sampler.")
     if (why := category_term(affine)) is None:
         try:
             return build_tree(affine, prove_nested(affine), hierarchy), None

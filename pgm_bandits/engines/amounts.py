@@ -35,10 +35,11 @@ _SIZES = amounts.Sizes()
 class AmountsEngine(Engine):
     """The structure is that of the chance. The size has the same, around the usual order."""
 
-    name = "ep"
-
-    def __init__(self, structure: Structure, seed: int, draws: int | None = None) -> None:
+    def __init__(
+        self, structure: Structure, seed: int, draws: int | None = None, part: Any = EpEngine
+    ) -> None:
         super().__init__(structure, seed, draws)
+        self.name = part.name
         latent, reward = structure.latent, structure.reward
         assert latent is not None
         design: Any = latent.design
@@ -49,10 +50,8 @@ class AmountsEngine(Engine):
         )
         sizes = replace(latent, design=plain if design.matrices else replace(design, plain=plain))
         self.parts = (
-            EpEngine(
-                replace(structure, reward=replace(reward, family=named("binomial"))), seed, draws
-            ),
-            EpEngine(
+            part(replace(structure, reward=replace(reward, family=named("binomial"))), seed, draws),
+            part(
                 replace(structure, reward=replace(reward, family=_SIZES), latent=sizes),
                 seed + 1,
                 draws,

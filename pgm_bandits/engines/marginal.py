@@ -1,22 +1,18 @@
-"""The "marginal" engine: the unknown scales are sampled, with the Gaussian part integrated out."""
+"""Gaussian rewards and unknown scales: those are sampled, with the Gaussian part integrated out."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pgm_bandits.base.arrays import Floats
+from pgm_bandits.base.arrays import Floats, Ints
 from pgm_bandits.engines.exact import ExactEngine, Pooled
-from pgm_bandits.engines.mixtures.engine import Likelihood
-from pgm_bandits.engines.mixtures.mixture import Mixture
-from pgm_bandits.engines.table import too_deep_for_nuts
+from pgm_bandits.engines.mixtures.mixture import Fitted, Mixture
+from pgm_bandits.engines.mixtures.walkers import Likelihood, drawn
+from pgm_bandits.engines.table import needs_chains
 from pgm_bandits.evidence.protocol import Evidence
+from pgm_bandits.gaussian.protocol import Solver
+from pgm_bandits.modelling.scales import Scales
 from pgm_bandits.modelling.structure import by_action
-
-if TYPE_CHECKING:
-    from pgm_bandits.engines.sampling.scales import ScaleChains
-
-_MOST_WEIGHED = 12  # scales of a tree; beyond this NUTS does better than importance sampling
 
 
 class MarginalEngine(ExactEngine):
@@ -25,51 +21,53 @@ class MarginalEngine(ExactEngine):
     name = "marginal"
     is_exact = False
 
-    @property
-    def needs_chains(self) -> bool:
-        is_many = len(self.scales.is_log) > _MOST_WEIGHED and self._can_run_chains
-        return self.scales.law.tape is None or is_many
+    @cached_property
+    def runs_chains(self) -> bool:  # type: ignore[override]
+        return needs_chains(self.structure) is not None
 
-    @property
-    def _can_run_chains(self) -> bool:
-        return self.structure.tree is not None and too_deep_for_nuts(self.structure) is None
-
-    def describe(self) -> str:
-        return super().describe() + ", with the scales drawn by NUTS" * self.needs_chains
+    def likelihood(self, evidence: Evidence, start: Fitted | None) -> Likelihood:
+        return _Exact(self.solver, self.pooled(evidence), self.scales)
 
     def posterior_mixture(self, evidence: Evidence, previous: Mixture | None, size: int) -> Mixture:
-        pooled, seed = self.pooled(evidence), self.seed_for(evidence, previous)
-        if self.needs_chains:
-            return self._chains.run(
-                pooled, previous or self.prior_mixture, previous is None, size, seed
-            )
-        mixture = self.sample_scales(self._likelihood(pooled), evidence, previous, size)
-        # A model that is at hand has brought JAX with it. An agent that was loaded does without.
-        can_retry = previous is None and self.structure.model and self._can_run_chains
-        if mixture.diagnostics.problems and can_retry:
-            return self._chains.run(pooled, self.prior_mixture, True, size, seed)
+        likelihood = self.likelihood(evidence, None)
+        mixture = self.sample_scales(likelihood, evidence, previous, size)
+        if mixture.diagnostics.problems and not (previous or mixture.chain):
+            return self.run_chains(likelihood, evidence, None, size)
         return mixture
 
-    def _likelihood(self, pooled: Pooled) -> Likelihood:
-        scales, batch = self.scales, pooled.batch
-        _, _, precision, target = pooled.potentials(scales.noise)
-        kind = by_action(scales.noise_kind, pooled.action)
+
+class GibbsEngine(MarginalEngine):
+    """The "gibbs" engine for Gaussian rewards, whose only error is that of Monte Carlo."""
+
+    name = "gibbs"
+    runs_chains = True
+
+
+class _Exact(Likelihood):
+    """The potentials are the rewards as they stand, less each noise's factor."""
+
+    def __init__(self, solver: Solver, pooled: Pooled, scales: Scales) -> None:
+        self._solver, self.batch, self.work = solver, pooled.batch, pooled.batch.work
+        self.sweep_work = 0.0, 2 * self.work
+        self._rows = pooled.potentials(scales.noise)
+        self._kind = kind = by_action(scales.noise_kind, pooled.action)
+        if (kind < len(scales.parts.source)).any():
+            self.noises = pooled.weight, kind
+        self._scatter = pooled.squares / by_action(scales.noise, pooled.action) ** 2
         # What the potentials leave out depends on each factor through two sums.
-        scatter = pooled.squares / by_action(scales.noise, pooled.action) ** 2
-        weight, squares = np.bincount(kind, pooled.weight), np.bincount(kind, scatter)
-        used = np.flatnonzero(weight)
-        constant = pooled.log_rest(np.abs(scales.noise), with_squares=False)
+        weight, squares = np.bincount(kind, pooled.weight), np.bincount(kind, self._scatter)
+        self._used = np.flatnonzero(weight)
+        self._sums = weight[self._used], squares[self._used]
+        self._constant = pooled.log_rest(np.abs(scales.noise), with_squares=False)
 
-        def log_evidences(factors: Floats) -> Floats:
-            variance = factors[:, used] ** 2
-            rest = constant - (np.log(variance) @ weight[used] + (1 / variance) @ squares[used]) / 2
-            return rest + batch.log_evidences(factors, precision, target, kind)
+    def log_evidences(self, factors: Floats, chains: Ints | None = None) -> Floats:
+        (weight, squares), variance = self._sums, factors[:, self._used] ** 2
+        rest = self._constant - (np.log(variance) @ weight + (1 / variance) @ squares) / 2
+        return rest + self.batch.log_evidences(factors, *self._rows[2:], self._kind)
 
-        return Likelihood(log_evidences, batch.work)
-
-    @cached_property
-    def _chains(self) -> "ScaleChains":
-        from pgm_bandits.engines.sampling.scales import ScaleChains  # which imports JAX
-
-        assert self.structure.tree is not None
-        return ScaleChains(self.structure.tree, is_scalar=self.solver.replaces)
+    def draws(self, factors: Floats, rng: np.random.Generator) -> tuple[Ints, Floats]:
+        columns, eps, eta = drawn(self._solver, self.batch, factors, self._rows, self._kind, rng)
+        if not len(self.noises[0]):
+            return columns, np.square(eps, out=eps)
+        errors = self._rows.precision * (self._rows.target - eta.T) ** 2 + self._scatter
+        return columns, np.vstack([eps**2, (errors / factors[:, self._kind] ** 2).T])

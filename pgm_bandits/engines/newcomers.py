@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 
 _MOST_EXAMPLES = 200
 Mask = np.ndarray
-# A Gaussian and its factors -> the mean and variance of η less its offset, (contexts, examples).
+# A Gaussian, and the factors for what is drawn afresh -> the mean and variance of η less its
+# offset, (contexts, examples).
 ReadMoments = Callable[[Gaussian, Floats], tuple[Floats, Floats]]
 
 
@@ -106,7 +107,7 @@ def on_terms(newcomer: Newcomer, terms: GaussianTerms, context: Floats) -> ReadM
     rows, shape = newcomer.rows(context), (len(context), -1)
 
     def moments(gaussian: Gaussian, factors: Floats) -> tuple[Floats, Floats]:
-        mean, variance = cast("SparseGraph", gaussian).renewed_moments(*rows, fresh)
+        mean, variance = cast("SparseGraph", gaussian).renewed_moments(*rows, fresh, factors)
         return mean.reshape(shape), variance.reshape(shape)
 
     return moments

@@ -110,6 +110,20 @@ def normal(key: np.uint64, index: int) -> float:
     return x if abs(x) < _WIDTH[layer + np.uint64(1)] else _edge(source)
 
 
+@inline
+def gamma(key: np.uint64, index: int, shape: float) -> float:
+    """Standard gamma, for a shape of 1 or more, by Marsaglia and Tsang's method."""
+    own, d = word(key, index), shape - 1.0 / 3.0
+    c, attempt = 1.0 / math.sqrt(9.0 * d), 0
+    while True:
+        z, u = normal(own, attempt), unit(own, attempt + 1)
+        cube, attempt = (1.0 + c * z) ** 3, attempt + 2
+        if cube > 0.0 and (
+            u < 1.0 - 0.0331 * z**4 or math.log(u) < z * z / 2 + d * (1.0 - cube + math.log(cube))
+        ):
+            return d * cube
+
+
 @kernel
 def uniform(stream: Stream) -> float:
     """Uniform on [0, 1), for Python callers."""

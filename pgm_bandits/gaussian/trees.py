@@ -60,8 +60,9 @@ class TreeGaussian(Gaussian):
         per_sd = np.divide(1.0, sd, out=np.zeros_like(sd), where=sd > 0)
         pull = miss * per_sd
         if draws.shape[2] > 1:
-            inverse = np.linalg.pinv(factor * per_sd[:, :, None], rtol=1e-7)
-            pull = np.einsum("mji,nmj->nmi", inverse, np.einsum("mij,nmj->nmi", inverse, pull))
+            unit = factor * per_sd[:, :, None]
+            ridge = unit @ unit.mT + 1e-14 * np.eye(draws.shape[2])
+            pull = np.linalg.solve(ridge, pull.transpose(1, 2, 0)).transpose(2, 0, 1)
         eps[:, used] += np.einsum("ned,ed->ne", (pull * per_sd)[:, node], loading)
         return eps
 

@@ -96,7 +96,7 @@ class Setup:
         if model is None or any(log.used.any() for log in logs):
             model, reason = self._family(logs, model)
             chosen = settings.choose_settings(model, _pieces(logs)) | chosen
-            shown = (f"{k}={','.join(f'{x:g}' for x in np.ravel(v))}" for k, v in chosen.items())
+            shown = (f"{k}={_as_option(v)}" for k, v in chosen.items())
             scales = "" if "scales" in chosen else " Its scales are learned."
             say(f"Model: the {model} preset{reason}. Settings: {' '.join(shown)}.{scales}")
         notes.remember(model=model)
@@ -180,6 +180,10 @@ class Setup:
         assert model is not None
         tree, context = self.sources.catalogue.tree, ContextSpec(len(self.sources.columns.context))
         return compile_prior(model, tree, chosen, context, method=self.method, seed=self.seed)
+
+
+def _as_option(value: Any) -> str:
+    return value if isinstance(value, str) else ",".join(f"{x:g}" for x in np.ravel(value))
 
 
 def item_frame(

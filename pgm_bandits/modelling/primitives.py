@@ -1,5 +1,6 @@
 """`tree_normal`: a Gaussian tree in one line of a NumPyro model."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,6 +13,7 @@ from pgm_bandits.base.arrays import Floats
 from pgm_bandits.base.errors import ModelError
 from pgm_bandits.modelling.hierarchy import Hierarchy
 
+LOCAL_SCALES = "local_scales"  # a site's ``infer`` says so, where it holds those of heavy tails
 _NOT_A_COVARIANCE = "cov must be symmetric and positive semi-definite"
 
 
@@ -24,6 +26,7 @@ def tree_normal(
     node_scale: Any = None,
     cov: Any = None,
     scale_tril: Any = None,
+    tails: Any = None,
 ) -> jax.Array:
     """Sample a value at each node of a tree, Gaussian around its parent's.
 
@@ -36,7 +39,7 @@ def tree_normal(
     ----------
     name
         The leaves' values are recorded as the site ``name``, and all nodes' as ``name_nodes``.
-        The one latent site, ``z``, is ``name_z``.
+        The latent site ``z`` is ``name_z``.
     tree
         The hierarchy.
     loc
@@ -52,6 +55,10 @@ def tree_normal(
         ``(M, d, d)``. The default is the identity.
     scale_tril
         ``L`` itself, such as an LKJ draw, in place of ``cov`` and with the same shapes.
+    tails
+        Heavy tails for the steps below the root, which let a few nodes lie far from their parents:
+        the degrees of freedom of Student's t, ``"laplace"`` or ``"horseshoe"``. Each node's step
+        is then multiplied by a local scale, from the site ``name_local``.
 
     Returns
     -------
@@ -62,6 +69,8 @@ def tree_normal(
         raise ModelError(f"tree_normal needs a Hierarchy, got {type(tree).__name__}.")
     try:
         loc, spread, factor = _node_parameters(tree, loc, scale, node_scale, cov, scale_tril)
+        if tails is not None:
+            spread = spread * local_scales(name, tree, tails).reshape((-1,) + (1,) * loc.ndim)
     except ModelError as error:
         raise ModelError(f"In tree_normal({name!r}), {error}.") from None
 
@@ -77,6 +86,46 @@ def tree_normal(
     nodes = loc + _sum_along_paths(spread * z, tree)
     numpyro.deterministic(f"{name}_nodes", nodes)
     return jnp.asarray(numpyro.deterministic(name, nodes[tree.leaves.copy()]))
+
+
+def local_scales(name: str, tree: Hierarchy, tails: Any) -> jax.Array:
+    """Sample what gives each node's step these ``tails``, ``(M,)``. The root's is 1."""
+    law, to_scale = scale_mixture(checked_tails(tails))
+    law = law.expand([len(tree.parent) - 1]).to_event(1)
+    value = numpyro.sample(f"{name}_local", law, infer={LOCAL_SCALES: True})
+    return jnp.concatenate([jnp.ones(1), to_scale(value)])
+
+
+def checked_tails(tails: Any) -> Any:
+    """Raises `ModelError` unless `scale_mixture` takes them."""
+    if isinstance(tails, str):
+        is_fine = tails in ("laplace", "horseshoe")
+    elif isinstance(tails, jax.core.Tracer):
+        is_fine = tails.ndim == 0
+    else:
+        is_fine = np.ndim(tails) == 0 and np.asarray(tails).dtype.kind in "iuf"
+        is_fine = is_fine and 0 < float(tails) < np.inf
+    if not is_fine:
+        raise ModelError(
+            'tails must be the degrees of freedom of Student\'s t, such as 4, or "laplace" or '
+            f'"horseshoe", or None for Gaussian steps, but is {tails!r}'
+        )
+    return tails
+
+
+def scale_mixture(tails: Any) -> tuple[Any, Callable[[Any], Any]]:
+    """A distribution, and from its draw the ``λ`` with which ``λ z`` has these ``tails``.
+
+    ``z`` is standard normal. For Student's t, ``1 / λ²`` is gamma, and for Laplace's distribution
+    ``λ²`` is exponential. The horseshoe's ``λ`` is half-Cauchy.
+    """
+    if not isinstance(tails, str):
+        return dist.Gamma(tails / 2, tails / 2), jax.lax.rsqrt
+    return (
+        (dist.Exponential(0.5), jnp.sqrt)
+        if tails == "laplace"
+        else (dist.HalfCauchy(), jnp.asarray)
+    )
 
 
 def _sum_along_paths(steps: jax.Array, tree: Hierarchy) -> jax.Array:

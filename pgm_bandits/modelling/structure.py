@@ -35,6 +35,8 @@ class Verdict(StrEnum):
     NOT_A_TREE = "Gaussian, but not a tree"
     NOT_A_TREE_UNKNOWN_SCALES = "Gaussian given its unknown scales, but not a tree"
     NOT_A_TREE_OTHER_REWARD = "a Gaussian prior that is no tree, and a reward that is not Gaussian"
+    HEAVY_TAILS = "a tree with heavy tails, Gaussian given its local scales"
+    NOT_A_TREE_HEAVY_TAILS = "Gaussian given its local scales, but not a tree"
     GENERAL = "a general model"
 
 

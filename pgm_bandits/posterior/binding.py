@@ -7,7 +7,7 @@ from typing import Any
 
 from pgm_bandits.base.errors import NotExactError
 from pgm_bandits.engines.protocol import Engine
-from pgm_bandits.engines.table import BOTH_PARTS, ENGINES
+from pgm_bandits.engines.table import BOTH_PARTS, ENGINES, too_many_shared
 from pgm_bandits.families.table import AMOUNTS
 from pgm_bandits.modelling.contexts import ContextSpec
 from pgm_bandits.modelling.hierarchy import Hierarchy
@@ -47,7 +47,7 @@ def build(
         if standardising != (0, 1):
             raise ValueError("the preset has context settings, so compile it with context_dim=")
     with model_lock:
-        if recipe and hasattr(model, "half") and options.method in ("auto", "ep"):
+        if recipe and hasattr(model, "half") and options.method in ("auto", "ep", "gibbs"):
             structure = _of_both_parts(analyse(model.half, len(labels), context, hierarchy), model)
         else:
             structure = analyse(model, len(labels), context, hierarchy)
@@ -78,6 +78,16 @@ def bind(
     method, why = _choose(structure, options.method)
     engine = _engine(method, structure, options)
     return Compiled(structure, labels, hierarchy, recipe, options, engine, why)
+
+
+def is_outgrown(compiled: Compiled) -> bool:
+    """Whether it has "marginal", which takes any number of scales, but only NUTS would mix."""
+    return compiled.engine.name == "marginal" and bool(too_many_shared(compiled.structure))
+
+
+def with_best_engine(old: Compiled) -> Compiled:
+    options = old.options._replace(method="auto")
+    return bind(old.structure, old.labels, old.hierarchy, old.recipe, options)
 
 
 def model_of(recipe: Recipe) -> Model:
@@ -142,7 +152,7 @@ def with_pooling(compiled: Compiled, pooling: Pooling) -> Compiled:
     if tree is None or compiled.engine.runs_model or compiled.options.pooling == "none":
         raise ValueError(
             'a baseline is derived from a tree, so it needs a prior whose method is "exact", '
-            '"marginal" or "ep", which is a tree and is not itself a baseline; '
+            '"marginal", "ep" or "gibbs", which is a tree and is not itself a baseline; '
             f'this is {compiled.structure.verdict}, with method "{method}"'
         )
     structure = replace(compiled.structure, latent=flatten(tree, share_root=pooling == "root"))
@@ -177,7 +187,7 @@ def _choose(structure: Structure, method: str) -> tuple[str, str]:
         return suited[0], why
     if method in suited:
         return method, f"{ASKED} {why}".strip()
-    if ENGINES[method].load().is_exact:
+    if ENGINES[method].load(structure).is_exact:
         raise NotExactError(f"This is {structure.verdict}, so it is not exact. {why}")
     raise ValueError(
         f'method="{method}" does not apply: this is {structure.verdict}, which takes '
@@ -186,6 +196,8 @@ def _choose(structure: Structure, method: str) -> tuple[str, str]:
 
 
 def _engine(method: str, structure: Structure, options: Options) -> Engine:
-    entry = BOTH_PARTS if structure.reward.family is AMOUNTS else ENGINES[method]
-    guide = {"guide": options.guide} if entry.takes_guide else {}
-    return entry.load()(structure, options.seed, options.draws, **guide)
+    entry = ENGINES[method]
+    kind, more = entry.load(structure), {"guide": options.guide} if entry.takes_guide else {}
+    if structure.reward.family is AMOUNTS:
+        kind, more = BOTH_PARTS.load(structure), {"part": kind}  # type: ignore[dict-item]
+    return kind(structure, options.seed, options.draws, **more)

@@ -11,7 +11,7 @@ from pgm_bandits.evidence.numbers import count
 from pgm_bandits.modelling.contexts import ContextSpec
 from pgm_bandits.modelling.hierarchy import Hierarchy
 from pgm_bandits.modelling.labels import Labels
-from pgm_bandits.posterior.binding import build
+from pgm_bandits.posterior.binding import build, is_outgrown, with_best_engine
 from pgm_bandits.posterior.compiled import Options
 from pgm_bandits.posterior.inference import Inference
 from pgm_bandits.posterior.posterior import Posterior
@@ -40,7 +40,8 @@ def compile(
     context_dim
         For a context of numbers read by position, their count. The model gets ``(n, context_dim)``.
     method
-        ``"auto"``, or one of ``"exact"``, ``"marginal"``, ``"ep"``, ``"nuts"`` and ``"svi"``.
+        ``"auto"``, or one of ``"exact"``, ``"marginal"``, ``"ep"``, ``"gibbs"``, ``"nuts"`` and
+        ``"svi"``.
     seed
         Seeds every fit.
     draws
@@ -77,7 +78,9 @@ def compile(
     options = Options(method, count("seed", seed), draws, guide)
     hierarchy = actions if isinstance(actions, Hierarchy) else None
     compiled = build(model, _labels(actions), hierarchy, spec, options)
-    if method == "auto" and compiled.engine.runs_model:
+    if is_outgrown(compiled):
+        compiled = with_best_engine(compiled)
+    if compiled.options.method == "auto" and compiled.engine.runs_model:
         warn(
             f"This model falls back to NUTS, which is far slower than the other engines. "
             f'{compiled.why} Pass method="nuts" to accept that without this warning.'

@@ -42,7 +42,7 @@ class Posterior:
 
     @property
     def method(self) -> str:
-        """The engine: ``"exact"``, ``"marginal"``, ``"ep"``, ``"nuts"`` or ``"svi"``."""
+        """The engine, by the name that `compile` takes as ``method``."""
         return self._compiled.engine.name
 
     @property

@@ -122,10 +122,11 @@ for child in range(2):
 
 
 @pytest.mark.parametrize(
-    ("preset", "width"), [("gaussian", None), ("clicks", None), ("counts", 1), ("gaussian", 1)]
+    ("preset", "width", "tails"),
+    [("gaussian", None, None), ("clicks", None, 4), ("counts", 1, None), ("gaussian", 1, None)],
 )
-def test_a_loaded_preset_refits_without_jax_in_forked_workers(preset, width, tmp_path):
-    start = pb.compile(getattr(pb.presets, preset)(T), actions=T, context_dim=width)
+def test_a_loaded_preset_refits_without_jax_in_forked_workers(preset, width, tails, tmp_path):
+    start = pb.compile(getattr(pb.presets, preset)(T, tails=tails), actions=T, context_dim=width)
     pb.HierTS(start.condition(*log_for("ep-context" if width else "ep"))).save(tmp_path / "agent")
     command = [sys.executable, "-W", "ignore", "-c", FORKED, tmp_path / "agent"]
     first, second = subprocess.check_output(command, text=True, timeout=300).split()

@@ -44,7 +44,8 @@ def test_committed_files_of_every_version_still_open(file):
 
 def test_there_is_a_committed_file_for_every_engine():
     engines = {CASES[file.stem][2] for file in SAVED.glob("v*/*") if file.stem in CASES}
-    assert engines == {engine for _, _, engine in CASES.values()}
+    unreleased = {"gibbs"}  # whose format may still change
+    assert engines == {engine for _, _, engine in CASES.values()} - unreleased
 
 
 def test_a_committed_file_keeps_its_policy():

@@ -237,6 +237,15 @@ def test_update_moves_to_a_new_catalogue_then_decays_then_learns(run, shop):
     assert (settings["centre"], settings["noise"]) == (620.3, 3)
 
 
+def test_tails_are_set_by_name_or_by_number(run):
+    write("items.csv", CATALOGUE), write("log.csv", LOG)
+    assert "tails=laplace" in run(f"fit items.csv log.csv -o s.npz {FIT} --set tails=laplace").err
+    assert "tails must be" in run("update s.npz --set tails=fat", code=1).err
+    run("update s.npz --set tails=4")
+    compiled = learner_of(pb.HierTS.load("s.npz")).compiled
+    assert (compiled.engine.name, compiled.recipe.settings["tails"]) == ("gibbs", 4)
+
+
 def test_an_agent_with_integer_labels_keeps_them(run):
     tree = pb.Hierarchy.from_paths([("A", 7), ("A", 8)])
     model = pb.presets.gaussian(tree, scales=1, noise=1)

@@ -178,7 +178,7 @@ GENERAL = {
     "folded": (drawn_from(lambda: dist.FoldedDistribution(dist.Normal(TABLE))), "is Folded"),
     "log_normal": (drawn_from(lambda: dist.LogNormal(TABLE)), "'theta' is LogNormal"),
     "subclass": (drawn_from(lambda: Impostor(TABLE)), "'theta' is Impostor, not Gaussian"),
-    "student": (drawn_from(lambda: dist.StudentT(3, TABLE)), "'theta' is StudentT"),
+    "logistic": (drawn_from(lambda: dist.Logistic(TABLE)), "'theta' is Logistic"),
     "late_offset": (late_offset, "'tau' is HalfCauchy.*moves the mean"),
     "swapped_by_a_scale": (swapped_by_a_scale, "latent condition"),
     "noise_from_the_mean": (noise_from_the_mean, "'theta' sets the reward's noise"),

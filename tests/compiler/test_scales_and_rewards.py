@@ -142,10 +142,12 @@ def through_erf(action, reward):
 
 @pytest.mark.parametrize("model", [shared_noise, through_erf])
 def test_scales_that_no_tape_holds_are_traced(model):
-    tree, data = analyse(model, K).tree, rows()
-    assert tree.scales.law.tape is None
-    u = tree.scales.law.draw(0, 2000)
-    assert stats.kstest(np.exp(u[:, 0]), stats.halfnorm.cdf).pvalue > 1e-3
+    prior, data = pb.compile(model, actions=K), rows()
+    tree = inference_of(prior).compiled.structure.tree
+    assert tree.scales.law.tape is None and prior.method == "marginal"
+    draws = prior.sample_sites(500, seed=0)["s"].reshape(500, -1)
+    assert stats.kstest(draws[:, 0], stats.halfnorm.cdf).pvalue > 1e-3
+    u = np.log(draws)
     fixed = {"s": tree.site_values(np.zeros((1, K)), u[:1])["s"][0]}
     expected = dense_evidence(model, *data, fixed) + u[0].sum()
     assert tree_evidence(tree, *data, u[0]) == pytest.approx(expected, rel=1e-10)
@@ -191,7 +193,7 @@ def test_a_scale_that_weighs_the_actions_differently_makes_no_tree(gain):
     evidence.add(compiled.checks.rows(action, reward, None, None, None))
     for h in 0.5, 30.0:
         log_prior, factors = engine.scales.law.evaluate(np.log([[h]]))
-        found = log_prior + engine._likelihood(engine.pooled(evidence)).log_evidences(factors)
+        found = log_prior + engine.likelihood(evidence, None).log_evidences(factors)
         wanted = dense_evidence(model, action, context, reward, {"h": h}) + np.log(h)
         assert found.item() == pytest.approx(wanted, rel=1e-10)
 
@@ -263,7 +265,7 @@ def test_other_rewards_on_a_tree(fn, family, support, reason):
     [
         (dist.Beta(2, 2), lambda t, a, n: dist.Bernoulli(t[a]), named("binomial")),
         (dist.Gamma(2, 2), lambda t, a, n: dist.Poisson(t[a] * n), named("poisson")),
-        (dist.Laplace(), lambda t, a, n: dist.Normal(t[a]), NORMAL),
+        (dist.Logistic(), lambda t, a, n: dist.Normal(t[a]), NORMAL),
         (dist.Laplace(), lambda t, a, n: dist.Normal(t[a] * n), OTHER),
         (dist.Normal(), lambda t, a, n: dist.Poisson(jnp.exp(t[a] - t.max())), named("poisson")),
     ],

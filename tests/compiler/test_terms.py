@@ -127,9 +127,9 @@ TRAPS = {
     "level_as_power": (lambda a, c: leaves()[a] ** (1 + (c["country"] == 2)), "pow"),
     "previous_row": (lambda a, c: slots()[jnp.roll(c["slot"], 1)], "row"),
     "share_of_the_batch": (lambda a, c: normal("b") * (c["slot"] - c["slot"].mean()), "row"),
-    "heavy_levels": (
-        lambda a, c: numpyro.sample("b", dist.Cauchy(jnp.zeros(3)))[c["slot"]],
-        "Cauchy",
+    "skewed_levels": (
+        lambda a, c: numpyro.sample("b", dist.Gumbel(jnp.zeros(3)))[c["slot"]],
+        "Gumbel",
     ),
 }
 

@@ -18,7 +18,7 @@ pytestmark = [
 
 # A mean's standard error is about 0.03 sd under NUTS, and half that where only the scales are
 # drawn. The reference's is about 0.005 sd.
-TOLERANCE = {"exact": 0.02, "marginal": 0.03, "ep": 0.06, "nuts": 0.12, "svi": 0.15}
+TOLERANCE = {"exact": 0.02, "marginal": 0.03, "ep": 0.06, "gibbs": 0.06, "nuts": 0.12, "svi": 0.15}
 
 
 @cache
@@ -33,6 +33,10 @@ def reference(case, n=600_000):
     name, rng = model.__name__, np.random.default_rng(0)
     scale = np.abs(rng.normal(size=(n, 1))) if "learned" in name else 0.5 ** (name == "counts")
     intercept, slope = scale * rng.multivariate_normal(np.zeros(3), T_COVARIANCE, (2, n))
+    if CASES[case][2] == "gibbs":
+        steps = rng.standard_t(6, (n, 5)) if "student" in name else rng.laplace(size=(n, 5))
+        below = steps[:, [0, 0, 1]] + steps[:, 2:]
+        intercept = (scale if "learned" in name else 0.7) * (rng.normal(size=(n, 1)) + below)
     if "branded" in name:
         intercept += scale * rng.normal(size=(n, 2))[:, BRAND]
     actions, y, x = log_for(case)
@@ -130,7 +134,7 @@ def test_sites_are_the_models_own(case):
     assert sites["theta_z"].shape == sites["theta_nodes"].shape == (2000, 6, *features)
     assert ("scale" in sites) == ("learned" in CASES[case][0].__name__)
     assert "reward" not in sites
-    if case in ("exact", "marginal", "nuts", "svi"):
+    if case in ("exact", "marginal", "gibbs", "nuts", "svi"):
         assert_moments(case, sites["theta"].mean(0), sites["theta"].std(0), 4 / np.sqrt(2000))
 
 
@@ -166,8 +170,9 @@ def test_an_agent_that_learns_row_by_row_samples_the_posterior(case):
     assert np.abs(wanted - win_rates(prior(case).sample(4000, at, seed=0))).max() > 2 * allowed
     chosen = [agent.select(at) for _ in range(4000)]
     batch = agent.select_many(4000, None if at is None else np.tile(at, (4000, 1)))
-    for choices in (chosen, batch):
-        assert np.abs([choices.count(a) / 4000 for a in T.actions] - wanted).max() < allowed
+    # One batch takes 64 sweeps of a chain, which leave a standard error of 0.02.
+    for choices, limit in (chosen, allowed), (batch, 0.08 if "gibbs" in case else allowed):
+        assert np.abs([choices.count(a) / 4000 for a in T.actions] - wanted).max() < limit
     assert np.abs(agent.propensities(at, draws=4000) - wanted).max() < allowed
     assert_moments(case, agent.posterior.mean(at), agent.posterior.std(at))
     learner = learner_of(agent)

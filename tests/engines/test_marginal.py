@@ -1,5 +1,4 @@
 import arviz as az
-import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -8,7 +7,6 @@ import pandas as pd
 import pytest
 
 import pgm_bandits as pb
-from pgm_bandits.base.float64 import float64
 
 RAGGED = pb.Hierarchy.from_paths([("A", "x", 0), ("A", "x", 1), ("A", 2), ("B", 3), (4,)])
 GAIN = np.array([1.0, -2.0, 0.0, 0.5, 1.0])
@@ -32,7 +30,7 @@ def vector(action, context=None, reward=None):
 
 @pytest.mark.parametrize(("model", "context_dim"), [(scalar, None), (vector, 1)])
 def test_the_integrated_density_is_that_of_the_exact_engine(model, context_dim):
-    """Three separate recursions: NUTS's, the fitting solver's, and the one that oracles check."""
+    """Two separate recursions: the fitting solver's, and the one that oracles check."""
     rng = np.random.default_rng(0)
     start = pb.compile(model, actions=RAGGED, context_dim=context_dim)
     assert start.method == "marginal"
@@ -52,16 +50,8 @@ def test_the_integrated_density_is_that_of_the_exact_engine(model, context_dim):
 
     points = rng.normal(size=(4, len(engine.scales.is_log)))
     log_prior, factors = engine.scales.law.evaluate(points)
-    solved = log_prior + engine._likelihood(pooled).log_evidences(factors)
+    solved = log_prior + engine.likelihood(evidence, None).log_evidences(factors)
     np.testing.assert_allclose(solved, list(map(exact, points)), rtol=1e-10)
-    with float64():
-        density = jax.jit(jax.value_and_grad(engine._chains.log_density))
-        found = [jax.device_get(density(u, engine._chains.statistics(pooled))) for u in points]
-    gaps = [value - exact(u) for u, (value, _) in zip(points, found, strict=True)]
-    assert np.ptp(gaps) < 1e-9 * max(abs(value) for value, _ in found)
-    steps = 1e-5 * np.eye(points.shape[1])
-    slopes = [(exact(points[0] + step) - exact(points[0] - step)) / 2e-5 for step in steps]
-    np.testing.assert_allclose(found[0][1], slopes, rtol=1e-4, atol=1e-4)
 
 
 def test_eight_schools_matches_its_published_posterior(data_dir):

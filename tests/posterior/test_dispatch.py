@@ -27,16 +27,16 @@ def test_only_the_fall_to_nuts_warns_and_only_once():
     assert [warning.filename for warning in caught] == [__file__]
 
 
-def test_a_horseshoe_goes_to_nuts_unless_marginal_is_asked_for():
+def test_a_horseshoe_goes_to_gibbs_unless_marginal_is_asked_for():
     def horseshoe(action, context=None, reward=None):
         with numpyro.plate("actions", 20):
             local = numpyro.sample("local", dist.HalfCauchy(1.0))
             theta = numpyro.sample("theta", dist.Normal(0, local))
         numpyro.sample("reward", dist.Normal(theta[action], 1), obs=reward)
 
-    with pytest.warns(pb.ApproximationWarning, match="'local' holds a scale for every action"):
-        assert pb.compile(horseshoe, actions=20).method == "nuts"
-    assert pb.compile(horseshoe, actions=20, method="marginal").method == "marginal"
+    best, asked = (pb.compile(horseshoe, actions=20, method=m) for m in ("auto", "marginal"))
+    assert (best.method, asked.method) == ("gibbs", "marginal")
+    assert "'local' holds 20 local scales" in best.explain() and "MCMC" in asked.explain()
 
 
 @pytest.mark.parametrize(("baseline", "shared"), [(pb.TS, 0.0), (pb.FlatTS, 1.0)])

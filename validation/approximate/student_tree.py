@@ -1,4 +1,4 @@
-"""A tree of 100 actions that no tree engine can take: its edges are Student-t."""
+"""A tree of 100 actions whose edges are Student-t."""
 
 import jax.numpy as jnp
 import numpy as np

@@ -59,6 +59,8 @@ def load(
     with damage_named(path):
         if version == 1:
             contents = first_format.upgraded(compiled, contents)
+        elif version == 2:
+            contents = second_format.upgraded_evidence(compiled, contents)
         state = _unpack(path, contents, compiled, chooser)
         if version <= 2:
             second_format.upgrade(state)

@@ -9,12 +9,14 @@ from pgm_bandits.agent.state import AgentState
 from pgm_bandits.agent.storage.archive import Contents
 from pgm_bandits.base.arrays import Arrays, nest, unnest
 from pgm_bandits.evidence.extent import Extent
+from pgm_bandits.evidence.moments import Moments
 from pgm_bandits.evidence.row_log import RowLog
 from pgm_bandits.evidence.rows import Rows
 from pgm_bandits.families.table import OTHER
 from pgm_bandits.modelling.contexts import ContextSpec
 from pgm_bandits.modelling.recipes import FORMULA
 from pgm_bandits.posterior import binding
+from pgm_bandits.posterior.compiled import Compiled
 
 
 def upgraded_header(contents: Contents) -> Contents:
@@ -44,6 +46,19 @@ def _row_log(old: Arrays) -> Arrays:
     return evidence.state() | {"size": old["size"]}
 
 
+def upgraded_evidence(compiled: Compiled, contents: Contents) -> Contents:
+    """A model that was not proved linear in its context kept a cell for each value of that."""
+    (header, arrays), evidence = contents, compiled.new_evidence()
+    if (header["evidence"], evidence.kind) != ("moments", "regression"):
+        return contents
+    old = Moments(compiled.structure.n_actions, compiled.structure.context.width)
+    old.restore(unnest("evidence", arrays))
+    evidence.add(old.rows())
+    evidence.size, evidence.extent = old.size, old.extent
+    kept = {name: array for name, array in arrays.items() if not name.startswith("evidence/")}
+    return Contents(header | {"evidence": evidence.kind}, kept | nest("evidence", evidence.state()))
+
+
 def upgrade(state: AgentState) -> None:
     """Work out what the file did not record, and move to a better engine if there now is one."""
     learner = state.learner
@@ -54,10 +69,10 @@ def upgrade(state: AgentState) -> None:
         evidence.assume_strength(max(math.exp(learner.log_decay), 0.5))
         learner.is_stale |= learner.compiled.structure.scales is not None
     old = learner.compiled
-    if old.engine.name == "nuts" and not old.why.startswith(binding.ASKED):
-        options = old.options._replace(method="auto")
-        new = binding.bind(old.structure, old.labels, old.hierarchy, old.recipe, options)
-        if not new.engine.runs_model:
+    has_fallen = old.engine.name == "nuts" and not old.why.startswith(binding.ASKED)
+    if has_fallen or binding.is_outgrown(old):
+        new = binding.with_best_engine(old)
+        if new.engine.name != old.engine.name:
             learner.move(new, evidence, new.engine.fit(evidence).player())
     if (recipe := learner.compiled.recipe) and recipe.is_formula and evidence.levels.names:
         from pgm_bandits.formulas.settings import with_spares

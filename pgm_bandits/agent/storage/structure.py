@@ -8,7 +8,7 @@ import numpy as np
 from pgm_bandits.base.arrays import Arrays, Ints, nest, unnest
 from pgm_bandits.families.table import named
 from pgm_bandits.modelling.contexts import ContextSpec
-from pgm_bandits.modelling.scales import Scales, Tape
+from pgm_bandits.modelling.scales import Block, Law, LocalLaw, Scales, Tape
 from pgm_bandits.modelling.structure import (
     GaussianTerms,
     GaussianTree,
@@ -28,6 +28,7 @@ _FORMS: dict[str, tuple[Any, str, str]] = {  # a class, its arrays, and its one 
     ),
 }
 _SCALES = ("is_log", "kind", "noise", "noise_kind", "own_kind")
+_LOCAL = ("places", "source", "times")
 
 
 def is_plain(compiled: Compiled) -> bool:
@@ -63,11 +64,27 @@ def pack(structure: Structure) -> tuple[dict[str, Any], Arrays]:
     arrays = {name: getattr(latent, name) for name in [*names.split(), "own"]} | vars(
         latent.design.matrices
     )
-    if scales is not None and scales.law.tape is not None:
-        tape = asdict(scales.law.tape)
-        arrays["scales/constants"] = np.array(tape.pop("constants"))  # JSON has no infinity
-        arrays |= nest("scales", {name: getattr(scales, name) for name in _SCALES})
-        fields["scales"] = {"sizes": scales.sizes, "tape": tape}
+    if scales is not None:
+        fields["scales"], parts = _pack_scales(scales)
+        arrays |= nest("scales", parts)
+    return fields, arrays
+
+
+def _pack_scales(scales: Scales) -> tuple[dict[str, Any], Arrays]:
+    law, arrays = scales.parts, {name: getattr(scales, name) for name in _SCALES}
+
+    def packed(tape: Any, key: str) -> dict[str, Any]:
+        fields = asdict(tape)
+        arrays[key] = np.array(fields.pop("constants"))  # JSON has no infinity
+        return fields
+
+    fields: dict[str, Any] = {"sizes": scales.sizes, "tape": packed(law.tape, "constants")}
+    if law.blocks:
+        arrays |= {name: getattr(law, name) for name in _LOCAL}
+        fields["blocks"] = [
+            block._asdict() | {"tape": packed(block.tape, f"constants{i}")}
+            for i, block in enumerate(law.blocks)
+        ]
     return fields, arrays
 
 
@@ -107,8 +124,15 @@ def unpack(
 
 
 def _unpack_scales(fields: dict[str, Any], arrays: Arrays) -> Scales:
-    tape = Tape(tuple(arrays["constants"].tolist()), **fields["tape"])
-    return Scales(tape, fields["sizes"], *(arrays[name] for name in _SCALES))
+    def tape(holder: dict[str, Any], key: str) -> Tape:
+        return Tape(tuple(arrays[key].tolist()), **holder["tape"])
+
+    law: Law = tape(fields, "constants")
+    if "blocks" in fields:
+        numbered = enumerate(fields["blocks"])
+        blocks = tuple(Block(**x | {"tape": tape(x, f"constants{i}")}) for i, x in numbered)
+        law = LocalLaw(law, blocks, *(arrays[name] for name in _LOCAL))
+    return Scales(law, fields["sizes"], *(arrays[name] for name in _SCALES))
 
 
 def _within(indices: Ints, stop: int, start: int = 0) -> bool:

@@ -2,10 +2,11 @@
 
 A Gaussian site becomes ``loc + scale * eps`` for an input ``eps``, so centred, non-centred and
 additive spellings all come out alike. Any other latent site is a function of an unconstrained
-input of its own.
+input of its own. On request, a heavy-tailed site becomes a Gaussian one whose ``eps`` is multiplied
+by local scales, which are a further site.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -20,6 +21,7 @@ from numpyro.primitives import Messenger
 
 from pgm_bandits.base.errors import ModelError
 from pgm_bandits.compiler.contract import distributions
+from pgm_bandits.modelling.primitives import LOCAL_SCALES
 
 
 class Kind(Enum):
@@ -32,6 +34,7 @@ class Kind(Enum):
     DETERMINISTIC = auto()
 
 
+IMPLIED = " (local scales)"  # ends the name of a site that the model does not declare
 _STATIC = {"static": True}
 _NUMERIC = (jax.Array, np.ndarray, np.number, np.bool_, int, float)
 
@@ -49,9 +52,12 @@ class Site:
     is_log: bool = field(default=False, metadata=_STATIC)  # the input is the value's log
     is_discrete: bool = field(default=False, metadata=_STATIC)
     is_reweighted: bool = field(default=False, metadata=_STATIC)  # by a mask or a scale handler
+    is_heavy: bool = field(default=False, metadata=_STATIC)  # Gaussian, given local scales
+    is_local: bool = field(default=False, metadata=_STATIC)  # it holds such scales
+    is_proper: bool = field(default=True, metadata=_STATIC)
     parameters: list[Any] = field(default_factory=list)
     scales: list[Any] = field(default_factory=list)
-    log_prior: Any = None  # of a latent site's input, if the site is not Gaussian
+    log_prior: Any = None  # of a free site's input, with a term for each independent part
     # For sites with a given value: the density, and by name what `rewards` reads, one per row.
     log_prob: Any = None
     terms: dict[str, Any] = field(default_factory=dict)
@@ -62,18 +68,19 @@ class Site:
 
 
 class Recorder(Messenger):
-    """Gives each latent site its value from ``supply(name, shape, fn)``, and records all sites.
+    """Gives each latent site its value from ``supply(name, shape)``, and records all sites.
 
     ``withheld`` holds the values of observed sites, for a run in which the model is not given them.
     """
 
     def __init__(
         self,
-        supply: Callable[[str, tuple[int, ...], Any], Any],
+        supply: Callable[[str, tuple[int, ...]], Any],
         withheld: dict[str, Any] | None = None,
     ) -> None:
         super().__init__()
         self._supply, self._withheld = supply, withheld or {}
+        self.heavy: Container[str] = ()  # the sites to write as Gaussian given local scales
         self.sites: dict[str, Site] = {}
         self.distributions: dict[str, Any] = {}
         self.obstacles: list[str] = []
@@ -140,21 +147,30 @@ class Recorder(Messenger):
             )
         if msg["value"] is None:
             shape = tuple(msg["kwargs"]["sample_shape"]) + tuple(fn.shape())
+            site.is_local = bool(msg["infer"].get(LOCAL_SCALES))
             msg["value"] = self._latent(site, fn, shape)
         else:
             site.kind = Kind.OBSERVED if msg["is_observed"] else Kind.FIXED
             _observe(site, fn, jnp.asarray(msg["value"]), msg["scale"])
+            site.parameters.append(site.log_prob)
         site.value = jnp.asarray(msg["value"])
-        if site.kind is not Kind.GAUSSIAN:  # a class of the user's may keep parameters anywhere
-            site.parameters.append(fn.log_prob(site.value) if site.has_input else site.log_prob)
         return site
 
     def _latent(self, site: Site, fn: Any, shape: tuple[int, ...]) -> Any:
-        if distributions.is_gaussian(fn):
+        site.is_heavy = distributions.is_heavy(fn)
+        if site.name in self.heavy or distributions.is_gaussian(fn):
             site.kind, site.input_shape = Kind.GAUSSIAN, distributions.noise_shape(fn, shape)
-            return distributions.from_noise(fn, self._supply(site.name, site.input_shape, fn))
+            eps = self._supply(site.name, site.input_shape)
+            if site.is_heavy:
+                law, to_scale = distributions.mixing(fn, site.input_shape)
+                scales = Site(None, site.name + IMPLIED, is_local=True)
+                scales.value = self._latent(scales, law, law.shape())
+                self._add(scales)
+                eps = eps * to_scale(scales.value)
+            return distributions.from_noise(fn, eps)
+        base = distributions.unwrapped(fn)
         try:
-            constrain = biject_to(fn.support)
+            constrain = biject_to(base.support)
         except NotImplementedError:
             raise ModelError(
                 f"Site {site.name!r} has the support {fn.support}, which NumPyro cannot map to "
@@ -162,11 +178,11 @@ class Recorder(Messenger):
             ) from None
         site.kind, site.input_shape = Kind.FREE, tuple(constrain.inverse_shape(shape))
         site.is_log = type(getattr(constrain, "base_transform", constrain)) is ExpTransform
-        free = self._supply(site.name, site.input_shape, fn)
+        site.is_proper = distributions.is_proper(fn)
+        free = self._supply(site.name, site.input_shape)
         value = constrain(free)
-        site.log_prior = (
-            fn.log_prob(value).sum() + constrain.log_abs_det_jacobian(free, value).sum()
-        )
+        site.log_prior = base.log_prob(value) + constrain.log_abs_det_jacobian(free, value)
+        site.parameters.append(site.log_prior)  # a class of the user's may keep them anywhere
         return value
 
 

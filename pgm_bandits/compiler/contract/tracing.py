@@ -47,6 +47,7 @@ class Problem:
     model: Callable[..., Any]
     n_actions: int
     context: ContextSpec
+    heavy: frozenset[str] = frozenset()  # the sites to write as Gaussian given local scales
 
     def data(self, rows: int, supply: Supply) -> dict[Data, Any]:
         data = {Data.ACTION: supply(Data.ACTION, (rows,), np.int64), Data.CONTEXT: None}
@@ -56,6 +57,7 @@ class Problem:
         return data
 
     def run(self, recorder: Recorder, data: Mapping[Data, Any]) -> None:
+        recorder.heavy = self.heavy
         # Zero scales are allowed here, and the contract's checks stand in for validation.
         with self._explaining(recorder), numpyro.validation_enabled(False), recorder:
             self.model(**{key.value: data.get(key) for key in Data})
@@ -78,7 +80,7 @@ class Problem:
         def sites(supply: Supply) -> list[Site]:
             data = self.data(rows, supply)
             recorder = Recorder(
-                lambda name, shape, _: supply(name, shape, np.float64),
+                lambda name, shape: supply(name, shape, np.float64),
                 {withhold: data.pop(Data.REWARD)} if withhold else None,
             )
             with nullcontext() if concrete is None else eagerly():

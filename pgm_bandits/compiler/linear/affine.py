@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from pgm_bandits.compiler.contract.checker import Checked
 from pgm_bandits.compiler.contract.recorder import Kind
-from pgm_bandits.compiler.contract.rewards import name_of
-from pgm_bandits.compiler.contract.tracing import Problem
+from pgm_bandits.compiler.contract.rewards import Reading, describe_reward, name_of
+from pgm_bandits.compiler.contract.tracing import Problem, Trace
 from pgm_bandits.compiler.graph import budget
 from pgm_bandits.compiler.graph.evaluate import evaluate
 from pgm_bandits.compiler.graph.nodes import Node, Obstacle, with_fixed
@@ -40,6 +40,11 @@ class Affine:
     def sites(self) -> dict[str, Node]:
         return data_free_sites(self.checked)
 
+    @cached_property
+    def tails(self) -> list[str]:
+        """The unknown sites that hold the local scales of heavy tails."""
+        return [name for name in self.unknown if self.checked.few.sites[name].is_local]
+
     def site_of(self, column: int) -> str:
         edges = np.cumsum([math.prod(shape) for shape in self.linear.values()])
         return list(self.linear)[np.searchsorted(edges, column, "right")]
@@ -56,21 +61,22 @@ class Affine:
         }
 
 
-def prove_affine(
-    problem: Problem,
-    checked: Checked,
-    predictor: Node,
-    noise: Node | None = None,
-    own: tuple[Node, ...] = (),
-) -> Affine:
+def prove_affine(problem: Problem, checked: Checked, reading: Reading) -> Affine:
     """Raise `Obstacle` unless every site that is not Gaussian and linear is a mere scale."""
-    trace, n_actions = checked.many, problem.n_actions
-    free = [site for site in trace.samples if site.kind is Kind.FREE]
-    others = {x: f"sets the prior of site {site.name!r}" for site in free for x in site.parameters}
-    others |= {noise: "sets the reward's noise"} if noise else {}
-    others |= dict.fromkeys(own, "sets a parameter of the reward")
-    reasons = {site.name: f"is {name_of(site)}, not Gaussian" for site in free}
-    reasons |= nonlinear_sites(predictor, others, trace.inputs.keys() - reasons.keys())
+    # A heavy-tailed site may be an effect or a scale. Take each for an effect until it is not.
+    heavy = frozenset(site.name for site in checked.many.samples if site.is_heavy)
+    blamed: dict[str, str] = {}
+    while True:
+        if heavy != problem.heavy:
+            problem = replace(problem, heavy=heavy)
+            many = problem.trace(checked.many.rows, mark_rows=True)
+            checked = replace(checked, few=problem.trace(checked.few.rows), many=many)
+            reading = cast(Reading, describe_reward(checked)[1])
+        predictor, reasons = cast(Node, reading.predictor), _unknown_sites(checked.many, reading)
+        blamed |= {name: reasons[name] for name in heavy & reasons.keys()}
+        if (heavy := heavy.intersection(predictor.sources).difference(reasons)) == problem.heavy:
+            break
+    trace, n_actions, reasons = checked.many, problem.n_actions, reasons | blamed
     linear = {name: shape for name, shape in trace.inputs.items() if name not in reasons}
     unknown = {name: shape for name, shape in trace.inputs.items() if name in reasons}
 
@@ -78,11 +84,25 @@ def prove_affine(
     offset = without_zeros(*with_fixed([predictor], dict.fromkeys(linear, 0.0)))
     if name := design.sites_in_offset(offset, unknown, n_actions, problem.context.width):
         fix = ' With a Normal prior there, the model may get a faster engine than "nuts".'
-        is_free = trace.sites[name].kind is Kind.FREE
+        is_free = trace.sites[name].kind is Kind.FREE and name not in blamed
         raise Obstacle(
             f"Site {name!r} {reasons[name]}, and is more than a scale: it moves the mean."
             + fix * is_free
         )
     (offset,) = with_fixed([offset], dict.fromkeys(unknown, 0.0))
-    noises = design.split_noise(noise) if noise else ([], [])
-    return Affine(problem, checked, predictor, linear, unknown, reasons, offset, *noises, own)
+    noises = design.split_noise(reading.noise) if reading.noise else ([], [])
+    return Affine(
+        problem, checked, predictor, linear, unknown, reasons, offset, *noises, reading.own
+    )
+
+
+def _unknown_sites(trace: Trace, reading: Reading) -> dict[str, str]:
+    """The latent sites that cannot be integrated out, each with the reason."""
+    assert reading.predictor is not None
+    free = [site for site in trace.samples if site.kind is Kind.FREE]
+    others = {x: f"sets the prior of site {site.name!r}" for site in free for x in site.parameters}
+    others |= {reading.noise: "sets the reward's noise"} if reading.noise else {}
+    others |= dict.fromkeys(reading.own, "sets a parameter of the reward")
+    reasons = {site.name: f"is {name_of(site)}, not Gaussian" for site in free}
+    gaussian = trace.inputs.keys() - reasons.keys()
+    return reasons | nonlinear_sites(reading.predictor, others, gaussian)

@@ -8,6 +8,7 @@ import numpy as np
 
 from pgm_bandits.base.arrays import Floats
 from pgm_bandits.compiler.contract.checker import Checked
+from pgm_bandits.compiler.contract.recorder import IMPLIED
 from pgm_bandits.compiler.contract.rowwise import same_program
 from pgm_bandits.compiler.graph.evaluate import batched, bind, evaluate, folded
 from pgm_bandits.compiler.graph.nodes import DATA, Node
@@ -59,6 +60,7 @@ def data_free_sites(checked: Checked) -> dict[str, Node]:
         return not has_rows and same_program(ours, theirs, checked.few.rows)
 
     names = [name for name in few if name in many and not few[name].value.sources & DATA]
+    names = [name for name in names if not name.endswith(IMPLIED)]
     if not are_fixed(names):
         names = [name for name in names if few[name].has_input or are_fixed([name])]
     return {name: few[name].value for name in names}

@@ -2,11 +2,15 @@
 
 An array of symbols is an array of integers, each the number of a scalar expression. Equal
 expressions get one number, so a scale that is copied to a million nodes is still one symbol.
+
+All local scales share one input, so a million of them are one symbol too. An expression that reads
+it has an *owner*, the local scale in question, counted from 1: its *code* is
+``symbol + OWNER * owner``. No expression may read two of them.
 """
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,10 +21,12 @@ from pgm_bandits.compiler.graph import ops
 from pgm_bandits.compiler.graph.arithmetic import as_matrices, scatter_targets
 from pgm_bandits.compiler.graph.evaluate import compute, evaluate
 from pgm_bandits.compiler.graph.nodes import Node, Obstacle, resized
+from pgm_bandits.compiler.linear.sites import unpacked
 from pgm_bandits.modelling.scales import OPERATIONS, Tape
 
-_MOST_SYMBOLS = 20_000
+OWNER = _MOST_SYMBOLS = 20_000
 _LONGEST_SUM = 1_000
+TWO_LOCAL = "one value depends on two local scales"
 _ALIASES = {"add_any": "add", "and": "min", "or": "max"}  # the last two of truths alone
 _FOLDS = {
     **dict.fromkeys(("reduce_sum", "cumsum"), "add"),
@@ -35,15 +41,27 @@ class Unwritable(Obstacle):
 
 
 class Symbols:
-    """The expressions met so far, over the inputs of the ``unknown`` sites."""
+    """The expressions met so far, over the inputs of the ``unknown`` sites.
 
-    def __init__(self, unknown: Mapping[str, tuple[int, ...]]) -> None:
+    ``places`` holds where in ``u`` the entries of the ``local`` ones are, and then the others.
+    """
+
+    def __init__(self, unknown: Mapping[str, tuple[int, ...]], local: Container[str]) -> None:
         self._expressions: list[tuple[Any, ...]] = []
         self._numbers: dict[tuple[Any, ...], int] = {}
-        self.inputs: dict[Any, Ints] = {}
-        for name, shape in unknown.items():
-            numbers = [self._number(("input", name, i)) for i in range(math.prod(shape))]
-            self.inputs[name] = np.reshape(numbers, shape)
+        self._is_local = np.zeros(_MOST_SYMBOLS, bool)
+        is_local = np.array([name in local for name in unknown], bool).repeat(
+            [math.prod(shape) for shape in unknown.values()]
+        )
+        self.places, self.n_local = np.argsort(~is_local, kind="stable"), int(is_local.sum())
+        self._n_shared = len(is_local) - self.n_local
+        for i in range(self._n_shared + 1):
+            self._number(("input", i))
+        self._is_local[self._n_shared] = True
+        codes = np.where(
+            is_local, self._n_shared + OWNER * is_local.cumsum(), (~is_local).cumsum() - 1
+        )
+        self.inputs: dict[Any, Ints] = unpacked(codes, unknown)
 
     def _number(self, expression: tuple[Any, ...]) -> int:
         if expression not in self._numbers:
@@ -52,6 +70,10 @@ class Symbols:
             self._numbers[expression] = len(self._expressions)
             self._expressions.append(expression)
         return self._numbers[expression]
+
+    def is_local(self, symbol: Any) -> Any:
+        """Whether it reads a local scale."""
+        return self._is_local[symbol]
 
     def constant(self, value: float) -> int:
         return self._number(("constant", repr(float(value))))  # as text, NaN equals itself
@@ -66,7 +88,7 @@ class Symbols:
         known = [self.value(operand) for operand in operands]
         if None not in known:
             with np.errstate(all="ignore"):
-                return self.constant(OPERATIONS[name](np, *np.array(known, float)))
+                return self.constant(OPERATIONS[name](*np.array(known, float)))
         if name == "select_n" and known[0] is not None:
             return operands[2 if known[0] else 1]
         if name == "mul" and 0 in known:
@@ -76,10 +98,14 @@ class Symbols:
             return operands[0]
         if name in ("add", "mul") and known[0] == neutral:
             return operands[1]
-        return self._number((name, *operands))
+        if name == "log" and self._expressions[operands[0]][0] == "exp":
+            return int(self._expressions[operands[0]][1])
+        symbol = self._number((name, *operands))
+        self._is_local[symbol] = self._is_local[list(operands)].any()
+        return symbol
 
     def of(self, nodes: Sequence[Node], data: Mapping[Any, Any], rows: int | None) -> list[Ints]:
-        """The symbols of nodes that depend on the unknown sites and on ``data`` alone."""
+        """The codes of nodes that depend on the unknown sites and on ``data`` alone."""
         values = evaluate(nodes, {**data, **self.inputs}, rows, self._step)
         return [self._lifted(node, value) for node, value in zip(nodes, values, strict=True)]
 
@@ -90,13 +116,18 @@ class Symbols:
         return np.array([self.constant(each) for each in distinct], int)[which].reshape(value.shape)
 
     def _each(self, name: str, *operands: Any) -> Ints:
-        """An operation on arrays of symbols, once for each distinct combination."""
-        columns = np.broadcast_arrays(*operands)
+        """An operation on arrays of codes, once for each distinct combination of symbols."""
+        owners, columns = np.divmod(np.broadcast_arrays(*operands), OWNER)
+        if ((owners != (owner := owners.max(axis=0))) & (owners > 0)).any():
+            raise Unwritable(TWO_LOCAL)
         shape = (len(self._expressions),) * len(columns)
-        distinct, which = np.unique(np.ravel_multi_index(columns, shape), return_inverse=True)
+        distinct, which = np.unique(
+            np.ravel_multi_index(tuple(columns), shape), return_inverse=True
+        )
         combinations = np.transpose(np.unravel_index(distinct, shape)).tolist()
         results = np.array([self.apply(name, *each) for each in combinations], int)
-        return results[which].reshape(columns[0].shape)
+        results = results[which].reshape(owner.shape)
+        return results + OWNER * owner * self._is_local[results]
 
     def _step(self, node: Node, operands: Sequence[Any], rows: int | None) -> Any:
         if node.sources.isdisjoint(self.inputs):
@@ -131,7 +162,7 @@ class Symbols:
             case "scatter-add":
                 total, (targets, lands) = np.array(x[0]), scatter_targets(node, x)
                 for target, symbol in zip(targets[lands], x[2][lands], strict=True):
-                    total.flat[target] = self.apply("add", int(total.flat[target]), int(symbol))
+                    total.flat[target] = self._each("add", total.flat[target], symbol)
                 return total
             case "cumsum" | "cumprod" if not node.params["reverse"]:
                 along = np.moveaxis(x[0], node.params["axis"], 0)
@@ -156,25 +187,31 @@ class Symbols:
     def product(self, symbols: Sequence[int]) -> int:
         return functools.reduce(functools.partial(self.apply, "mul"), symbols, self.constant(1))
 
-    def tape(self, log_prior: int, factors: Sequence[int], names: Mapping[str, int]) -> Tape:
-        """The steps that these outputs need."""
+    def tape(
+        self, log_prior: int, factors: Sequence[int], names: Mapping[str, int]
+    ) -> tuple[Tape, bool]:
+        """The steps that these outputs need, and whether they read the shared scales.
+
+        The inputs are the shared scales if they are read, and then any local one.
+        """
         needed = {log_prior, *factors, *names.values()}
         for symbol in reversed(range(len(self._expressions))):
             name, *operands = self._expressions[symbol]
-            if name == "input":
-                needed.add(symbol)
-            elif name != "constant" and symbol in needed:
+            if name not in _RANKS and symbol in needed:
                 needed.update(operands)
+        if is_coupled := min(needed) < self._n_shared or not self._is_local[log_prior]:
+            needed.update(range(self._n_shared))
         order = sorted(needed, key=lambda i: (_RANKS.get(self._expressions[i][0], 2), i))
         place = {symbol: i for i, symbol in enumerate(order)}
         kept = [self._expressions[symbol] for symbol in order]
-        return Tape(
+        tape = Tape(
             constants=tuple(float(each[1]) for each in kept if each[0] == "constant"),
             steps=tuple((name, *map(place.get, x)) for name, *x in kept if name not in _RANKS),
             log_prior=place[log_prior],
             factors=tuple(place[symbol] for symbol in factors),
             names={name: place[symbol] for name, symbol in names.items()},
         )
+        return tape, is_coupled
 
 
 _RANKS = {"input": 0, "constant": 1}  # on a tape, before the steps

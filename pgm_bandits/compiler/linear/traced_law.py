@@ -1,24 +1,26 @@
 """The law of unknown scales that no tape can hold: the model's own operations, run by JAX."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.distributions.transforms import biject_to
 
 from pgm_bandits.base.arrays import Floats
 from pgm_bandits.base.float64 import freeze
-from pgm_bandits.compiler.contract import distributions
 from pgm_bandits.compiler.contract.probes import FEW
 from pgm_bandits.compiler.contract.recorder import Recorder, Site
 from pgm_bandits.compiler.contract.tracing import Problem
 from pgm_bandits.compiler.graph.evaluate import batched, bind, evaluate, folded
-from pgm_bandits.compiler.graph.nodes import Data, Node
-from pgm_bandits.compiler.linear.design import Powers, product
+from pgm_bandits.compiler.graph.nodes import Data
+from pgm_bandits.compiler.linear.affine import Affine
+from pgm_bandits.compiler.linear.design import product
 from pgm_bandits.compiler.linear.features import Features
+from pgm_bandits.compiler.linear.scales import entry_name, reported, scales_of
 from pgm_bandits.compiler.linear.sites import Shapes, site_function, total_size, unpacked
+from pgm_bandits.modelling.scales import Scales
 
 
 class TracedLaw:
@@ -26,25 +28,20 @@ class TracedLaw:
 
     tape = None
 
-    def __init__(
-        self,
-        problem: Problem,
-        unknown: Shapes,
-        loading: Callable[[Any], Any],
-        noise: Powers,
-        own: Sequence[Node],
-        reported: Mapping[str, Node],
-    ) -> None:
+    def __init__(self, affine: Affine, loading: Callable[[Any], Any], noises: int) -> None:
+        problem, unknown = affine.problem, affine.unknown
         log_prior = freeze(lambda u: _log_prior(problem, unknown, u), np.zeros(total_size(unknown)))
-        noises = _noise_function(noise, unknown, problem.n_actions)
+        nodes = folded([node for node, _ in affine.unknown_noise])
+        powers = [power for _, power in affine.unknown_noise]
 
-        def differentiable(u: Any) -> tuple[Any, Any]:
-            parts = loading(u), noises(u), *evaluate(own, unpacked(u, unknown), None, bind)
+        def at(u: Any) -> tuple[Any, Any]:
+            given = unpacked(u, unknown) | _all_actions(noises)
+            noise = product(evaluate(nodes, given, noises, bind), powers)
+            parts = loading(u), noise, *evaluate(affine.own, given, None, bind)
             return log_prior(u), jnp.concatenate([jnp.ravel(part) for part in parts])
 
-        self.differentiable, self.evaluate = differentiable, batched(differentiable)
-        self._draw = batched(sampler(problem, unknown))
-        self._values = site_function(reported, {}, unknown)
+        self.evaluate = batched(at)
+        self._values = site_function(reported(affine), {}, unknown)
 
     def reported(self, u: Floats) -> dict[str, Floats]:
         found = {}
@@ -54,72 +51,32 @@ class TracedLaw:
                     found[entry_name(name, index)] = column
         return found
 
-    def draw(self, seed: int, n: int) -> Floats:
-        return self._draw(np.random.default_rng(seed).integers(2**32, size=(n, 2), dtype=np.uint32))
 
-
-def entry_name(site: str, index: tuple[int, ...]) -> str:
-    return f"{site}[{','.join(map(str, index))}]" if index else site
-
-
-def sampler(problem: Problem, unknown: Shapes) -> Callable[[Any], Any]:
-    """Two random words -> a draw of ``u``. Raises ``NotImplementedError`` if there is none."""
-    return freeze(lambda key: _draw(problem, unknown, key), np.zeros(2, np.uint32))
-
-
-def _run(problem: Problem, supply: Callable[[str, tuple[int, ...], Any], Any]) -> Recorder:
-    recorder = Recorder(supply)
-    problem.run(recorder, problem.data(FEW, lambda _, shape, dtype: jnp.zeros(shape, dtype)))
-    return recorder
+def traced_scales(affine: Affine, loading: Callable[[Any], Any], shape: tuple[int, ...]) -> Scales:
+    """For loadings of this shape, which ``loading`` computes from ``u``."""
+    is_by_action = any(Data.ACTION in node.sources for node, _ in affine.unknown_noise)
+    size, noises = math.prod(shape), affine.problem.n_actions if is_by_action else 1
+    kinds = np.arange(size + noises + sum(node.size for node in affine.own))
+    kind, noise_kind, own_kind = np.split(kinds, [size, size + noises])
+    law = TracedLaw(affine, loading, noises)
+    return scales_of(affine, law, np.ones(noises), kind.reshape(shape), noise_kind, own_kind)
 
 
 def _log_prior(problem: Problem, unknown: Shapes, u: Any) -> Any:
     parts = unpacked(u, unknown)
-    sites = _run(problem, lambda name, shape, _: parts.get(name, jnp.zeros(shape))).sites
-    return sum(input_density(sites[name], part) for name, part in parts.items())
+    recorder = Recorder(lambda name, shape: parts.get(name, jnp.zeros(shape)))
+    problem.run(recorder, problem.data(FEW, lambda _, shape, dtype: jnp.zeros(shape, dtype)))
+    return sum(input_density(recorder.sites[name], part) for name, part in parts.items())
 
 
 def input_density(site: Site, free: Any) -> Any:
     """The log prior of a latent site's input, which for a Gaussian site is standard normal."""
-    return jax.scipy.stats.norm.logpdf(free).sum() if site.log_prior is None else site.log_prior
-
-
-def _draw(problem: Problem, unknown: Shapes, bits: Any) -> Any:
-    root = jax.random.wrap_key_data(bits, impl="threefry2x32")
-    parts: dict[str, Any] = {}
-
-    def supply(name: str, shape: tuple[int, ...], fn: Any) -> Any:
-        if name not in unknown:
-            return jnp.zeros(shape)
-        key = jax.random.fold_in(root, len(parts))
-        if distributions.is_gaussian(fn):
-            parts[name] = jax.random.normal(key, shape)
-        else:
-            constrain = biject_to(fn.support)
-            extra = len(shape) - len(constrain.inverse_shape(fn.shape()))
-            # A vague prior's draws may round to the edge of its support.
-            free = constrain.inv(fn.sample(key, shape[:extra]))
-            parts[name] = jnp.nan_to_num(free, nan=jnp.nan, posinf=700.0, neginf=-700.0)
-        return parts[name]
-
-    _run(problem, supply)
-    return jnp.concatenate([parts[name].ravel() for name in unknown])
+    return (jax.scipy.stats.norm.logpdf(free) if site.log_prior is None else site.log_prior).sum()
 
 
 def _all_actions(n_actions: int) -> dict[Any, Any]:
     # The barrier stops XLA from working out every index at compile time, which is slow.
     return {Data.ACTION: jax.lax.optimization_barrier(jnp.arange(n_actions))}
-
-
-def _noise_function(noise: Powers, unknown: Shapes, n_actions: int) -> Callable[[Any], Any]:
-    nodes, powers = folded([node for node, _ in noise]), [power for _, power in noise]
-    rows = n_actions if any(Data.ACTION in node.sources for node in nodes) else 1
-
-    def function(u: Any) -> Any:
-        given = unpacked(u, unknown) | _all_actions(rows)
-        return jnp.asarray(product(evaluate(nodes, given, rows, bind), powers))
-
-    return function
 
 
 def loading_function(

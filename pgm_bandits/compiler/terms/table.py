@@ -1,6 +1,7 @@
 """Reading each term's loadings off its grid, into one table."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,19 +50,23 @@ def category_term(affine: Affine) -> str | None:
 
 def build_terms(affine: Affine) -> GaussianTerms:
     """Raise `Obstacle` if a term is too large, or the scales cannot be written as a tape."""
-    n_actions, p = affine.problem.n_actions, affine.problem.context.width
+    p = affine.problem.context.width
     features = find_features(affine.predictor, set(affine.linear), p, compact=False)
     try:
-        factors = scales.new_factors(affine)
-        graphs = splitting.split(factors.prepared(features.predictor), affine.linear)
-        terms = [_read(affine, features, factors, graph) for graph in graphs]
-        kind = _joined([term.kind for term in terms], np.int32)
-        unknown = scales.written_scales(affine, factors, kind) if affine.unknown else None
+        return scales.with_factors(affine, partial(_table, affine, features))
     except Unwritable as why:
         raise Obstacle(
             f"Beyond trees, the unknown scales must be few and enter plainly, but {why}."
         ) from None
+
+
+def _table(affine: Affine, features: Features, factors: Factors) -> GaussianTerms:
+    n_actions, p = affine.problem.n_actions, affine.problem.context.width
+    graphs = splitting.split(factors.prepared(features.predictor), affine.linear)
+    terms = [_read(affine, features, factors, graph) for graph in graphs]
     loading = _joined([term.loading for term in terms], np.float64)
+    kind = _joined([term.kind for term in terms], np.int64)
+    column = _joined([term.column for term in terms], np.int32)
     group_of, groups = _listed([term.group for term in terms], n_actions, np.int32)
     gain_of, gains = _listed([term.gain for term in terms], n_actions, np.float64)
     design.require_finite("loadings", loading, gains)
@@ -74,10 +79,12 @@ def build_terms(affine: Affine) -> GaussianTerms:
         gains=gains,
         stride=np.array([term.stride for term in terms], np.int64).reshape(len(terms), p),
         first=_joined([[0], *(term.lengths for term in terms)], np.int64).cumsum(),
-        column=_joined([term.column for term in terms], np.int32),
+        column=column,
         feature=_joined([term.feature for term in terms], np.int32),
         loading=loading,
-        scales=unknown,
+        scales=scales.written_scales(affine, factors, loading, kind, column)
+        if affine.unknown
+        else None,
         **affine.common_fields(features),
     )
 

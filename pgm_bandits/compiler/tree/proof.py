@@ -1,6 +1,7 @@
 """The proof that an affine predictor is a Gaussian tree, and the tree itself."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,13 +10,14 @@ from scipy import sparse
 from pgm_bandits.base.arrays import Floats
 from pgm_bandits.compiler.contract.probes import latent_probe
 from pgm_bandits.compiler.graph.generic import generic_point, generic_step
-from pgm_bandits.compiler.graph.nodes import Data, NotATree, named
+from pgm_bandits.compiler.graph.nodes import Data, NotATree, Obstacle, named
 from pgm_bandits.compiler.linear import design, scales
 from pgm_bandits.compiler.linear.affine import Affine
+from pgm_bandits.compiler.linear.factors import Factors
 from pgm_bandits.compiler.linear.features import Features, find_features
 from pgm_bandits.compiler.linear.loadings import loadings
 from pgm_bandits.compiler.linear.symbols import Unwritable
-from pgm_bandits.compiler.linear.traced_law import loading_function
+from pgm_bandits.compiler.linear.traced_law import loading_function, traced_scales
 from pgm_bandits.compiler.tree import nesting
 from pgm_bandits.compiler.tree.placement import place_columns
 from pgm_bandits.modelling.hierarchy import Hierarchy
@@ -78,22 +80,25 @@ def build_tree(affine: Affine, nested: Nested, hierarchy: Hierarchy | None) -> G
 def _with_scales(affine: Affine, nested: Nested) -> tuple[Floats, Scales]:
     """The loadings' constants, and the scales' law."""
     features, supports, gain, generic = nested
+    data, column = {Data.ACTION: np.arange(len(gain))}, np.indices(generic.shape)[0]
 
-    def measure(given: dict[Any, Any]) -> Floats:
+    def measure(features: Features, given: dict[Any, Any]) -> Floats:
         """Every action in a column's support has the loading ``gain[a] * v``, so average them."""
         sums = loadings(features, affine.linear, sparse.csr_array(1 / gain[None]), given)
         return np.ascontiguousarray(
             sparse.vstack(sums).toarray().T / supports.size.clip(1)[:, None]
         )
 
-    design.require_finite("loadings", measure(dict.fromkeys(affine.unknown, 0.0)))
+    def write(factors: Factors) -> tuple[Floats, Scales]:
+        ours = replace(features, predictor=factors.prepared(features.predictor))
+        loading, kind = factors.split([ours.predictor], data, len(gain), partial(measure, ours))
+        return loading, scales.written_scales(affine, factors, loading, kind, column)
+
+    design.require_finite("loadings", measure(features, dict.fromkeys(affine.unknown, 0.0)))
     try:
-        factors = scales.new_factors(affine)
-        features = replace(features, predictor=factors.prepared(features.predictor))
-        data = {Data.ACTION: np.arange(len(gain))}
-        loading, kind = factors.split([features.predictor], data, len(gain), measure)
-        return loading, scales.written_scales(affine, factors, kind)
-    except Unwritable:
-        sizes = affine.linear, affine.unknown, gain, supports.size
-        traced = loading_function(nested.features, *sizes)
-        return np.ones_like(generic), scales.traced_scales(affine, traced, generic.shape)
+        return scales.with_factors(affine, write)
+    except Unwritable as why:
+        if affine.tails:
+            raise Obstacle(f"With heavy tails the scales must enter plainly, but {why}.") from None
+        traced = loading_function(features, affine.linear, affine.unknown, gain, supports.size)
+        return np.ones_like(generic), traced_scales(affine, traced, generic.shape)

@@ -1,23 +1,24 @@
 """The steps that every engine on a Gaussian part takes in the same way."""
 
 from abc import abstractmethod
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from pgm_bandits.base.arrays import Arrays, Floats, unnest
 from pgm_bandits.base.errors import FitError
 from pgm_bandits.base.progress import steps
+from pgm_bandits.engines.mixtures import chains
 from pgm_bandits.engines.mixtures.component import Builder, Component
 from pgm_bandits.engines.mixtures.fingerprint import fingerprint, probe
 from pgm_bandits.engines.mixtures.fit import MixtureFit
 from pgm_bandits.engines.mixtures.importance import importance_sample
+from pgm_bandits.engines.mixtures.local import LocalSampler
 from pgm_bandits.engines.mixtures.mixture import Fitted, Mixture, effective_size
 from pgm_bandits.engines.mixtures.peak import find_peak, stencil_size
 from pgm_bandits.engines.mixtures.player import MixturePlayer
+from pgm_bandits.engines.mixtures.walkers import Likelihood
 from pgm_bandits.engines.protocol import Diagnostics, Engine, Player
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.families.family import Family
@@ -28,6 +29,8 @@ from pgm_bandits.modelling.scales import Scales
 from pgm_bandits.modelling.structure import GaussianTerms, GaussianTree
 
 _PRIOR_DRAWS = 2_000
+_RENEWING_STEPS = 4  # of slicing, after which a local scale has all but forgotten its start
+_UNTAPED = 16  # values of the scales at once, where each has a factor for every loading
 _POINT_WORK = 1_000.0  # of proposing and weighing one value of the scales
 # A finished fit takes as many draws as the first amount of work buys, but 256 while they cost less
 # than the second, and never under 64.
@@ -37,17 +40,11 @@ _FEWEST_EFFECTIVE, _FEWEST_EFFECTIVE_RUNNING = 25, 2.5
 _REMEDY = "Fewer distinct contexts or unknown scales, or scales that you give, would make it short."
 
 
-class Likelihood(NamedTuple):
-    """The log evidence as a function of ``(S, J)`` factors, and the work for each of them."""
-
-    log_evidences: Callable[[Floats], Floats]
-    work: float
-
-
 class MixtureEngine(Engine):
     """A subclass says how likely each value of the scales is, and how to build its Gaussian."""
 
     round_factor = 1.0  # the work of a round, over that of its Gaussian alone
+    runs_chains = False  # whether the scales are drawn by MCMC, and not by importance sampling
 
     @abstractmethod
     def posterior_mixture(self, evidence: Evidence, previous: Mixture | None, size: int) -> Mixture:
@@ -56,6 +53,10 @@ class MixtureEngine(Engine):
     @abstractmethod
     def builder(self, evidence: Evidence, start: Fitted | None, is_settled: bool) -> Builder:
         """``start`` holds potentials to fit from, or to take as they are if ``is_settled``."""
+
+    def likelihood(self, evidence: Evidence, start: Fitted | None) -> Likelihood:
+        """For an engine with unknown scales: theirs. ``start`` holds potentials to fit from."""
+        raise NotImplementedError
 
     def log_evidence(self, evidence: Evidence, component: Component) -> float | None:
         """With fixed scales, where the one component determines it."""
@@ -89,12 +90,26 @@ class MixtureEngine(Engine):
         return (VectorSolver if self.structure.context.width else ScalarSolver)(self.structure)
 
     def describe(self) -> str:
-        return self.solver.description
+        return self.solver.description + ", with the scales drawn by MCMC" * self.runs_chains
 
     @property
     def scales(self) -> Scales:
         assert self.latent.scales is not None
         return self.latent.scales
+
+    @cached_property
+    def local_sampler(self) -> LocalSampler:
+        return LocalSampler(self.scales.parts)
+
+    def renewed(self, u: Floats, rng: np.random.Generator) -> Floats:
+        """The factors at ``u``'s shared scales, with any local ones drawn from their prior."""
+        if not (self.latent.scales and (law := self.scales.parts).n_local):
+            return self.factors(u)
+        v, shared = np.split(u[law.places, None], [law.n_local])
+        scale, none = np.empty(v.shape), np.zeros(v.shape)
+        for _ in range(_RENEWING_STEPS):
+            self.local_sampler.move(shared, v, scale, none[:, 0], none, rng)
+        return law.joined(law.shared.evaluate(shared.T)[1].T, scale)[:, 0]
 
     def mixture(self, evidence: Evidence, previous: Mixture | None, size: int = 0) -> Mixture:
         """A finished fit of ``size`` draws or, given the ``previous`` one, a cheap running one."""
@@ -106,10 +121,10 @@ class MixtureEngine(Engine):
     @cached_property
     def prior_mixture(self) -> Mixture:
         n, origin = self.draws or _PRIOR_DRAWS, np.zeros(len(self.scales.is_log))
-        if (u := self.scales.law.draw(self.seed, n)) is not None:
-            return Mixture(u, np.full(n, 1 / n), log_evidence=0.0)
-        flat = Likelihood(lambda factors: np.zeros(len(factors)), 0.0)
-        sample = self._sample(flat, origin, None, max(n, _PRIOR_DRAWS), self.seed)
+        if self.runs_chains:
+            sample = chains.finished(self, None, self.draws or 0, np.random.default_rng(self.seed))
+            return replace(sample, log_evidence=0.0, diagnostics=Diagnostics())
+        sample = self._sample(None, origin, None, max(n, _PRIOR_DRAWS), self.seed)
         return replace(sample, log_evidence=0.0, work=0.0)
 
     def seed_for(self, evidence: Evidence, previous: Mixture | None) -> int:
@@ -117,10 +132,29 @@ class MixtureEngine(Engine):
         key = [self.seed] if previous is None else [self.seed, evidence.size]
         return int(np.random.SeedSequence(key).generate_state(1)[0] >> 1)
 
+    def run_chains(
+        self, likelihood: Likelihood, evidence: Evidence, previous: Mixture | None, size: int
+    ) -> Mixture:
+        """`sample_scales`, by MCMC."""
+        rng = np.random.default_rng(self.seed_for(evidence, previous))
+        if previous is None:
+            return chains.finished(self, likelihood, size, rng)
+        return chains.running(self, likelihood, previous, rng)
+
+    def advanced(
+        self, evidence: Evidence, mixture: Mixture, start: Fitted | None, phase: float
+    ) -> Mixture:
+        """A player's chain, one sweep on. The ``phase`` seeds the sweep."""
+        is_empty, rng = not len(evidence.observed()), np.random.default_rng(int(phase * 2**53))
+        likelihood = None if is_empty else self.likelihood(evidence.at_full_strength(), start)
+        return chains.advanced(self, likelihood, mixture, rng)
+
     def sample_scales(
         self, likelihood: Likelihood, evidence: Evidence, previous: Mixture | None, size: int
     ) -> Mixture:
         """By importance sampling. A running fit needs few draws, and starts from the last."""
+        if self.runs_chains or (previous and previous.chain):
+            return self.run_chains(likelihood, evidence, previous, size)
         near, work = previous or self.prior_mixture, likelihood.work + _POINT_WORK
         start = np.array([np.median(column) for column in near.u[near.thin(33)[0]].T])
         spacing, is_costly = None, False
@@ -136,27 +170,24 @@ class MixtureEngine(Engine):
         return self._sample(likelihood, start, spacing, size, seed, is_costly)
 
     def _sample(
-        self, likelihood: Likelihood, start: Floats, spacing: Floats | None, size: int, seed: int,
-        is_costly: bool = False,
+        self, likelihood: Likelihood | None, start: Floats, spacing: Floats | None, size: int,
+        seed: int, is_costly: bool = False,
     ) -> Mixture:  # fmt: skip
         """A ``size`` of 0 asks for a running fit."""
-        law, work, stencil = (
-            self.scales.law,
-            likelihood.work + _POINT_WORK,
-            stencil_size(len(start)),
-        )
+        law, stencil = self.scales.law, stencil_size(len(start))
+        work = _POINT_WORK + (likelihood.work if likelihood else 0.0)
         running = int(np.clip(_SMALL_WORK / 4 / work, 16 + 4 * len(start), 128))
         wanted, repairs = (max(size / 4, 1.5 * _FEWEST_EFFECTIVE), 24) if size else (8, 4)
         rng = np.random.default_rng(seed)
         with steps("Fitting the scales", (size or running) + 4 * stencil, work, _REMEDY) as advance:
 
             def density(u: Floats) -> Floats:
-                values, batch = np.empty(len(u)), int(1e8 / work) + 1 if law.tape else 1
+                values, batch = np.empty(len(u)), int(1e8 / work) + 1 if law.tape else _UNTAPED
                 for i in range(0, len(u), batch):
                     log_prior, factors = law.evaluate(u[i : i + batch])
                     is_fine = np.isfinite(log_prior) & (np.abs(factors) < 1e100).all(axis=1)
                     values[i : i + batch] = np.where(is_fine, log_prior, -np.inf)
-                    if is_fine.any():
+                    if likelihood and is_fine.any():
                         values[i : i + batch][is_fine] += likelihood.log_evidences(factors[is_fine])
                     advance(len(is_fine))
                 return np.where(np.isfinite(values), values, -np.inf)
@@ -167,10 +198,7 @@ class MixtureEngine(Engine):
                     density, peak, is_log, size or running, wanted, repairs, rng, is_costly
                 )
         if sample is None:
-            raise FitError(
-                "The rewards have no finite likelihood at any value of the scales that was tried; "
-                'give the scales priors that suit the data, or compile with method="nuts"'
-            )
+            raise FitError(chains.NO_LIKELIHOOD)
         effective, problems = effective_size(sample.weight), []
         if effective < (_FEWEST_EFFECTIVE if size else _FEWEST_EFFECTIVE_RUNNING):
             problems.append(

@@ -31,6 +31,7 @@ _EXPORTED = 2**24  # draws for ArviZ are thinned to fit in this
 _KEPT = 3e8  # as many built components are kept as cost this, which is about their bytes too
 _AVERAGED = 1.5e8  # moments are averaged over as many components as cost this, within these bounds
 _FEWEST_AVERAGED, _MOST_AVERAGED = 16, 256
+_CHAIN_AVERAGED, _MOST_OF_A_CHAIN = 3e9, 1024  # local scales leave far more to average over
 _DEAR = 7e8  # where the fewest would cost more, two for each scale must do
 _DETAILED = 3e9  # draws of the sites come from as many values of the scales as cost this
 
@@ -59,6 +60,8 @@ class MixtureFit(Fit):
         self._built = kept(partial(_build, engine, builder))
         fewest = max(_FEWEST_AVERAGED, 9 * min(mixture.u.shape[1], 7))  # as `Mixture.thin` likes
         self._n_averaged = int(np.clip(_AVERAGED / builder.work, fewest, _MOST_AVERAGED))
+        if mixture.chain:
+            self._n_averaged = int(np.clip(_CHAIN_AVERAGED / builder.work, 64, _MOST_OF_A_CHAIN))
         self.diagnostics = mixture.diagnostics
         self._last_moments: tuple[bytes, Floats, Floats] | None = None
         self._detailed: Mixture | None = None
@@ -66,14 +69,14 @@ class MixtureFit(Fit):
     def _component(self, u: Floats) -> Component:
         return self._built(u.tobytes())
 
-    def _thinned(self, most: int = _MOST_AVERAGED) -> tuple[Floats, Floats]:
+    def _thinned(self, most: int = _MOST_OF_A_CHAIN) -> tuple[Floats, Floats]:
         """The values of the scales that stand for all in moments and draws, and their weights."""
         mixture, n = self._mixture, min(most, self._n_averaged)
         is_dear = n * self._builder.work > _DEAR and 1 < 2 * mixture.u.shape[1] + 1 < n
-        chosen, weight = mixture.condense() if is_dear else mixture.thin(n)
+        chosen, weight = mixture.condense() if is_dear and not mixture.chain else mixture.thin(n)
         return mixture.u[chosen], weight
 
-    def components(self, most: int = _MOST_AVERAGED) -> Iterator[tuple[float, Component]]:
+    def components(self, most: int = _MOST_OF_A_CHAIN) -> Iterator[tuple[float, Component]]:
         """The weighted Gaussians behind `moments`, or fewer. Each is built as it is reached."""
         u, weight = self._thinned(most)
         return zip(weight.tolist(), map(self._component, u), strict=True)
@@ -89,7 +92,8 @@ class MixtureFit(Fit):
     def log_evidence(self) -> float | None:
         if self._mixture.log_evidence is None and self._latent.scales is None:
             return self._engine.log_evidence(self._evidence, self._component(np.empty(0)))
-        if self._latent.scales and self._evidence.at_full_strength() is not self._evidence:
+        is_faded = self._latent.scales and self._evidence.at_full_strength() is not self._evidence
+        if is_faded and not self._mixture.chain:
             return self._engine.posterior_mixture(self._evidence, None, 0).log_evidence
         return self._mixture.log_evidence
 
@@ -127,8 +131,10 @@ class MixtureFit(Fit):
         else:
             moments = on_terms(newcomer, latent, context)
 
+        fresh = (self._engine.renewed(u, rng) for u in self._thinned()[0])
+
         def of_examples(component: Component) -> Cumulants:
-            mean, variance = moments(component.gaussian, component.factors)
+            mean, variance = moments(component.gaussian, next(fresh))
             return offset + mean.ravel(), variance.ravel(), np.zeros(mean.size)
 
         return self._average(of_examples)
@@ -248,7 +254,7 @@ class MixtureFit(Fit):
         stats = mixture.stats
         picks: Any
         if stats:
-            picks = np.arange(len(mixture.u)).reshape(stats["lp"].shape)
+            picks = np.arange(len(mixture.u)).reshape(stats["sweep"].shape)
         else:
             # A value's repeats stay together, so that ArviZ sees what the weights are worth.
             order, n = rng.permutation(len(mixture.u)), _CHAINS * _DRAWS

@@ -1,6 +1,6 @@
-"""A weighted sample of the unknown scales."""
+"""A sample of the unknown scales: weighted draws, or those of Markov chains."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +8,8 @@ import numpy as np
 from pgm_bandits.base.arrays import Arrays, Floats, Ints
 from pgm_bandits.engines.protocol import Diagnostics, Learned
 from pgm_bandits.modelling.scales import Scales
+
+KEPT_DRAWS = 128  # by a player
 
 
 class Fitted(NamedTuple):
@@ -29,9 +31,23 @@ class Mixture:
     log_density: Floats | None = None  # (S,), of an importance sample
     log_evidence: float | None = None
     work: float = 0.0  # that a running fit like this one takes
+    # Of Markov chains: their reference, and draws of the shared scales, which ``u`` may lack.
+    chain: Arrays = field(default_factory=dict)
+
+    def for_play(self, phase: float) -> "Mixture":
+        """What a player needs for later blocks and refits. A chain goes on from one draw."""
+        light = Mixture(diagnostics=self.diagnostics, work=self.work)
+        if self.chain:
+            chain = self.chain | {"shared": self.chain["shared"][-KEPT_DRAWS:].copy()}
+            return replace(light, u=self.u[[int(phase * len(self.u)) % len(self.u)]], chain=chain)
+        chosen, weight = self.thin(KEPT_DRAWS)
+        return replace(light, u=self.u[chosen], weight=weight)
 
     def thin(self, n: int) -> tuple[Ints, Floats]:
         """At most ``n`` components that stand for the whole, by rising size, and their weights."""
+        if self.chain:
+            chosen = np.linspace(0, len(self.u) - 1, min(n, len(self.u))).round().astype(int)
+            return chosen, np.full(len(chosen), 1 / len(chosen))
         order = np.argsort(self.u.sum(axis=1), kind="stable")
         if len(order) <= n:
             return order, self.weight[order]
@@ -67,10 +83,15 @@ class Mixture:
         return np.hstack([root, (root - self.weight @ root) ** 2])
 
     def learned(self, scales: Scales | None) -> Learned:
-        found = {}
-        for name, values in (scales.law.reported(self.u) if scales else {}).items():
+        if scales is None:
+            return {}
+        found, (law, u, weight) = {}, (scales.law, self.u, self.weight)
+        if self.chain:
+            law, u = scales.parts.shared, self.chain["shared"]
+            weight = np.full(len(u), 1 / len(u))
+        for name, values in law.reported(u).items():
             order = np.argsort(values)
-            below = np.cumsum(self.weight[order]) - self.weight[order] / 2
+            below = np.cumsum(weight[order]) - weight[order] / 2
             median, low, high = np.interp([0.5, 0.05, 0.95], below, values[order]).tolist()
             found[name] = median, low, high
         return found

@@ -2,6 +2,8 @@
 
 The draws follow the golden ratio through the mixture's quantiles, so a few blocks cover it evenly.
 Blocks and refits are spaced by counted work, so that each costs less than the rounds between.
+A Markov chain has no stock of draws, and takes a sweep for each block. Its blocks are far shorter,
+since only a sweep can learn that an action is an outlier.
 """
 
 import math
@@ -14,6 +16,7 @@ import numpy as np
 
 from pgm_bandits.base.arrays import Arrays, Floats, Ints, Stream, nest, unnest
 from pgm_bandits.engines.chances.leaning import Leaning, pays_to_lean
+from pgm_bandits.engines.mixtures.chains import RUNNING_SWEEPS
 from pgm_bandits.engines.mixtures.component import Builder
 from pgm_bandits.engines.mixtures.mixture import Fitted, Mixture
 from pgm_bandits.engines.protocol import Diagnostics, Learned, Outlook, Player
@@ -27,9 +30,9 @@ from pgm_bandits.gaussian.scalar.tree import ScalarTree
 if TYPE_CHECKING:
     from pgm_bandits.engines.mixtures.engine import MixtureEngine
 
-_KEPT_DRAWS = 128
 _GOLDEN = (math.sqrt(5) - 1) / 2
 _PATIENCE = 2.0  # the work of the rounds in a block, over that of its Gaussian
+_CHAIN_PATIENCE = 0.2  # the same, with a sweep's work included
 _DEAR = 8e6  # work at which a refit waits for the rows to double, rather than to grow by a quarter
 
 
@@ -53,7 +56,10 @@ class MixturePlayer(Player):
         self._own = self._component.own
         if self._family.link.code is not None:  # the kernels can weigh values themselves
             self.top, self.top_many = self.gaussian.top, self.gaussian.top_many  # type: ignore[method-assign]
-        if engine.latent.scales:
+        if mixture.chain:
+            work = builder.work + mixture.work / RUNNING_SWEEPS
+            self.block = math.ceil(_CHAIN_PATIENCE * work / self._round_work())
+        elif engine.latent.scales:
             self.block = math.ceil(_PATIENCE * builder.work / self._round_work())
 
     @classmethod
@@ -67,14 +73,14 @@ class MixturePlayer(Player):
     ) -> Self:
         """From a new fit, of which it keeps only what later blocks and refits need."""
         builder = builder or engine.builder(evidence, mixture.potentials, not engine.latent.scales)
-        chosen, weight = mixture.thin(_KEPT_DRAWS)
-        kept = Mixture(mixture.u[chosen], weight, mixture.diagnostics, work=mixture.work)
-        return cls(engine, kept, builder, phase)
+        return cls(engine, mixture.for_play(phase), builder, phase)
 
     @classmethod
     def resume(cls, engine: "MixtureEngine", evidence: Evidence, state: Arrays) -> Self:
-        found = Diagnostics.from_state(state)
-        mixture = Mixture(state["u"], state["weight"], found, work=float(state["work"]))
+        found, chain = Diagnostics.from_state(state), unnest("chain", state)
+        mixture = Mixture(
+            state["u"], state["weight"], found, work=float(state["work"]), chain=chain
+        )
         potentials = unnest("potentials", state)
         builder = engine.builder(evidence, Fitted(**potentials) if potentials else None, True)
         player = cls(engine, mixture, builder, float(state["phase"]), int(state["pending"]))
@@ -92,6 +98,7 @@ class MixturePlayer(Player):
             "work": np.array(mixture.work),
             **{name: np.array(number) for name, number in numbers.items()},
             **mixture.diagnostics.state(),
+            **nest("chain", mixture.chain),
             **nest("kernel", self.gaussian.state()),
             **nest("potentials", potentials._asdict() if potentials else {}),
             **self._component.state(),
@@ -169,6 +176,8 @@ class MixturePlayer(Player):
             return max(100, fitted_rows, engine.structure.n_actions)
         work = self._mixture.work + engine.solver.work
         rows = min(fitted_rows * min(work / _DEAR, 1.0), _PATIENCE * work / self._round_work())
+        if self._mixture.chain:  # which follows the rows by itself, so a refit only aims it anew
+            return int(max(fitted_rows, RUNNING_SWEEPS * self.block))
         return int(max(4 if engine.latent.scales else 50, fitted_rows / 4, rows))
 
     def is_degenerate(self) -> bool:
@@ -180,9 +189,12 @@ class MixturePlayer(Player):
         return self.start(self._engine, evidence, mixture, (self._phase + _GOLDEN) % 1)
 
     def redraw(self, evidence: Evidence, phase: float | None = None) -> Player:
-        builder = self._engine.builder(evidence, self._component.potentials(), False)
+        engine, mixture, potentials = self._engine, self._mixture, self._component.potentials()
         phase = (self._phase + _GOLDEN) % 1 if phase is None else phase
-        return MixturePlayer(self._engine, self._mixture, builder, phase, self.pending)
+        if mixture.chain:
+            mixture = engine.advanced(evidence, mixture, potentials, phase)
+        builder = engine.builder(evidence, potentials, False)
+        return MixturePlayer(engine, mixture, builder, phase, self.pending)
 
     def diagnostics(self) -> Diagnostics:
         return self._mixture.diagnostics

@@ -1,7 +1,8 @@
 """Whether Markov chains can be trusted, and what to do when they cannot."""
 
+import math
+
 import numpy as np
-from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 from scipy.special import ndtri
 
 from pgm_bandits.base.arrays import Arrays, Floats
@@ -14,7 +15,7 @@ def diagnose(draws: Floats, stats: Arrays, *, brief: bool = False) -> Diagnostic
     """Judge ``(chains, draws, D)`` draws. ``brief`` chains are short on purpose."""
     moves = (np.diff(draws, axis=1) != 0).any(axis=2).mean(axis=1)
     frozen = int((moves < 0.1).sum())
-    divergences, total = int(stats["diverging"].sum()), stats["diverging"].size
+    divergences, total = int(np.sum(stats.get("diverging", 0))), math.prod(draws.shape[:2])
     r_hat, ess = _worst_mixing(draws)
     problems = []
     if frozen:
@@ -39,6 +40,7 @@ def diagnose(draws: Floats, stats: Arrays, *, brief: bool = False) -> Diagnostic
             "Pass a larger draws= to compile."
         )
     figures = {"r_hat": r_hat, "ess": ess, "divergences": divergences, "frozen_chains": frozen}
+    figures = figures if "diverging" in stats else {"r_hat": r_hat, "ess": ess}
     return Diagnostics({"draws": total, **figures}, tuple(problems))
 
 
@@ -54,11 +56,34 @@ def _worst_mixing(draws: Floats) -> tuple[float, float]:
         values = draws[..., first : first + _COLUMNS_AT_ONCE]
         bulk = _normal_scores(values)
         folded = _normal_scores(np.abs(values - np.median(values, axis=(0, 1))))
-        r_hat = max(r_hat, *(float(split_gelman_rubin(part).max()) for part in (bulk, folded)))
+        r_hat = max(r_hat, *(float(_split_r_hat(part).max()) for part in (bulk, folded)))
         # Antithetic chains can drive the estimated autocorrelation time to zero or below.
-        time = chains * length / effective_sample_size(bulk)
+        time = _autocorrelation_time(bulk)
         ess = min(ess, chains * length / max(float(time.max()), 1 / np.log10(chains * length)))
     return r_hat, float(ess)
+
+
+def _variances(draws: Floats) -> tuple[Floats, Floats]:
+    """Each coordinate's variance within a chain, and in all."""
+    between = draws.mean(axis=1).var(axis=0, ddof=1) if len(draws) > 1 else 0.0
+    return draws.var(axis=1, ddof=1).mean(axis=0), draws.var(axis=1).mean(axis=0) + between
+
+
+def _split_r_hat(draws: Floats) -> Floats:
+    half = draws.shape[1] // 2
+    within, whole = _variances(np.concatenate([draws[:, :half], draws[:, -half:]]))
+    return np.sqrt(whole / within)
+
+
+def _autocorrelation_time(draws: Floats) -> Floats:
+    """By Geyer's rule: sums of neighbouring correlations are positive, and fall."""
+    length, (within, whole) = draws.shape[1], _variances(draws)
+    power = np.abs(np.fft.rfft(draws - draws.mean(axis=1, keepdims=True), 2 * length, axis=1)) ** 2
+    covariance = np.fft.irfft(power.mean(axis=0), axis=0)[: length - length % 2] / length
+    correlation = 1 - (within - covariance) / whole
+    correlation[0] = 1.0
+    pairs = correlation[::2] + correlation[1::2]
+    return 2 * (pairs[0] + np.minimum.accumulate(pairs[1:].clip(0)).sum(axis=0)) - 1
 
 
 def _normal_scores(draws: Floats) -> Floats:

@@ -4,15 +4,18 @@ The notation is that of messages.py. The rows are distinct actions.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
 from pgm_bandits.base.arrays import Floats, Ints
 from pgm_bandits.base.jit import kernel, plain, unsigned
 from pgm_bandits.gaussian.paths import paths
+from pgm_bandits.gaussian.random import normal
 from pgm_bandits.modelling.structure import GaussianTree, by_action
 
-_LANES = 32  # values of the scales that go through the tree together, in SIMD registers
+_LANES = 64  # values of the scales that go through the tree together, in SIMD registers
+_FEW = 4  # up to which they are quicker one by one
 _FLUSH = 1e100  # a product is turned into a log at this size, which spares a log for each node
 
 
@@ -25,17 +28,34 @@ class ScalarBatch:
         row[leaf] = np.arange(len(leaf))
         slot = plain(np.cumsum(row < 0) - 1, np.int32)  # a branch's place among the branches
         kind = plain(tree.kind[column, 0], np.int32)
-        square, gain = tree.loading[column, 0] ** 2, plain(by_action(tree.gain, action))
-        self._tree = parent, row, slot, first, kind, square, gain
-        self.work = 2.0 * len(parent)
+        loading, gain = tree.loading[column, 0], plain(by_action(tree.gain, action))
+        self._tree = parent, row, slot, first, kind, loading, gain
+        self._column, self.work = column, 2.0 * len(parent)
 
     def log_evidences(
         self, factors: Floats, precision: Floats, target: Floats, noise_kind: Ints
     ) -> Floats:
-        rows, out = (plain(precision), plain(target), plain(noise_kind, np.int32)), []
-        for start in range(0, len(factors), _LANES):
-            out.append(_log_evidences(*self._tree, plain(factors[start : start + _LANES].T), *rows))
-        return np.concatenate(out)
+        rows = plain(precision), plain(target), plain(noise_kind, np.int32)
+        step = _LANES if len(factors) > _FEW else 1
+        parts = (plain(factors[i : i + step].T) for i in range(0, len(factors), step))
+        found = [_log_evidences(*self._tree, x, _width(x), *rows, None) for x in parts]
+        return np.concatenate(found)
+
+    def draws(
+        self, factors: Floats, precision: Floats, target: Floats, noise_kind: Ints, key: np.uint64
+    ) -> tuple[Ints, Floats, Floats]:
+        """The columns on the rows' paths, and posterior draws of them and of the rows' ``η``.
+
+        The arguments are those of `log_evidences`. The draws have a column for each of its ``S``.
+        """
+        rows, lanes = (
+            (plain(precision), plain(target), plain(noise_kind, np.int32)),
+            plain(factors.T),
+        )
+        beliefs = np.empty((len(self._tree[0]), 3, len(factors)))
+        _log_evidences(*self._tree, lanes, _width(lanes), *rows, beliefs)
+        eps, eta = _draw(*self._tree, lanes, _width(lanes), beliefs, key)
+        return self._column, eps, eta
 
     def marginals(
         self, factors: Floats, precision: Floats, target: Floats
@@ -43,18 +63,23 @@ class ScalarBatch:
         return _marginals(*self._tree, plain(factors), plain(precision), plain(target))
 
 
+def _width(factors: Floats) -> int | None:
+    """The number of lanes, or None for one: that gets its own kernel, with no inner loops."""
+    return factors.shape[1] if factors.shape[1] > 1 else None
+
+
 @kernel(fastmath={"contract", "arcp"})
 def _log_evidences(
-    parent: Ints, row: Ints, slot: Ints, first: Ints, kind: Ints, square: Floats, gain: Floats,
-    factors: Floats, precision: Floats, target: Floats, noise_kind: Ints,
+    parent: Ints, row: Ints, slot: Ints, first: Ints, kind: Ints, loading: Floats, gain: Floats,
+    factors: Floats, width: Any, precision: Floats, target: Floats, noise_kind: Ints, beliefs: Any,
 ) -> Floats:  # fmt: skip
     """``-Σ_i [log(1 + J v) + J w (m_i - m_parent)²] / 2`` for ``(J, S)`` factors, as ``(S,)``.
 
-    A parent pools its children's messages one at a time, as in Welford's running variance.
+    A parent pools its children's messages one at a time, as in Welford's running variance. Any
+    ``beliefs``, ``(m, 3, S)``, get each node's ``J``, ``m`` and ``v``.
     """
-    lanes = factors.shape[1]
-    squared = factors * factors
-    inverse = 1.0 / squared
+    lanes = 1 if width is None else width
+    inverse, noise = np.empty(lanes), -1  # of the latest noise's square, and its kind
     pooled = np.zeros((slot[-1] + 2, 2, lanes))  # J and m; the last is above the root
     pooled[-1, 0] = 1e300
     own, v = np.empty((2, lanes)), np.empty(lanes)
@@ -63,22 +88,30 @@ def _log_evidences(
         for s in range(lanes):
             v[s] = 0.0
         for c in range(first[node], first[node + 1]):
-            k, size = unsigned(kind[c]), square[c]
+            k, size = unsigned(kind[c]), loading[c]
             for s in range(lanes):
-                v[s] += size * squared[k, s]
+                v[s] += (size * factors[k, s]) ** 2
         i = row[node]
         if i >= 0:
-            k, g = unsigned(noise_kind[i]), gain[i]
+            if noise != noise_kind[i]:
+                noise = noise_kind[i]
+                for s in range(lanes):
+                    inverse[s] = 1.0 / factors[noise, s] ** 2
+            g = gain[i]
             size, mean = precision[i] * g * g, target[i] / g if g else 0.0
             for s in range(lanes):
-                own[0, s], own[1, s] = size * inverse[k, s], mean
+                own[0, s], own[1, s] = size * inverse[s], mean
             if not g:  # such rewards speak of the noise alone
                 for s in range(lanes):
-                    total[s] += precision[i] * target[i] ** 2 * inverse[k, s]
+                    total[s] += precision[i] * target[i] ** 2 * inverse[s]
         else:
             k = unsigned(slot[node])
             for s in range(lanes):
                 own[0, s], own[1, s] = pooled[k, 0, s], pooled[k, 1, s]
+        if beliefs is not None:
+            for s in range(lanes):
+                beliefs[node, 0, s], beliefs[node, 1, s] = own[0, s], own[1, s]
+                beliefs[node, 2, s] = v[s]
         up = unsigned(slot[parent[node]] + (node == 0))  # the root's parent is -1
         for s in range(lanes):
             widening = 1.0 + own[0, s] * v[s]
@@ -95,9 +128,54 @@ def _log_evidences(
     return -0.5 * total
 
 
+@kernel(fastmath={"contract", "arcp"})
+def _draw(
+    parent: Ints, row: Ints, slot: Ints, first: Ints, kind: Ints, loading: Floats, gain: Floats,
+    factors: Floats, width: Any, beliefs: Floats, key: np.uint64,
+) -> tuple[Floats, Floats]:  # fmt: skip
+    """Algorithm 1 for the columns, ``(E, S)``, and the rows, ``(n, S)``.
+
+    With a node's loadings ``l``, standard normal ``ξ``, and ``r = 1 / √(1 + J v)``,
+
+        eps = ξ + l J r² (m - θ_parent - lᵀξ / (1 + r))
+    """
+    lanes = 1 if width is None else width
+    eps, eta = np.empty((first[-1], lanes)), np.empty((len(gain), lanes))
+    flat = eps.reshape(-1)
+    for i in range(len(flat)):
+        flat[i] = normal(key, i)
+    theta = np.zeros((slot[-1] + 2, lanes))  # of the branches; the last is above the root
+    step, pull = np.empty(lanes), np.empty(lanes)
+    for node in range(len(parent)):
+        columns = range(unsigned(first[node]), unsigned(first[node + 1]))
+        up = unsigned(slot[parent[node]] + (node == 0))
+        for s in range(lanes):
+            step[s] = 0.0
+        for c in columns:
+            k, size = unsigned(kind[c]), loading[c]
+            for s in range(lanes):
+                step[s] += size * factors[k, s] * eps[c, s]
+        for s in range(lanes):
+            info, v = beliefs[node, 0, s], beliefs[node, 2, s]
+            r = 1.0 / math.sqrt(1.0 + info * v)
+            pull[s] = info * r * r * (beliefs[node, 1, s] - theta[up, s] - step[s] / (1.0 + r))
+            step[s] += theta[up, s] + v * pull[s]
+        for c in columns:
+            k, size = unsigned(kind[c]), loading[c]
+            for s in range(lanes):
+                eps[c, s] += size * factors[k, s] * pull[s]
+        at, branch = row[node], slot[node]
+        for s in range(lanes):
+            if at >= 0:
+                eta[at, s] = gain[at] * step[s]
+            else:
+                theta[branch, s] = step[s]
+    return eps, eta
+
+
 @kernel
 def _marginals(
-    parent: Ints, row: Ints, slot: Ints, first: Ints, kind: Ints, square: Floats, gain: Floats,
+    parent: Ints, row: Ints, slot: Ints, first: Ints, kind: Ints, loading: Floats, gain: Floats,
     factors: Floats, precision: Floats, target: Floats,
 ) -> tuple[Floats, Floats, float]:  # fmt: skip
     """One pass up, and one down for the moments of Lemma 2."""
@@ -106,7 +184,7 @@ def _marginals(
     total, product = 0.0, 1.0
     for node in range(size - 1, -1, -1):
         for c in range(first[node], first[node + 1]):
-            v[node] += square[c] * factors[kind[c]] ** 2
+            v[node] += (loading[c] * factors[kind[c]]) ** 2
         i = row[node]
         if i >= 0:
             info[node] = precision[i] * gain[i] ** 2

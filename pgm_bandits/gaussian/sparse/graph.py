@@ -158,12 +158,12 @@ class SparseGraph(Gaussian):
         return self._marginals(self._lines, action, context)
 
     def renewed_moments(
-        self, action: Ints, context: Floats, is_fresh: np.ndarray
+        self, action: Ints, context: Floats, is_fresh: np.ndarray, factors: Floats
     ) -> tuple[Floats, Floats]:
-        """`row_moments`, if the rows had new copies of some of the model's columns, ``(E,)``."""
+        """`row_moments`, if the rows had new copies of some columns, ``(E,)``, at these factors."""
         lines = cast(Lines, Without(self._lines, len(action), is_fresh))
         mean, variance = self._marginals(lines, action, context)
-        fresh = self._lines.rows(self._factors, action, context)[:, self._lines.place[is_fresh]]
+        fresh = self._lines.rows(factors, action, context)[:, self._lines.place[is_fresh]]
         return mean, variance + (fresh * fresh).sum(axis=1)
 
     def _marginals(self, lines: Lines, action: Ints, context: Floats) -> tuple[Floats, Floats]:
