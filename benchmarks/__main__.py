@@ -8,6 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks import (
+    clock,
     commands,
     families,
     formulas,
@@ -34,6 +35,7 @@ SECTIONS = {
     "formulas": formulas.run,
     "learned": learned.run,
     "families": families.run,
+    "clock": clock.run,
     "samplers": samplers.run,
     "graphs": graphs.run,
     "questions": questions.run,

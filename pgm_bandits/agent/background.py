@@ -24,17 +24,20 @@ class Job(threading.Thread):
     """It makes a player, replays on it what has changed meanwhile, and hands it to ``finish``.
 
     The replay also goes into the job's own copy of the evidence, so each row counts once in both.
+    If it ``has_folded`` old periods, that copy is ready to take the place of the ``source``.
     """
 
     def __init__(
         self,
         lock: Any,
         make: Callable[[Evidence], Player],
-        evidence: Evidence,
+        source: Evidence,
+        fold: Callable[[Evidence], Evidence],
         finish: Callable[["Job", Player | Exception], None],
     ) -> None:
         super().__init__(name="pgm-bandits refit")
-        self._agent_lock, self._make, self._evidence, self._finish = lock, make, evidence, finish
+        self._agent_lock, self._make, self._fold, self._finish = lock, make, fold, finish
+        self.source, self.evidence, self.has_folded = source, source.copy(), False
         self._missed: deque[Missed] = deque()
         self.is_stale = False  # whether a change came that only another refit can follow
 
@@ -45,7 +48,9 @@ class Job(threading.Thread):
 
     def run(self) -> None:
         try:
-            player = self._make(self._evidence)
+            folded = self._fold(self.evidence)
+            self.evidence, self.has_folded = folded, folded is not self.evidence
+            player = self._make(self.evidence)
             for _ in range(_FREE_ROUNDS):
                 self._replay(player, len(self._missed))
             while not self._hand_over(player):
@@ -65,7 +70,7 @@ class Job(threading.Thread):
         for _ in range(count):
             change = self._missed.popleft()
             if isinstance(change, tuple):
-                self._evidence.add_one(row := Row(*change))
-                player.observe_one(self._evidence, row)
+                self.evidence.add_one(row := Row(*change))
+                player.observe_one(self.evidence, row)
             else:
-                change(self._evidence, player)
+                change(self.evidence, player)

@@ -178,6 +178,7 @@ class HierTS:
         under: CategoryPath = None,
         values: Amounts = None,
         ignore_unknown: bool = False,
+        time: Any = None,
     ) -> Label:
         """The policy's action: by default the best under one draw from the posterior.
 
@@ -193,11 +194,14 @@ class HierTS:
             A mapping by label, or ``(K,)``: choose by value times expected reward.
         ignore_unknown
             Pass over labels in these arguments that the agent does not know yet.
+        time
+            With a clock, when the choice is for. The default is the latest period that has rows.
         """
         state, learner = self._state, self._state.learner
         with learner.lock:
             context = learner.compiled.checks.context(context)
             choice = state.requests.choice(available, exclude, under, values, ignore_unknown)
+            learner.turn_to(time)
             code = state.chooser.first(learner, context, choice, state.stream)
             return learner.compiled.labels.values[code]
 
@@ -211,6 +215,7 @@ class HierTS:
         under: CategoryPath = None,
         values: Amounts = None,
         ignore_unknown: bool = False,
+        time: Any = None,
     ) -> list[Label]:
         """The best ``k`` under one joint draw, best first; all of them if there are fewer.
 
@@ -221,6 +226,7 @@ class HierTS:
         with state.learner.lock:
             contexts = state.learner.compiled.checks.slots(context, k)
             choice = state.requests.choice(available, exclude, under, values, ignore_unknown)
+            state.learner.turn_to(time)
             if not (k := min(k, choice.count(len(self.actions)))):
                 return []
             return self._named(
@@ -237,6 +243,7 @@ class HierTS:
         under: CategoryPath = None,
         values: Amounts = None,
         ignore_unknown: bool = False,
+        time: Any = None,
     ) -> Decision:
         """As `rank`, with the true chance of each action in its place, to log for `evaluate`.
 
@@ -247,6 +254,7 @@ class HierTS:
         with state.learner.lock:
             contexts = state.learner.compiled.checks.slots(context, k)
             choice = state.requests.choice(available, exclude, under, values, ignore_unknown)
+            state.learner.turn_to(time)
             k = min(k, choice.count(len(self.actions)))
             codes, chances = state.chooser.decide(
                 state.learner, contexts[:k], k, choice, state.stream
@@ -263,6 +271,7 @@ class HierTS:
         under: CategoryPath = None,
         values: Amounts = None,
         ignore_unknown: bool = False,
+        time: Any = None,
     ) -> list[Label]:
         """Answer ``n`` requests independently. ``context`` is ``(n, d)``, a mapping or a frame.
 
@@ -272,6 +281,7 @@ class HierTS:
         with state.learner.lock:
             contexts = state.learner.compiled.checks.contexts(context, (n,))
             choice = state.requests.choice(available, exclude, under, values, ignore_unknown)
+            state.learner.turn_to(time)
             return self._named(state.chooser.many(state.learner, contexts, choice, state.stream))
 
     def propensities(
@@ -284,6 +294,7 @@ class HierTS:
         under: CategoryPath = None,
         values: Amounts = None,
         ignore_unknown: bool = False,
+        time: Any = None,
     ) -> Floats:
         """An estimate of each action's chance of being selected, ``(K,)``. To log, use `decide`.
 
@@ -297,6 +308,7 @@ class HierTS:
             choice = state.requests.choice(available, exclude, under, values, ignore_unknown)
             copy = state.copier()
         twin = copy()
+        twin.learner.turn_to(time)
         stream = new_stream(np.random.SeedSequence(twin.stream.tolist()))
         return twin.chooser.chances(twin.learner, context, choice, draws, stream)
 
@@ -312,15 +324,18 @@ class HierTS:
         *,
         weight: Any = None,
         trials: Any = None,
+        time: Any = None,
     ) -> None:
         """Learn from one row or many, as in `Posterior.condition`. A bad row changes nothing."""
         learner = self._state.learner
         with learner.lock:
-            checks = learner.compiled.checks
-            if weight is trials is None and (row := checks.quick_row(action, reward, context)):
+            checks, time = learner.compiled.checks, learner.evidence.when(time)
+            if weight is trials is None and (
+                row := checks.quick_row(action, reward, context, time)
+            ):
                 learner.add_one(row)
                 return
-            levels, rows = checks.to_learn(action, reward, context, weight, trials)
+            levels, rows = checks.to_learn(action, reward, context, weight, trials, time)
             learner.make_room(levels)
             if (rows := rows.informative()).size == 1:
                 learner.add_one(rows.row(0))
@@ -336,16 +351,19 @@ class HierTS:
         *,
         weight: Any = None,
         trials: Any = None,
+        time: Any = None,
     ) -> None:
         """Replace the reward of rows that were applied, as when a conversion comes late.
 
         The arguments are those of `update`, and ``weight`` is what a row weighs now, after any
-        decay. If the evidence cannot hold a row's ``old`` reward, nothing changes.
+        decay. With a clock, ``time`` is the row's own, and not that of the news. If the evidence
+        cannot hold a row's ``old`` reward, nothing changes.
         """
         learner = self._state.learner
         with learner.lock:
+            checks, time = learner.compiled.checks, learner.evidence.when(time)
             before, after = (
-                learner.compiled.checks.rows(action, reward, context, weight, trials).informative()
+                checks.rows(action, reward, context, weight, trials, time).informative()
                 for reward in (old, new)
             )
             learner.revise(before, after.reward)
@@ -359,6 +377,7 @@ class HierTS:
         context: Sequence[str] | None = None,
         weight: str | None = None,
         trials: str | None = None,
+        time: str | None = None,
     ) -> None:
         """`update` from the named columns of a pandas, Polars, PyArrow or Dask frame."""
         from pgm_bandits.posterior.frames import reduce_frame
@@ -373,6 +392,7 @@ class HierTS:
             context=context,
             weight=weight,
             trials=trials,
+            time=learner.evidence.when(time),
         )
         with learner.lock:
             if learner.compiled is not compiled:

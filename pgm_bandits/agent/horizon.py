@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
+
 from pgm_bandits.agent.learner import Learner
 from pgm_bandits.agent.race import affordable_temperature
 from pgm_bandits.base.arrays import Floats
@@ -11,6 +13,7 @@ from pgm_bandits.gaussian.choice import Choice
 # A new temperature takes a pass over the actions, so it must serve some rewards to stay cheap.
 _FEWEST_REWARDS, _ACTIONS_PER_REWARD, _LONGEST_WAIT = 30, 60, 20
 _AUTO_FIRST, _AUTO_GROWTH = 1_000.0, 2.0
+_COLDEST_FOR_MOVES = 0.5
 
 
 @dataclass
@@ -62,6 +65,12 @@ class Horizon:
             outlook, left = learner.player.outlook(context), self.left(learner)
             ceiling = learner.evidence.extent.ceiling
             temperature = affordable_temperature(outlook, choice, left, ceiling)
+            if periods := learner.evidence.periods:
+                # What a reward tells of a move serves few decisions, and of a lasting value, all.
+                served = min(left, periods.usual_trials() * max(outlook.lasts, 1.0))
+                passing = affordable_temperature(outlook, choice, served, ceiling)
+                share = min(outlook.move / (np.median(outlook.sd) + 1e-300), 1.0) ** 2
+                temperature -= share * max(temperature - max(passing, _COLDEST_FOR_MOVES), 0.0)
             least = max(_FEWEST_REWARDS, n_actions / _ACTIONS_PER_REWARD)
             wait = max(least, min(self.done(learner) / 2, left / 5, _LONGEST_WAIT * least))
             entry = self.known[kind] = float(temperature), learner.seen + wait

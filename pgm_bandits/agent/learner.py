@@ -5,6 +5,7 @@ import re
 import threading
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from pgm_bandits.agent.background import Change, Job, Missed
 from pgm_bandits.base.arrays import Arrays, Floats
@@ -153,11 +154,18 @@ class Learner:
         change(self.evidence, self.player if self.background or not was_stale else None)
         self.is_stale = was_stale or not is_followed
 
+    def turn_to(self, time: Any) -> None:
+        """Have the next decisions be for this time, or with a clock and none, for the latest."""
+        if time is not None:
+            self.player.turn_to(self.compiled.checks.period(time))
+        elif self.evidence.periods:
+            self.player.turn_to(self.evidence.periods.latest)
+
     def current(self, decisions: int = 0) -> Player:
         """The player, which is about to serve this many decisions."""
         if self.is_stale:
             self._refit()
-        elif self.left <= 0:
+        elif self.left <= 0 or (self.player.is_behind and self.evidence.size >= self._retry_at):
             phase, self._phase = self._phase, None
             self._renew(partial(self.player.redraw, phase=phase))
         self.left -= decisions
@@ -198,10 +206,11 @@ class Learner:
         if self._job:
             return
         if self.background:
-            self._job = Job(self.lock, make, self.evidence.copy(), self._finish)
+            self._job = Job(self.lock, make, self.evidence, self.compiled.folded, self._finish)
             self._job.start()
             return
         try:
+            self.evidence = self.compiled.folded(self.evidence)
             player = make(self.evidence)
         except Exception as error:
             self._fail(error)
@@ -215,6 +224,8 @@ class Learner:
         if isinstance(result, Exception):
             self._fail(result)
         else:
+            if job.has_folded and job.source is self.evidence:
+                self.evidence = job.evidence
             self._adopt(result, job.is_stale)
             if self.is_stale or self._is_due():
                 self._refit()

@@ -6,10 +6,12 @@ import numpy as np
 
 from pgm_bandits.base.arrays import Floats, Ints
 from pgm_bandits.base.errors import RowError
+from pgm_bandits.evidence.periods import Periods
 from pgm_bandits.evidence.protocol import Evidence, Recode
 from pgm_bandits.evidence.regression import Regression
 from pgm_bandits.evidence.row_log import RowLog
 from pgm_bandits.families.table import NORMAL
+from pgm_bandits.modelling.clock import UNDATED
 from pgm_bandits.modelling.contexts import ContextSpec
 from pgm_bandits.posterior.compiled import Compiled
 
@@ -20,6 +22,8 @@ _AGAIN = "condition the new prior on the original log"
 def carry(evidence: Evidence, old: Compiled, new: Compiled, *, drop: bool) -> Evidence:
     """New evidence for ``new``, with all that ``evidence`` holds. Raises rather than lose any."""
     carried = new.new_evidence()
+    if evidence.periods and old.structure.clock == new.structure.clock:
+        carried.periods = Periods(edges=evidence.periods.edges)
     observed = np.flatnonzero(evidence.counts() > 0)
     codes = np.full(len(old.labels), -1)
     codes[observed] = carry_codes(observed, old, new)
@@ -46,11 +50,18 @@ def carry(evidence: Evidence, old: Compiled, new: Compiled, *, drop: bool) -> Ev
             f"{specs[1].width}, or other kinds of them; {_AGAIN}"
         )
 
+    before, after = old.structure.clock, new.structure.clock
+    if before and after and not (before.unit and after.unit) and before.unit != after.unit:
+        raise ValueError(f"one model's times are dates, and the other's are numbers; {_AGAIN}")
+
     def recode(action: Ints, context: Floats) -> tuple[Ints, Floats]:
-        if not is_by_name:
-            return codes[action], context
-        context = _by_name(context, *specs, drop)
-        return np.where(np.isnan(context).any(axis=1), -1, codes[action]), context
+        context, period = (context[:, :-1], context[:, -1]) if before else (context, None)
+        context = _by_name(context, *specs, drop) if is_by_name else context
+        action = np.where(np.isnan(context).any(axis=1), -1, codes[action])
+        if after:  # rows that had no time count among the oldest
+            period = np.full(len(action), UNDATED) if period is None else period
+            context = np.c_[context, after.converted(period, before or after)]
+        return action, context
 
     by_row = isinstance(evidence, RowLog) or (isinstance(evidence, Regression) and is_by_name)
     if carried.kind == evidence.kind and not by_row:
@@ -99,7 +110,7 @@ def _rows_suffice(evidence: Evidence, old: Compiled, new: Compiled, carried: Evi
     is_gaussian = old.structure.reward.family is new.structure.reward.family is NORMAL
     if isinstance(evidence, Regression):
         return isinstance(carried, Regression)
-    keeps_rows = isinstance(evidence, RowLog) or bool(evidence.n_columns)
+    keeps_rows = isinstance(evidence, RowLog) or bool(evidence.levels.width)
     return is_gaussian or (keeps_rows and evidence.is_lossless())
 
 

@@ -14,6 +14,7 @@ from pgm_bandits.engines.table import METHODS
 from pgm_bandits.logs.columns import Reading, Seen, split
 
 Decimal = StrEnum("Decimal", ["POINT", "COMMA"])
+Dates = StrEnum("Dates", ["DMY", "MDY"])
 EngineName = StrEnum("EngineName", {name.upper(): name for name in METHODS})  # type: ignore[misc]
 AUTO = EngineName("auto")
 
@@ -45,6 +46,25 @@ Exclude = Annotated[list[str] | None, text("Never choose these. Repeatable.", "I
 Seed = Annotated[int, whole("Seeds everything random.", 0)]
 Output = Annotated[Format, Option("--format", help="table for people; csv or json for scripts.")]
 Plot = Annotated[Path | None, text("Also draw it, as a PNG, SVG or PDF file.", "FILE")]
+When = Annotated[str | None, text("With a clock, the time to speak of.", "TIME", "--time")]
+
+
+def _period(given: str | None) -> str | float | None:
+    try:
+        return None if given is None else float(given)
+    except ValueError:
+        return given and given.lower()
+
+
+Period = Annotated[
+    str | None,
+    Option(
+        metavar="1d|7|none",
+        callback=_period,
+        show_default=False,
+        help="The clock's period: a duration, or a number for numbered times.",
+    ),
+]
 
 
 def layout(
@@ -71,9 +91,16 @@ def _names(
     trials: Annotated[str | None, text("The log's column of impressions or exposure.")] = None,
     weight: Annotated[str | None, text("The log's column of row weights.")] = None,
     event: Annotated[str | None, text("The log's columns that identify a row, if any.")] = None,
+    time: Annotated[
+        str | None, text("The log's column of times. By default, the likeliest.")
+    ] = None,
+    dates: Annotated[
+        Dates | None, Option(help="The order of day and month, where the dates leave it open.")
+    ] = None,
 ) -> dict[str, Any]:
     """The keywords of `Columns.overridden`."""
     names = {"action": action, "reward": reward, "trials": trials, "weight": weight, "event": event}
+    names |= {"time": time, "dates": dates and dates.value}
     return names | {"context": None if context is None else split(context)}
 
 

@@ -110,7 +110,9 @@ class AmountsFit(Fit):
         return product(*(fit.newcomer_moments(newcomer, context, rng) for fit in self._fits))
 
     def factors(self, context: Floats) -> dict[str, Floats]:
-        return {"rate": self._rate.moments(context)[0], "size": self._size.moments(context)[0]}
+        rate, size = (fit.factors(context) for fit in self._fits)
+        parts = {"rate": self._rate.moments(context)[0], "size": self._size.moments(context)[0]}
+        return parts | {name: rate[name] * size[name] for name in rate}
 
     def sample(self, n: int, context: Floats, rng: np.random.Generator) -> Floats:
         return self._rate.sample(n, context, rng) * self._size.sample(n, context, rng)
@@ -160,13 +162,13 @@ class AmountsFit(Fit):
         return Chains(both_named(rate.sites, size.sites), expected, {}, replicas)
 
     def world(self, rng: np.random.Generator) -> World:
-        rate, size = (fit.world(rng).expected for fit in self._fits)
+        (rate, _, drifts), (size, _, _) = (fit.world(rng) for fit in self._fits)
 
         def reward(action: int, context: Floats, rng: np.random.Generator) -> float:
             given = rate(context)[action], size(context)[action], self._shape
             return float(amounts.simulated(*given, 1.0, rng))
 
-        return World(lambda context: rate(context) * size(context), reward)
+        return World(lambda context: rate(context) * size(context), reward, drifts)
 
     def player(self, phase: float = 0.5) -> Player:
         players = self._rate.player(phase), self._size.player(7 * phase % 1)

@@ -1,5 +1,6 @@
 """Playing for amounts: a running fit of the chance and one of the size, multiplied in each draw."""
 
+import math
 from statistics import NormalDist
 from typing import Any, TypeVar
 
@@ -54,6 +55,14 @@ class AmountsPlayer(Player):
             self._views = views(evidence, self._scatter)
         return self._views
 
+    @property
+    def is_behind(self) -> bool:  # type: ignore[override]
+        return self._rate.is_behind or self._size.is_behind
+
+    def turn_to(self, period: float) -> None:
+        self._rate.turn_to(period)
+        self._size.turn_to(period)
+
     def top(self, k: int, context: Floats, choice: Choice, stream: Stream) -> Ints:
         return self.top_many(k, context[None], choice, stream)
 
@@ -73,16 +82,17 @@ class AmountsPlayer(Player):
         return product(self._rate.moments(context), self._size.moments(context))
 
     def quantile(self, level: float, context: Floats) -> Floats:
-        mean, sd, _, _ = self.outlook(context)
+        mean, sd = self.outlook(context)[:2]
         return links.log.expected(mean + NormalDist().inv_cdf(level) * sd)
 
     def outlook(self, context: Floats) -> Outlook:
         """On the log scale, where the two parts add."""
-        (logit, logit_variance), (size, variance) = (x.link_moments(context) for x in self._players)
-        rate = links.logit.expected(logit).clip(1e-100)
-        sd = np.sqrt((1 - rate) ** 2 * logit_variance + variance)
+        chance, size = (player.outlook(context) for player in self._players)
+        rate = links.logit.expected(chance.mean).clip(1e-100)
+        sd = np.hypot((1 - rate) * chance.sd, size.sd)
         noise = np.sqrt((1 - rate + self._scatter.relative) / rate)
-        return Outlook(np.log(rate) + size, sd, noise, links.LOG)
+        drift = math.hypot(chance.move, size.move), min(chance.lasts, size.lasts)
+        return Outlook(np.log(rate) + size.mean, sd, noise, links.LOG, *drift)
 
     def observe_one(self, evidence: Any, row: Row) -> None:
         (rate, size), (action, y, context, weight, trials) = self._parts(evidence), row
@@ -114,7 +124,7 @@ class AmountsPlayer(Player):
     def revise(self, evidence: Any, rows: Rows, reward: Floats) -> None:
         """A late order is one more for the size. One that has changed needs its whole cell."""
         rate, size = self._parts(evidence)
-        is_followed = isinstance(self._rate.gaussian, ScalarTree) or not rows.reward.any()
+        is_followed = self._rate.gaussian.replaces or not rows.reward.any()
         self._is_outrun |= not is_followed or bool((rows.trials != 1).any())
         if self._is_outrun:
             self._rate.pending += rows.size

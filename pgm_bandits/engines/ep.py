@@ -18,7 +18,7 @@ from pgm_bandits.engines.propagation.sweeps import Sweeps
 from pgm_bandits.engines.protocol import Diagnostics
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.families.links import IDENTITY, LOG
-from pgm_bandits.gaussian.protocol import CALL_WORK, Potentials
+from pgm_bandits.gaussian.protocol import CALL_WORK, Gaussian, Potentials
 
 # How far, in sds, a last sweep may still move the posterior. A mixture's Monte Carlo error is far
 # above its tolerance, and the evidence that weights it errs only by the tolerance squared.
@@ -61,6 +61,9 @@ class EpEngine(MixtureEngine):
 
         work = solver.work + solver.row_work * len(start.cell)
         return Builder(build, work + (sweeps.work * (_WARM_SWEEPS + 1) if sweeps else 0.0))
+
+    def component(self, gaussian: Gaussian, factors: Floats) -> Component:
+        return EpByRow(gaussian, factors, self.latent, self.family, _NOTHING)
 
     def likelihood(self, evidence: Evidence, start: Fitted | None) -> "_Search":
         return _Search(self, self._sweeps(evidence), evidence, start)
@@ -150,6 +153,7 @@ class _Search(Likelihood):
             len(sweeps.cell), scales.noise_kind[0] if scales else 0
         )  # a factor of 1
         self.sweep_work = self.work, self.work if self._has_own else 4 * self.batch.work + CALL_WORK
+        self._nearby: Callable[[Floats], float] | None = None  # the best so far
 
     def log_evidences(self, factors: Floats, chains: Ints | None = None) -> Floats:
         if chains is None or self._has_own:
@@ -183,6 +187,8 @@ class _Search(Likelihood):
 
     def _log_evidence(self, factors: Floats, chain: int | None) -> float:
         self.calls += 1
+        if chain is None and self._nearby and math.isfinite(value := self._nearby(factors)):
+            return value
         start = self._latest.get(chain, self.best)
         solution = self.sweeps.solve(factors, _MIXTURE_TOLERANCE, start, slack=_SLACK)
         if not (solution.is_settled and math.isfinite(solution.log_evidence)):
@@ -193,4 +199,5 @@ class _Search(Likelihood):
             self._latest[chain] = solution.values
         if solution.log_evidence > self._best_value:
             self._best_value, self.best = solution.log_evidence, solution.values
+            self._nearby = self.sweeps.nearby(factors, solution) if chain is None else None
         return solution.log_evidence

@@ -121,7 +121,7 @@ class ExactEngine(MixtureEngine):
         solver, latent = self.solver, self.latent
         pooled = cache(lambda: self.pooled(evidence))  # a fit may never be read
         # The sparse batch is made now, so that a factor that would be too large is refused now.
-        batch = None if self.structure.tree else pooled().batch
+        batch = None if self.structure.tree and not self.structure.clock else pooled().batch
 
         def build(factors: Floats) -> Component:
             noise = latent.noise_at(factors)
@@ -135,6 +135,9 @@ class ExactEngine(MixtureEngine):
 
         rows_work = batch.work if batch else solver.row_work * min(evidence.size, evidence.n_cells)
         return Builder(build, solver.work + rows_work)
+
+    def component(self, gaussian: Gaussian, factors: Floats) -> Component:
+        return ExactByRow(gaussian, factors, self.latent)
 
     @cached_property
     def _by_action(self) -> tuple[Floats, Floats]:

@@ -3,6 +3,7 @@
 An `Engine` belongs to a compiled model. It turns evidence into a `Fit`, the immutable result
 behind a ``Posterior``. A fit starts a `Player`, the mutable running state behind a ``HierTS``.
 Everything here speaks in action codes, and a context is ``(p,)``, empty for models without one.
+With a clock, those of rows and of questions end in their period. A player's choices are for its own.
 """
 
 import math
@@ -63,6 +64,7 @@ class World(NamedTuple):
 
     expected: Callable[[Floats], Floats]  # context -> (K,)
     reward: Callable[[int, Floats, np.random.Generator], float]  # of one trial
+    drifts: bool = False  # its contexts then end in a period, counted from 0, which must not fall
 
 
 class Outlook(NamedTuple):
@@ -72,6 +74,8 @@ class Outlook(NamedTuple):
     sd: Floats
     noise: Floats  # about the sd with which one reward measures it
     link: int | None = IDENTITY
+    move: float = 0.0  # with a clock, the sd of an action's passing moves ...
+    lasts: float = math.inf  # ... and the periods in which one fades
 
 
 class Player(ABC):
@@ -79,6 +83,10 @@ class Player(ABC):
 
     pending: int = 0  # rows seen since the last refit; stays 0 where no refit is ever needed
     block: float = math.inf  # the decisions that it should serve before `redraw`
+    is_behind = False  # whether that cannot wait
+
+    def turn_to(self, period: float) -> None:  # noqa: B027
+        """With a clock: the next `redraw` or `refit` is to serve this period."""
 
     @abstractmethod
     def top(self, k: int, context: Floats, choice: Choice, stream: Stream) -> Ints:
@@ -231,7 +239,7 @@ class Fit(ABC):
         return np.concatenate(found)
 
     def factors(self, context: Floats) -> dict[str, Floats]:
-        """Where the expected reward is a product, each factor's mean by name, ``(K,)``."""
+        """What the expected reward is made of, for ``summary``: means by name, ``(K,)``."""
         return {}
 
     def log_evidence(self) -> float | None:

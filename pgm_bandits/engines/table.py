@@ -46,6 +46,10 @@ def _is_gaussian(structure: Structure) -> bool:
     return structure.latent is not None and structure.reward.family.keeps == "moments"
 
 
+def _learns(structure: Structure) -> bool:
+    return bool(structure.scales or structure.clock)
+
+
 def _has_light_tails(structure: Structure) -> bool:
     heavy = Verdict.HEAVY_TAILS, Verdict.NOT_A_TREE_HEAVY_TAILS
     return structure.latent is not None and structure.verdict not in heavy
@@ -74,13 +78,13 @@ ENGINES = {
     "exact": Entry(
         "exact:ExactEngine",
         "Gaussian conditioning, with no approximation",
-        lambda structure: _is_gaussian(structure) and not structure.scales,
+        lambda structure: _is_gaussian(structure) and not _learns(structure),
     ),
     "marginal": Entry(
         "marginal:MarginalEngine",
         "a weighted sample of the scales, and exact conditioning given each",
         lambda structure: (
-            _is_gaussian(structure) and bool(structure.scales) and _has_light_tails(structure)
+            _is_gaussian(structure) and _learns(structure) and _has_light_tails(structure)
         ),
         doubt=needs_chains,
     ),

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Set
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from pgm_bandits.base.arrays import Floats, Ints
 from pgm_bandits.base.errors import RowError, warn
 from pgm_bandits.evidence.numbers import LARGEST, amounts, is_scalar, numbers, require
 from pgm_bandits.evidence.rows import Row, Rows
+from pgm_bandits.modelling.clock import Clock
 from pgm_bandits.modelling.contexts import UNSEEN, ContextSpec, factorise
 from pgm_bandits.modelling.labels import Labels
 from pgm_bandits.modelling.structure import Structure
@@ -17,6 +19,7 @@ from pgm_bandits.modelling.structure import Structure
 NO_CONTEXT = np.empty(0)
 
 _PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.bool_})
+_PLAIN_TIMES = (float, int, str, date)
 
 
 class Checks:
@@ -29,7 +32,7 @@ class Checks:
         self._labels = labels
         self._reward = reward = structure.reward
         self._spec, self._width = structure.context, structure.context_dim
-        self._advice = structure.advice
+        self._advice, self._clock = structure.advice, structure.clock
         self._counts_events = reward.family.keeps == "totals"
         self.takes_trials = self._counts_events or reward.uses_trials
         self._is_bounded = reward.family.trials == "count"
@@ -41,7 +44,7 @@ class Checks:
         design = structure.latent.design if structure.latent else None
         self._nonlinear_design = None if design is None or design.matrices else design
 
-    def quick_row(self, action: Any, reward: Any, context: Any) -> Row | None:
+    def quick_row(self, action: Any, reward: Any, context: Any, time: Any = None) -> Row | None:
         """One plainly good row, in a fraction of a microsecond. None leaves it to `rows`."""
         if type(reward) not in _PLAIN_NUMBERS or self._nonlinear_design or self._extra:
             return None
@@ -52,15 +55,44 @@ class Checks:
             return None
         if (self._is_integer and not value.is_integer()) or (self._is_positive and not value):
             return None
-        if self._width is None:
-            return Row(code, value, NO_CONTEXT, 1.0, 1.0) if context is None else None
-        clean = self._clean_context(context)
-        if clean is None or any(clean[j] == len(each.levels) for j, each in self._spec.growing):
+        if self._width is None and context is None:
+            clean: Any = NO_CONTEXT
+        elif (clean := self._clean_context(context)) is None or any(
+            clean[j] == len(each.levels) for j, each in self._spec.growing
+        ):
             return None
+        if time is not None:
+            if not isinstance(time, _PLAIN_TIMES):
+                return None
+            clean = np.array([*clean.tolist(), self.period(time)])
         return Row(code, value, clean, 1.0, 1.0)
 
+    def period(self, time: Any) -> float:
+        """That of one time."""
+        if not (isinstance(time, _PLAIN_TIMES) or is_scalar(time)):
+            raise ValueError("time= takes one time here, and not one for each row")
+        return self._needed_clock().period_of(time)
+
+    def _needed_clock(self) -> Clock:
+        if self._clock is None:
+            raise ValueError(
+                "a time was given, but the model has no clock; leave it out, or compile with a "
+                'period, such as period="1d"'
+            )
+        return self._clock
+
+    def dated(self, contexts: Floats, time: Any) -> Floats:
+        """``(n, p)`` contexts, with their periods if there is a time, or one for each."""
+        if time is None:
+            return contexts
+        if is_scalar(time):
+            return np.c_[contexts, np.full(len(contexts), self.period(time))]
+        if len(time) != len(contexts):
+            raise ValueError(f"time has {len(time)} values, and needs {len(contexts)}")
+        return np.c_[contexts, self._needed_clock().periods(time) if len(time) else []]
+
     def to_learn(
-        self, action: Any, reward: Any, context: Any, weight: Any, trials: Any,
+        self, action: Any, reward: Any, context: Any, weight: Any, trials: Any, time: Any = None,
         levels: ContextSpec | None = None,
     ) -> tuple[ContextSpec, Rows]:  # fmt: skip
         """`rows`, in which each new level has a code of its own, and the context that has them.
@@ -68,15 +100,15 @@ class Checks:
         ``levels`` is that of earlier rows, if they have outgrown the model's.
         """
         spec = levels or self._spec
-        rows = self.rows(action, reward, context, weight, trials, spec)
+        rows = self.rows(action, reward, context, weight, trials, time, spec)
         if spec.has_unseen(rows.context):
             columns = map(_distinct, self._fields(context))
             spec = spec.with_levels(dict(zip(spec.names, columns, strict=True)))
-            rows = rows._replace(context=self._named(context, (rows.size,), spec))
+            rows.context[:, : spec.width] = self._named(context, (rows.size,), spec)
         return spec, rows
 
     def rows(
-        self, action: Any, reward: Any, context: Any, weight: Any, trials: Any,
+        self, action: Any, reward: Any, context: Any, weight: Any, trials: Any, time: Any = None,
         levels: ContextSpec | None = None,
     ) -> Rows:  # fmt: skip
         """One row or many, to ask about. A bad value raises `RowError` for its row."""
@@ -99,13 +131,14 @@ class Checks:
             ones if weight is None else amounts("weight", weight, shape),
             ones if trials is None else amounts("trials", trials, shape),
         )
+        rows = rows._replace(context=self.dated(rows.context, time))
         self.verify(rows, trials is not None)
         return rows
 
     def verify(self, rows: Rows, has_trials: bool = True) -> None:
         """Check that finite rows of the right shape are possible under this model."""
         self._check_support(rows, has_trials)
-        self._check_design(rows.action, rows.context)
+        self._check_design(rows.action, rows.context[:, : self._spec.width])
         if self._extra and rows.size:
             self._extra(rows)
 

@@ -6,9 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from pgm_bandits.base.groups import distinct_rows
+from pgm_bandits.modelling.contexts import factorise
+
 POISSON_LIKE = (0.5, 2.0)  # variance over mean, within items
 _LUMPY = 5.0  # the same, of totals that are money rather than events
 _SKEWED, _MOSTLY_ZERO, _HIGHEST_RATING = 1.0, 0.25, 10
+_WIDER = {"clicks": "beta_binomial", "counts": "negative_binomial"}
+_TOO_WIDE = 0.15  # of the variance; less than this hardly changes an interval
 
 # The log's rows, as often as asked and in pieces that are not empty. Each has the arrays
 # ``action`` (codes), ``reward`` and ``trials``, which is None if the log has none.
@@ -43,6 +48,34 @@ def choose_family(pieces: Pieces) -> tuple[str, str]:
     if skew > _SKEWED + 2 * math.sqrt(6 / size) and not is_rating:
         return "amounts", "the rewards have a long tail, and none is negative"
     return "gaussian", "the rewards are neither clicks, counts nor amounts with a long tail"
+
+
+def wider_family(family: str, pieces: Pieces) -> str | None:
+    """One that allows for it, if totals of one item and context scatter more than ``family`` can.
+
+    The rows have a ``context`` too: None, an array, or columns by name.
+    """
+    if family not in _WIDER or any(rows.trials is None for rows in pieces()):
+        return None
+    found = [(x.action, x.reward, x.trials, _columns(x.context)) for x in pieces()]
+    action, y, n = (np.concatenate([x[j] for x in found]) for j in range(3))
+    context = map(np.concatenate, zip(*(x[3] for x in found), strict=True))
+    cell = distinct_rows(action, *(factorise(column)[0] for column in context))[0]
+    if (n < 0).any() or (y < 0).any() or not (_is_whole(y).all() and np.median(n) > 1):
+        return None
+    rate = (np.bincount(cell, y) / np.bincount(cell, n).clip(1e-300))[cell]
+    variance = n * rate * (1 - rate * (family == "clicks"))
+    telling = variance > 1  # rarer events make Pearson's statistic too wild
+    freedom = telling.sum() - len(np.unique(cell[telling]))
+    ratio = np.sum((y - n * rate)[telling] ** 2 / variance[telling]) / max(freedom, 1)
+    is_wider = freedom > 0 and ratio > 1 + max(_TOO_WIDE, 2.5 * math.sqrt(2 / freedom))
+    return _WIDER[family] if is_wider else None
+
+
+def _columns(context: Any) -> list[Any]:
+    if context is None:
+        return []
+    return list(context.values() if isinstance(context, dict) else context.T)
 
 
 def _is_whole(values: Any) -> np.ndarray:

@@ -3,6 +3,7 @@
 from pgm_bandits.evidence.moments import Moments
 from pgm_bandits.evidence.orders import Orders
 from pgm_bandits.evidence.outliers import Usual
+from pgm_bandits.evidence.periods import Periods
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.evidence.regression import Regression
 from pgm_bandits.evidence.row_log import RowLog
@@ -12,15 +13,17 @@ from pgm_bandits.modelling.structure import Structure
 
 def new_evidence(structure: Structure) -> Evidence:
     """Empty evidence of the most compact kind that loses nothing for this model."""
-    family, sizes = structure.reward.family, (structure.n_actions, structure.context.width)
+    family, sizes = structure.reward.family, (structure.n_actions, structure.row_width)
     evidence: Evidence
     if family.keeps == "moments":
-        evidence = Regression(*sizes) if is_regression(structure) else Moments(*sizes)
+        is_dated = structure.clock is not None
+        evidence = Regression(*sizes, is_dated) if is_regression(structure) else Moments(*sizes)
     elif family.keeps == "amounts":
         evidence = Orders(*sizes)
     else:
         evidence = Totals(*sizes, family) if family.keeps == "totals" else RowLog(*sizes, family)
     evidence.levels, evidence.usual = structure.context, _usual(structure)
+    evidence.periods = structure.clock and Periods()
     return evidence
 
 

@@ -135,7 +135,8 @@ class Part:
 
     def __init__(self, orders: Orders, scatter: Scatter, is_size: bool) -> None:
         self.orders, self._scatter, self._is_size = orders, scatter, is_size
-        self.keys, self.find_one = orders.keys, orders.find_one
+        self.keys, self.find, self.find_one = orders.keys, orders.find, orders.find_one
+        self.periods = orders.periods
 
     @property
     def size(self) -> int:

@@ -13,7 +13,9 @@ from pgm_bandits.base.cells import Cells
 from pgm_bandits.base.errors import RowError
 from pgm_bandits.evidence.extent import Extent
 from pgm_bandits.evidence.outliers import Outliers, Usual
+from pgm_bandits.evidence.periods import Periods
 from pgm_bandits.evidence.rows import Row, Rows
+from pgm_bandits.modelling.clock import Period
 from pgm_bandits.modelling.contexts import ContextSpec
 
 # Actions and contexts, as another model codes them. An action of -1 is to be dropped.
@@ -36,7 +38,8 @@ class Evidence(ABC):
     """Everything that the rewards so far say, by action code. Order and batching never matter.
 
     A *cell* is a distinct pair of action and context. Cells keep their numbers for good, and
-    without context a cell's number is its action's code.
+    without context a cell's number is its action's code. With a clock, the last column of a
+    context is its period. The last ``key_columns`` of a context tell cells apart.
     """
 
     kind: str  # its name in saved files
@@ -48,6 +51,8 @@ class Evidence(ABC):
         self.n_columns = n_columns  # of the context
         self.size = 0  # rows added, whatever their weight
         self.index = Cells(1 + key_columns) if key_columns else None
+        self._first_key = n_columns - key_columns
+        self.periods: Periods | None = None
         self.table = np.zeros((0 if self.index else n_actions, *block))  # may have spare room
         self.levels = ContextSpec(n_columns)  # what the codes in its contexts stand for
         self.extent, self.usual = Extent(), Usual()
@@ -109,10 +114,16 @@ class Evidence(ABC):
 
     def find(self, action: Ints, context: Floats) -> Ints:
         """The cells of these rows, with -1 where there is none."""
-        return self.index.find(np.column_stack([action, context])) if self.index else action
+        if self.index is None:
+            return action
+        return self.index.find(self._keys(action, context))
+
+    def _keys(self, action: Ints, context: Floats) -> Floats:
+        assert self.index is not None
+        return np.column_stack([action, context[:, 1 - self.index.keys.shape[1] :]])
 
     def find_one(self, action: int, context: Floats) -> int:
-        return self.index.one(action, context) if self.index else action
+        return self.index.one(action, context[self._first_key :]) if self.index else action
 
     def _place_one(self, action: int, context: Floats) -> int:
         cell = self.find_one(action, context)
@@ -122,11 +133,21 @@ class Evidence(ABC):
         """The cells of these rows, made where there is none."""
         if self.index is None:
             return action
-        cells = self.index.add(np.column_stack([action, context]))
+        cells = self.index.add(self._keys(action, context))
         if self.n_cells > len(self.table):
             spare = np.zeros((2 * self.n_cells - len(self.table), *self.table.shape[1:]))
             self.table = np.concatenate([self.table, spare])
         return cells
+
+    def when(self, time: Any, ahead: int = 0) -> Any:
+        """``time``, or with a clock and no time, the period that lies ``ahead`` of the latest."""
+        return Period(self.periods.latest + ahead) if time is None and self.periods else time
+
+    def _placed(self, context: Floats) -> Floats:
+        """With each period that is no longer kept apart as its block."""
+        if self.periods and context[:, -1].min(initial=np.inf) < self.periods.edges[0]:
+            return np.c_[context[:, :-1], self.periods.placed(context[:, -1])]
+        return context
 
     def counts(self) -> Floats:
         """Each action's weighted number of trials, ``(K,)``."""
@@ -138,6 +159,8 @@ class Evidence(ABC):
     def add(self, rows: Rows, strength: Floats | None = None) -> None:
         """``strength`` is for rows that stand for others: see `strength`."""
         assert not self.levels.has_unseen(rows.context), "rows must come from Checks.to_learn"
+        if self.periods:
+            rows = rows._replace(context=self._placed(rows.context))
         extent, (centre, reach) = Extent.of(rows), self.usual
         if self.outliers or max(extent.highest - centre, centre - extent.lowest) > reach:
             outliers = self._held_apart()
@@ -149,16 +172,21 @@ class Evidence(ABC):
             np.add.at(self.all_faded(), cells, rows.trials * rows.weight * (1 - strength).clip(0))
         self.size += rows.size
         self.extent.merge(extent)
+        if self.periods:
+            self.periods.note(rows.context[:, -1], rows.weight * rows.trials)
 
     def add_one(self, row: Row) -> None:
         """`add`, in about a microsecond for the usual row."""
-        (_, reward, _, weight, trials), (centre, reach) = row, self.usual
-        if weight < 1 or trials != 1 or self.outliers or abs(reward - centre) > reach:
+        (_, reward, context, weight, trials), (centre, reach) = row, self.usual
+        is_old = self.periods is not None and context.item(-1) < self.periods.edges[0]
+        if weight < 1 or trials != 1 or self.outliers or abs(reward - centre) > reach or is_old:
             self.add(row.as_rows())
         else:
             self._pool_one(row)
             self.size += 1
             self.extent.note_one(reward, weight)
+            if self.periods:
+                self.periods.note_one(context.item(-1), weight)
 
     def merge(self, other: Self, recode: Recode | None = None) -> None:
         """Add all that ``other`` holds. Without ``recode``, levels are matched by name."""
@@ -168,7 +196,8 @@ class Evidence(ABC):
             ours.tame.merge(theirs.tame if theirs else other, recode)
             if theirs:
                 action, context = recode(theirs.rows.action, theirs.rows.context)
-                far = theirs.rows._replace(action=action, context=context).take(action >= 0)
+                far = theirs.rows._replace(action=action, context=self._placed(context))
+                far = far.take(action >= 0)
                 ours.tame.revise(
                     far._replace(reward=np.full(far.size, theirs.centre)),
                     ours.keep(far, self.usual).reward,
@@ -176,8 +205,10 @@ class Evidence(ABC):
         source = other.observed()
         action, context = recode(*other.keys(source))
         kept = action >= 0
-        cells, source = self._place(action[kept], context[kept]), source[kept]
-        self._merge(cells, other, source)
+        context, source = self._placed(context[kept]), source[kept]
+        self._merge(cells := self._place(action[kept], context), other, source)
+        if self.periods:
+            self.periods.note(context[:, -1], other._trials()[source])  # noqa: SLF001
         if other.faded is not None:
             np.add.at(self.all_faded(), cells, other.all_faded()[source])
         self.size += other.size
@@ -198,6 +229,7 @@ class Evidence(ABC):
 
     def revise(self, rows: Rows, reward: Floats) -> None:
         """Give rows that were added a new ``reward``, or raise `RowError` and change nothing."""
+        rows = rows._replace(context=self._placed(rows.context))
         is_far = np.abs(reward - self.usual.centre).max(initial=0) > self.usual.reach
         if self.outliers or is_far:
             outliers = copy.copy(self._held_apart())
@@ -279,6 +311,8 @@ class Evidence(ABC):
         state["extent"] = np.array(astuple(self.extent))
         if self.index:
             state["context"] = context
+        if self.periods:
+            state |= nest("periods", self.periods.state())
         if self.faded is not None:
             state["faded"] = self.all_faded()[cells]
         if outliers := self.outliers:
@@ -298,6 +332,8 @@ class Evidence(ABC):
         cells = self._place(action, state["context"]) if self.index else action
         self.table[cells] = state["table"]
         self.size, self.extent = int(state["size"]), Extent(*state["extent"].tolist())
+        if self.periods:
+            self.periods = Periods.from_state(unnest("periods", state))
         if "faded" in state:
             self.all_faded()[cells] = state["faded"]
 
@@ -312,6 +348,6 @@ def never_added(rows: Rows, i: int) -> RowError:
     return RowError(
         i,
         f"the evidence cannot hold a reward of {rows.reward[i]:g} with weight {rows.weight[i]:g} "
-        "for this action and context, so there is nothing to revise; check the old reward, and "
-        "after decay give the row's present weight",
+        "for this action and context, so there is nothing to revise; check the old reward and any "
+        "time, and after decay give the row's present weight",
     )

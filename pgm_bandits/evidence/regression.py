@@ -12,7 +12,7 @@ from pgm_bandits.evidence.rows import Row, Rows
 
 
 class Regression(Evidence):
-    """Per action, whatever the context: a centre ``c``, and a triangle with ``RᵀR = Σ w v vᵀ``.
+    """Per action and period, whatever the context: a centre ``c``, and a triangle with ``RᵀR = Σ w v vᵀ``.
 
     Here ``v = [1, x, y] - c``, and ``c`` is the action's first row, with a 0 for the 1. A block
     is ``R`` with ``c`` as one more row below it. Keeping the square root keeps the digits that
@@ -21,14 +21,16 @@ class Regression(Evidence):
 
     kind = "regression"
 
-    def __init__(self, n_actions: int, n_columns: int) -> None:
-        super().__init__(n_actions, n_columns, (n_columns + 3, n_columns + 2), 0)
+    def __init__(self, n_actions: int, n_columns: int, is_dated: bool = False) -> None:
+        self._width = width = n_columns - is_dated
+        super().__init__(n_actions, n_columns, (width + 3, width + 2), int(is_dated))
 
     def _pool(self, cells: Ints, rows: Rows) -> None:
-        _add_rows(self.table, cells, rows.context, rows.reward, rows.weight)
+        _add_rows(self.table, cells, rows.context[:, : self._width], rows.reward, rows.weight)
 
     def _pool_one(self, row: Row) -> None:
-        _add_row(self.table[row.action], row.context, row.reward, row.weight)
+        cell = self._place_one(row.action, row.context) if self.index else row.action
+        _add_row(self.table[cell], row.context[: self._width], row.reward, row.weight)
 
     def _merge(self, cells: Ints, other: Self, source: Ints) -> None:
         _add_blocks(self.table, cells, other.table[source])
@@ -42,7 +44,7 @@ class Regression(Evidence):
         for i, cell in enumerate(cells):
             root, centre = self.table[cell, :-1], self.table[cell, -1]
             scale = math.sqrt(rows.weight[i])
-            v = scale * (np.r_[1.0, rows.context[i], rows.reward[i]] - centre)
+            v = scale * (np.r_[1.0, rows.context[i, : self._width], rows.reward[i]] - centre)
             unit = np.linalg.norm(root, axis=0) + scale * (1e-6 * np.abs(centre) + 1e-150)
             p = np.linalg.lstsq((root / unit).T, v / unit, rcond=1e-9)[0]
             if p @ p > 1 + 10 * ROUNDING or np.abs((p @ root - v) / unit).max() > ROUNDING:
@@ -70,8 +72,10 @@ class Regression(Evidence):
         step = scatter[used] * (np.sqrt(pairs) / root_weight)[owner, None]
         points = np.concatenate([mean[owner] - step, mean[owner] + step])
         weight = np.tile((root_weight**2 / (2 * pairs))[owner], 2)
-        action = np.tile(observed[owner], 2)
-        return Rows(action, points[:, -1], points[:, :-1], weight, np.ones(len(action)))
+        action, period = self.keys(np.tile(observed[owner], 2))
+        return Rows(
+            action, points[:, -1], np.c_[points[:, :-1], period], weight, np.ones(len(action))
+        )
 
 
 @kernel

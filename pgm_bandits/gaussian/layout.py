@@ -30,6 +30,9 @@ BRANCH = np.dtype(
         ("end_leaf", "i4"),
         ("levels", "i4"),  # its height, not counting padding
         ("count", "i4"),  # of the actions below it
+        # The J and J m that it hears beside its children's messages: see clock/present.py.
+        ("heard", "f8"),
+        ("heard_sum", "f8"),
         # Its bound: see bounds.py.
         ("typical", "f8"),
         ("centre", "f8"),

@@ -53,36 +53,40 @@ class Gaussian(ABC):
 
     For one row, ``x`` is the design's features of its context. What only reads may be shared
     between threads. In a choice, ties are broken uniformly at random.
+
+    A clock has one kind that is only read, and one that only learns and chooses. Each leaves out
+    the other's methods.
     """
 
     noise_shape: tuple[int, ...]  # of the standard normal values behind one draw
     round_work = CALL_WORK  # of one choice and one row
+    replaces = False  # as its solver's
 
-    @abstractmethod
     def add(self, potentials: Potentials) -> None:
         """Multiply them in. Where the solver `replaces`, each action's earlier one goes."""
+        raise NotImplementedError
 
-    @abstractmethod
     def add_one(
         self, action: int, context: Floats, x: Floats, precision: float, target: float
     ) -> None:
         """`add` for one row, at the cost of its path alone."""
+        raise NotImplementedError
 
-    @abstractmethod
     def moments_one(self, action: int, context: Floats, x: Floats) -> tuple[float, float]:
         """The mean and variance of one row's ``η``."""
+        raise NotImplementedError
 
-    @abstractmethod
     def row_moments(self, action: Ints, context: Floats) -> tuple[Floats, Floats]:
         """The same for ``n`` rows."""
+        raise NotImplementedError
 
     @abstractmethod
     def moments(self, context: Floats) -> tuple[Floats, Floats]:
         """The same for every action at one context."""
 
-    @abstractmethod
     def log_evidence(self) -> float:
         """The log of the prior expectation of the potentials' product."""
+        raise NotImplementedError
 
     @abstractmethod
     def draw(self, noise: Floats) -> Floats:
@@ -96,13 +100,13 @@ class Gaussian(ABC):
     def values(self, draws: Floats, context: Floats) -> Floats:
         """Every action's ``η`` under each draw, ``(n, K)``."""
 
-    @abstractmethod
     def row_values(self, draws: Floats, action: Ints, context: Floats) -> Floats:
         """The same for ``m`` rows, ``(n, m)``."""
+        raise NotImplementedError
 
-    @abstractmethod
     def columns(self, draws: Floats, rng: np.random.Generator) -> Floats:
         """The same draws' standard normal columns, ``(n, E)``."""
+        raise NotImplementedError
 
     @abstractmethod
     def top(self, k: int, context: Floats, choice: Choice, stream: Stream) -> Ints:
@@ -141,9 +145,14 @@ class Solver(ABC):
         """``batch`` is that of the potentials' rows, if it is at hand."""
 
 
-def requests(design: Design, contexts: Floats) -> Iterator[tuple[Floats, Floats, Floats]]:
-    """Batches of contexts, with their features and their offsets, ``(n, K)`` or ``(n, 1)``."""
-    step = max(1, _OFFSETS_AT_ONCE // len(design.offsets(contexts[0])))
+def requests(
+    design: Design, contexts: Floats, width: int = 0
+) -> Iterator[tuple[Floats, Floats, Floats]]:
+    """Batches of contexts, with their features and their offsets, ``(n, K)`` or ``(n, 1)``.
+
+    ``width`` is for a caller that adds offsets of its own.
+    """
+    step = max(1, _OFFSETS_AT_ONCE // (width or len(design.offsets(contexts[0]))))
     for start in range(0, len(contexts), step):
         batch = contexts[start : start + step]
         if (batch == batch[0]).all():  # as when estimating propensities

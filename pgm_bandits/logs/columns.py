@@ -44,6 +44,8 @@ class Columns:
     trials: str | None = None
     failures: str | None = None  # in place of trials, for a formula's cbind(y, failures)
     event: str | None = None  # or several between commas
+    time: str | None = None  # the same; by default, the likeliest
+    dates: str | None = None  # "dmy" or "mdy", for dates that could be either
     # None if the context is read by position. Else those of its columns that are not numbers.
     categories: list[str] | None = None
     join: str = "/"
@@ -76,7 +78,8 @@ class Columns:
         return [name for name in names if name]
 
     def names(self) -> list[str]:
-        return [*split(self.action), *self.numeric, *(self.categories or []), *split(self.event)]
+        others = *(self.categories or []), *split(self.event), *split(self.time)
+        return [*split(self.action), *self.numeric, *others]
 
     def amounts(self, numbers: Mapping[str, Any]) -> dict[str, Any]:
         """The reward, and any weight and trials, from the `numeric` columns' values."""

@@ -70,12 +70,7 @@ def identify(table: RawTable, columns: Columns) -> Identity | None:
     if columns.event:
         return Identity(Kind.NAMED, split(columns.event))
     read = [*split(columns.action), *set(columns.numeric) - set(columns.context)]
-    keys, rows = [*map(column_key, table.names)], np.arange(min(len(table), _TOP))
-    top = {
-        name: as_text(table.column(name).take(np.setdiff1d(rows, table.totals)))
-        for key, name in sorted(zip(keys, table.names, strict=True))
-        if key and keys.count(key) == 1 and not holds(read, [name])
-    }
+    top = top_cells(table, read)
     # What comes with a late reward, or with each download, differs when the row comes again.
     lasting = [name for name in top if not suggests(name, "outcome", "upkeep")]
     times, is_dated = _times({name: top[name] for name in lasting})
@@ -92,14 +87,25 @@ def identify(table: RawTable, columns: Columns) -> Identity | None:
     return Identity(Kind.GUESSED, ids, times, is_dated=is_dated) if ids or times else None
 
 
+def top_cells(table: RawTable, others: Sequence[str]) -> dict[str, pa.Array]:
+    """The first rows of each column that has a name of its own, and is none of the ``others``."""
+    keys, rows = [*map(column_key, table.names)], np.arange(min(len(table), _TOP))
+    return {
+        name: as_text(table.column(name).take(np.setdiff1d(rows, table.totals)))
+        for key, name in sorted(zip(keys, table.names, strict=True))
+        if key and keys.count(key) == 1 and not holds(others, [name])
+    }
+
+
+def holds_dates(name: str, cells: pa.Array) -> bool:
+    """As text, or under a name that says so, as numbers."""
+    is_named = suggests(name, "moment") or words(name)[-1:] == ["at"]
+    return _mostly(cells, _DATE) or (is_named and _mostly(cells, _EPOCH))
+
+
 def _times(top: dict[str, pa.Array]) -> tuple[list[str], bool]:
     """The columns that say when, and whether one of them holds dates."""
-    dates = [
-        name
-        for name, cells in top.items()
-        if _mostly(cells, _DATE)
-        or (_mostly(cells, _EPOCH) and (suggests(name, "moment") or words(name)[-1:] == ["at"]))
-    ]
+    dates = [name for name, cells in top.items() if holds_dates(name, cells)]
     parts = [
         name
         for name, cells in top.items()

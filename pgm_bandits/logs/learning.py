@@ -52,8 +52,8 @@ def apply_logs(
     decay, seen, skip_unknown
         As the command's options.
     **names
-        The columns ``action``, ``reward``, ``context``, ``weight``, ``trials`` and ``event``,
-        where they are not those that the agent remembers.
+        The columns ``action``, ``reward``, ``context``, ``weight``, ``trials``, ``event`` and
+        ``time``, where they are not those that the agent remembers.
 
     Returns
     -------
@@ -74,7 +74,7 @@ def update(
 ) -> Changes:  # fmt: skip
     """Move, decay and learn, in that order. A job that is run again does not decay twice."""
     learner, notes, factor = learner_of(agent), Notes.of(agent), share("decay", decay or 0)
-    reader = LogReader(((move and move.tree) or agent).actions, columns, reading)
+    reader = reader_for(agent, columns, reading, move and move.tree)
     logs = [reader.read(file) for file in files]
     with learner.lock:
         ranges.check_logs(logs, ranges.limits_of(agent) if logs else {})
@@ -99,8 +99,23 @@ def update(
         ledger.save(learner.log_decay)
         if files:  # an --event that is forgotten would let the next repeat count
             usual = notes.read("habits").get("columns", vars(columns))
-            notes.remember(columns=usual | {"event": columns.event or usual.get("event")})
+            usual |= {"event": columns.event or usual.get("event")}
+            notes.remember(columns=usual | {"dates": order_of_dates(logs) or usual.get("dates")})
     return changes
+
+
+def reader_for(agent: HierTS, columns: Columns, reading: Reading, tree: Any = None) -> LogReader:
+    """Of the agent's actions, or a new ``tree``'s. Rows without times go in its latest period."""
+    learner = learner_of(agent)
+    if (clock := learner.compiled.structure.clock) is None and columns.time:
+        raise ValueError("--time was given, but this state has no clock. Fit it with --period.")
+    return LogReader((tree or agent).actions, columns, reading, clock, learner.evidence.when(None))
+
+
+def order_of_dates(logs: Sequence[Log]) -> str | None:
+    """As `Columns.dates`, if one of the logs has shown it. The next may hold too few to tell."""
+    orders = [log.timing.day_first for log in logs if log.timing and log.timing.is_dated]
+    return next(("dmy" if first else "mdy" for first in orders if first is not None), None)
 
 
 def has_served(agent: HierTS, log: Log) -> bool:

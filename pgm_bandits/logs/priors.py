@@ -8,24 +8,26 @@ import numpy as np
 import pandas as pd
 
 from pgm_bandits.agent.hierts import HierTS, learner_of
-from pgm_bandits.base.errors import RowError
+from pgm_bandits.base.errors import NotExactError, RowError
 from pgm_bandits.base.names import term_name
 from pgm_bandits.base.remarks import caution, say
-from pgm_bandits.evidence.choosing import Pieces, choose_family
+from pgm_bandits.evidence.choosing import Pieces, choose_family, wider_family
 from pgm_bandits.families.table import is_title
 from pgm_bandits.formulas.settings import read as read_recipe
 from pgm_bandits.formulas.syntax import parse
 from pgm_bandits.logs import ranges, served, settings
 from pgm_bandits.logs.columns import EXPORT, PRESETS, Columns, Reading, Seen, split
-from pgm_bandits.logs.learning import evidence_of
+from pgm_bandits.logs.learning import evidence_of, order_of_dates
 from pgm_bandits.logs.ledger import Ledger
 from pgm_bandits.logs.models import compile_prior
 from pgm_bandits.logs.reading import Log, LogReader, LogRows
 from pgm_bandits.logs.sources import Sources
 from pgm_bandits.logs.states import Notes
+from pgm_bandits.modelling.clock import UNDATED, Clock, Period
 from pgm_bandits.modelling.contexts import ContextSpec
+from pgm_bandits.posterior.binding import with_clock
 from pgm_bandits.posterior.formula import prior_of
-from pgm_bandits.posterior.inference import infer
+from pgm_bandits.posterior.inference import Inference, infer
 from pgm_bandits.posterior.posterior import Posterior, inference_of
 from pgm_bandits.tables.catalogue import Catalogue
 from pgm_bandits.tables.numbers import holds_numbers, read_numbers
@@ -65,11 +67,46 @@ class Setup:
     seen: Seen = Seen.REFUSE
     method: str = "auto"
     seed: int = 0
+    period: str | float | None = None  # or "none"; by default the logs' times decide
 
     def start(self) -> Start:
-        """Read the logs, choose the model, and compile it."""
+        """Read the logs, choose the model and its clock, and compile it."""
+        say(f"{self.sources.catalogue}.")
+        start = self._static()
+        compiled, timed = inference_of(start.prior).compiled, [x for x in start.logs if x.timing]
+        is_asked = self.period not in (None, "none") or bool(self.sources.columns.time)
+        if compiled.engine.runs_model and not is_asked:
+            if timed:
+                say(f'No clock, since the model runs on "{compiled.engine.name}".')
+            return start._replace(logs=[replace(log, timing=None) for log in start.logs])
+        if not (clock := self._clock):
+            return start
+        if not isinstance(clock, Clock):
+            if not (timing := timed[0].timing if timed else None):
+                return start
+            clock = timing.clock(np.concatenate([log.get("when") for log in timed]))
+        if self.method == "exact":
+            raise NotExactError(
+                "A clock's sizes are learned, so --method exact needs --period none."
+            )
+        names = ", ".join(dict.fromkeys(x for log in timed if log.timing for x in log.timing.names))
+        say(f"Clock: periods of {clock}{f', by the column {names}' * bool(names)}.")
+        compiled = with_clock(compiled, clock)
+        logs = [replace(log, now=Period(UNDATED)) for log in start.logs]
+        return start._replace(
+            prior=Posterior(Inference(compiled, compiled.new_evidence())), logs=logs
+        )
+
+    @property
+    def _clock(self) -> Clock | bool:
+        """Or whether to choose one, if the logs have times."""
+        if self.period in (None, "none"):
+            is_wanted = self.method != "exact" or bool(self.sources.columns.time)
+            return self.period is None and is_wanted
+        return Clock.of(self.period)
+
+    def _static(self) -> Start:
         sources = self.sources
-        say(f"{sources.catalogue}.")
         if sources.formula:
             return self._formula(sources.formula)
         if self.model and not is_title(self.model):
@@ -95,6 +132,9 @@ class Setup:
         model, chosen = self.model, self.given
         if model is None or any(log.used.any() for log in logs):
             model, reason = self._family(logs, model)
+            if model not in PRESETS:  # the logs are read again, as a formula takes them
+                say(f"Rewards: {model}{reason}.")
+                return replace(self, model=model)._formula(self._usual_formula([]))
             chosen = settings.choose_settings(model, _pieces(logs)) | chosen
             shown = (f"{k}={_as_option(v)}" for k, v in chosen.items())
             scales = "" if "scales" in chosen else " Its scales are learned."
@@ -151,8 +191,12 @@ class Setup:
         return f"{term_name(self.sources.columns.reward)} ~ {' + '.join(terms)}"
 
     def _read(self, columns: Columns, model: str | None) -> tuple[list[Log], Notes]:
-        reader = LogReader(self.sources.catalogue.tree.actions, columns, self.sources.reading)
+        actions, reading = self.sources.catalogue.tree.actions, self.sources.reading
+        reader = LogReader(actions, columns, reading, self._clock)
         logs = [reader.read(file) for file in self.sources.files]
+        if len({log.timing.is_dated for log in logs if log.timing}) > 1:
+            raise ValueError("some logs have dates, and some numbered times. Pass --period.")
+        columns = replace(columns, dates=order_of_dates(logs) or columns.dates)
         largest = ranges.by_role(self.largest, columns)
         ranges.check_logs(logs, largest)
         ledger = Ledger(notes := Notes())
@@ -171,6 +215,12 @@ class Setup:
             family, reason = choose_family(_pieces(logs))
             if family == "amounts" and self.given.keys() & {"centre", "noise"}:
                 family, reason = "gaussian", "--set names a setting that only it has"
+            has_clock = isinstance(self._clock, Clock) or any(log.timing for log in logs)
+            if not (has_clock or self.given) and (wider := wider_family(family, _pieces(logs))):
+                family, reason = (
+                    wider,
+                    "the totals scatter more than chance explains, and have no dates",
+                )
         settings.refuse_bare_totals(logs[0])
         if family == "gaussian" and "noise" not in self.given:
             settings.refuse_means(logs, is_first=True, is_chosen=named is None)

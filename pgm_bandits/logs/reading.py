@@ -6,7 +6,7 @@ import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,6 +33,8 @@ from pgm_bandits.logs.identity import (
     iso_columns,
     read_moments,
 )
+from pgm_bandits.logs.timing import Timing
+from pgm_bandits.modelling.clock import Clock, Period
 from pgm_bandits.modelling.labels import look_up
 from pgm_bandits.tables.labels import LabelReader
 from pgm_bandits.tables.numbers import NumberReader
@@ -62,6 +64,7 @@ class LogRows(NamedTuple):
     context: Any  # None, (n, p) by position, or columns by name
     weight: Floats | None = None
     trials: Floats | None = None
+    time: Any = None
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,7 @@ class Log:
 
     - ``line`` and ``code``: where the row is, and its action;
     - ``number NAME`` and ``text NAME``: the file's own columns;
+    - with a ``timing``: ``when``, as that reads it;
     - hashes: ``item`` of that cell, ``row`` of all, and ``key`` of all but the reward;
     - with an identity: the ``stamp``, and the ``setting``, a hash of what a revision must keep;
     - of an export: the ``time`` in seconds since 1970, or NaN where that cannot be read.
@@ -83,6 +87,8 @@ class Log:
     stored: dict[str, list[Stored]]
     bounds: Ints  # where each piece starts, and the last ends
     used: np.ndarray  # (n,) bool: the rows to learn from
+    timing: Timing | None = None
+    now: Period | None = None  # for a model with a clock, the period of rows without a timing
 
     @property
     def path(self) -> Path:
@@ -147,7 +153,9 @@ class Log:
         }
         if roles.categories is None or not context:
             context = np.column_stack([context[x] for x in roles.context]) if context else None
-        return LogRows(column("code").astype(np.int64), context=context, **roles.amounts(numbers))
+        time = self.timing.as_times(column("when")) if self.timing else self.now
+        action = column("code").astype(np.int64)
+        return LogRows(action, context=context, time=time, **roles.amounts(numbers))
 
     def remark(self, rows: Ints, problem: str, others: int | None = None) -> str:
         """A message about faulty rows. Give the number of ``others`` if only the first is known."""
@@ -165,9 +173,16 @@ class Log:
 
 
 class LogReader:
-    """Reads logs of one catalogue's items."""
+    """Reads logs of one catalogue's items.
 
-    def __init__(self, labels: Sequence[Label], columns: Columns, reading: Reading) -> None:
+    Times are read for a ``clock``, or for one that is still to be chosen if that is True.
+    """
+
+    def __init__(
+        self, labels: Sequence[Label], columns: Columns, reading: Reading,
+        clock: Clock | bool | None = None, now: Period | None = None,
+    ) -> None:  # fmt: skip
+        self._clock, self._now = clock, now
         self._labels, self._items = labels, LabelReader(labels)
         self._columns, self._reading = columns, reading
         # Cells are hashed anyway, and a table of hashes, unlike Arrow's, lasts from piece to piece.
@@ -180,6 +195,8 @@ class LogReader:
         columns, parser = self._columns, NumberReader(self._reading.decimal)
         if holds(file.names, EXPORT) and not holds(file.names, columns.names()):
             columns = columns.for_export()
+        is_dated = bool(self._clock.unit) if isinstance(self._clock, Clock) else None
+        timing = Timing.find(file, columns, is_dated) if self._clock else None
         stored: dict[str, list[Stored]] = defaultdict(list)
         sizes, widths, identity, stranger = [0], set[int](), None, None
 
@@ -192,6 +209,7 @@ class LogReader:
             values = parser.read(table, [*columns.numeric, *numbers])
             piece = self._piece(table, columns, values, identity, iso)
             piece |= {f"text {name}": table.text(name) for name in texts}
+            piece |= {"when": timing.read(table)} if timing else {}
             for key, cells in piece.items():
                 stored[key].append(self._store(cells))
             sizes.append(len(table))
@@ -202,6 +220,7 @@ class LogReader:
             return self.read(file, numbers, texts)
         used, bounds = np.concatenate([read() >= 0 for read in stored["code"]]), np.cumsum(sizes)
         log = Log(file, table.unit, columns, self._labels, identity, dict(stored), bounds, used)
+        log = replace(log, timing=timing, now=self._now)
         if stranger is not None:
             self._report_unknown(log, stranger)
         return log

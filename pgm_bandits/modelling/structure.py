@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgm_bandits.base.arrays import Floats, Ints
+from pgm_bandits.modelling.clock import Clock
 from pgm_bandits.modelling.contexts import ContextSpec
 from pgm_bandits.modelling.scales import Scales
 
@@ -207,10 +208,17 @@ class Structure:
     model: Callable[..., Any] | None
     not_a_tree: str | None = None  # a sentence naming the term that makes `latent` no tree
     advice: str | None = None  # a sentence on a better way to write the model
+    # With a clock, a row's context has one more column than ``context`` describes: its period.
+    clock: Clock | None = None
 
     @property
     def context_dim(self) -> int | None:
         return self.context.width or None
+
+    @property
+    def row_width(self) -> int:
+        """The columns of a row's context, with any period."""
+        return self.context.width + (self.clock is not None)
 
     @property
     def tree(self) -> GaussianTree | None:

@@ -9,6 +9,7 @@ from pgm_bandits.base.errors import NotExactError
 from pgm_bandits.engines.protocol import Engine
 from pgm_bandits.engines.table import BOTH_PARTS, ENGINES, too_many_shared
 from pgm_bandits.families.table import AMOUNTS
+from pgm_bandits.modelling.clock import Clock
 from pgm_bandits.modelling.contexts import ContextSpec
 from pgm_bandits.modelling.hierarchy import Hierarchy
 from pgm_bandits.modelling.labels import Labels
@@ -75,8 +76,14 @@ def bind(
     if recipe and (latent := structure.latent) and not (latent.site_values or structure.model):
         sites = _SitesOnDemand(recipe, labels, hierarchy, structure.context, options)
         structure = replace(structure, latent=replace(latent, site_values=sites))
+    structure = replace(structure, clock=options.clock)
     method, why = _choose(structure, options.method)
     engine = _engine(method, structure, options)
+    if options.clock and engine.runs_model:
+        raise ValueError(
+            f'a clock needs a predictor that is proved Gaussian, and this model runs on "{method}". '
+            f"{why} Leave out the period, or give the model its time as a context."
+        )
     return Compiled(structure, labels, hierarchy, recipe, options, engine, why)
 
 
@@ -144,6 +151,17 @@ def with_levels(compiled: Compiled, context: ContextSpec) -> Compiled:
     return replace(bind(structure, *names, recipe, compiled.options), why=compiled.why)
 
 
+def with_clock(compiled: Compiled, clock: Clock | None) -> Compiled:
+    """The same model with another clock, or none. Nothing is compiled again."""
+    if clock == compiled.options.clock:
+        return compiled
+    is_asked = compiled.why.startswith(ASKED) or compiled.engine.runs_model
+    options = compiled.options._replace(
+        clock=clock, method=compiled.engine.name if is_asked else "auto"
+    )
+    return bind(compiled.structure, compiled.labels, compiled.hierarchy, compiled.recipe, options)
+
+
 def with_pooling(compiled: Compiled, pooling: Pooling) -> Compiled:
     """The same marginal priors, with only the root shared between actions, or nothing."""
     if pooling in ("tree", compiled.options.pooling):
@@ -174,7 +192,7 @@ def _suits(tree: Hierarchy, labels: Labels, hierarchy: Hierarchy | None) -> bool
 
 def _choose(structure: Structure, method: str) -> tuple[str, str]:
     """The engine's name, and the reason for it."""
-    why, suited = structure.obstacle or "", []
+    why, suited = structure.obstacle or "A clock's sizes are learned." * bool(structure.clock), []
     for name, entry in ENGINES.items():
         if entry.applies(structure):
             if limit := entry.limit(structure):

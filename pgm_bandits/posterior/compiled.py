@@ -10,6 +10,7 @@ from pgm_bandits.engines.protocol import Engine
 from pgm_bandits.evidence.checks import Checks
 from pgm_bandits.evidence.kinds import new_evidence
 from pgm_bandits.evidence.protocol import Evidence
+from pgm_bandits.modelling.clock import Clock
 from pgm_bandits.modelling.hierarchy import Hierarchy
 from pgm_bandits.modelling.labels import Labels
 from pgm_bandits.modelling.recipes import Recipe
@@ -27,6 +28,7 @@ class Options(NamedTuple):
     draws: int | None = None
     guide: Callable[..., Any] | None = None
     pooling: Pooling = "tree"
+    clock: Clock | None = None
 
 
 @dataclass(frozen=True)
@@ -51,3 +53,12 @@ class Compiled:
 
     def new_evidence(self) -> Evidence:
         return new_evidence(self.structure)
+
+    def folded(self, evidence: Evidence) -> Evidence:
+        """The same evidence, or a copy in which the periods that have grown old are pooled."""
+        if not (periods := evidence.periods and evidence.periods.folded()):
+            return evidence
+        folded = self.new_evidence()
+        folded.periods, folded.levels = periods, evidence.levels
+        folded.merge(evidence)
+        return folded

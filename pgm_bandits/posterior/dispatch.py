@@ -8,6 +8,7 @@ from pgm_bandits.base.arrays import Label
 from pgm_bandits.base.errors import warn
 from pgm_bandits.engines.table import ENGINES, METHODS
 from pgm_bandits.evidence.numbers import count
+from pgm_bandits.modelling.clock import Clock
 from pgm_bandits.modelling.contexts import ContextSpec
 from pgm_bandits.modelling.hierarchy import Hierarchy
 from pgm_bandits.modelling.labels import Labels
@@ -27,6 +28,7 @@ def compile(
     draws: int | None = None,
     guide: Callable[..., Any] | None = None,
     context: Mapping[str, Any] | None = None,
+    period: Any = None,
 ) -> Posterior:
     """Prove what structure a NumPyro model has, and give it the best engine for that.
 
@@ -52,6 +54,9 @@ def compile(
         For a context read by name: each name's levels, or ``float``. The model gets a dict of
         ``(n,)`` arrays, with a category as integer codes in the order listed. ``None`` among the
         levels takes missing and unseen values, which are otherwise errors.
+    period
+        Gives the model a clock, so that rewards may drift: a duration such as ``"1d"`` if times
+        are dates, or a number if they are numbers. Rows, choices and questions then take ``time=``.
 
     Returns
     -------
@@ -75,7 +80,8 @@ def compile(
     if context_dim is not None:
         spec = ContextSpec(count("context_dim", context_dim, 1))
     draws = None if draws is None else count("draws", draws, 16)
-    options = Options(method, count("seed", seed), draws, guide)
+    clock = None if period is None else Clock.of(period)
+    options = Options(method, count("seed", seed), draws, guide, clock=clock)
     hierarchy = actions if isinstance(actions, Hierarchy) else None
     compiled = build(model, _labels(actions), hierarchy, spec, options)
     if is_outgrown(compiled):

@@ -10,8 +10,9 @@ from pgm_bandits.posterior.posterior import Posterior
 
 
 def from_formula(
-    formula: str, data: Any, *, action: str, items: Any = None, family: str | None = None
-) -> Posterior:
+    formula: str, data: Any, *, action: str, items: Any = None, family: str | None = None,
+    period: Any = None,
+) -> Posterior:  # fmt: skip
     """Compile a model from a formula in lme4's syntax. A formula is data: it never runs code.
 
     Parameters
@@ -32,13 +33,15 @@ def from_formula(
         ``"gaussian"``, ``"clicks"``, ``"counts"``, ``"amounts"``, or another of those in the
         manual. By default ``cbind(...)`` means clicks and ``offset(log(...))`` counts, and
         otherwise the rewards decide, as they do for the command ``fit``.
+    period
+        Gives the model a clock, as in `compile`.
 
     Returns
     -------
     Posterior
         The prior, with no evidence. Its ``explain()`` states the default priors.
     """
-    return prior_of(settings.read(formula, data, action, items, family))
+    return prior_of(settings.read(formula, data, action, items, family), period=period)
 
 
 def prior_of(recipe: Recipe, **options: Any) -> Posterior:

@@ -13,6 +13,7 @@ from pgm_bandits.evidence.kinds import new_evidence
 from pgm_bandits.evidence.numbers import amounts
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.evidence.rows import Rows
+from pgm_bandits.modelling.clock import Period
 from pgm_bandits.modelling.labels import Labels
 from pgm_bandits.modelling.structure import Structure
 from pgm_bandits.posterior.binding import with_levels
@@ -33,23 +34,25 @@ def reduce_frame(
     context: Sequence[str] | None = None,
     weight: str | None = None,
     trials: str | None = None,
+    time: Any = None,
 ) -> Evidence:
     """New evidence from the named columns of a pandas, Polars, PyArrow or Dask frame.
 
     A named context is read from the columns of those names. Rows of one action and one context
-    are pooled. A bad row raises an error that gives its position, counted from 0.
+    are pooled. A bad row raises an error that gives its position, counted from 0. ``time`` is
+    a column's name, or a `Period` for all the rows.
     """
     structure = compiled.structure
-    columns = _roles(structure, action, reward, context, weight, trials)
+    columns = _roles(structure, action, reward, context, weight, trials, time)
     if hasattr(frame, "to_delayed"):  # Dask, whose partitions are pandas frames
         columns |= _formula_trials(compiled, columns, list(frame.columns))
         partitions = frame[_checked_names(list(frame.columns), columns)].to_delayed()
-        evidence = _reduce_partitions(structure, compiled.labels, columns, partitions)
+        evidence = _reduce_partitions(structure, compiled.labels, columns, time, partitions)
         return _possible(compiled, evidence)
     table = _narwhals(frame)
     columns |= _formula_trials(compiled, columns, present := table.collect_schema().names())
     table = table.select(_checked_names(present, columns))
-    reducer = _Reducer(structure, compiled.labels, columns)
+    reducer = _Reducer(structure, compiled.labels, columns, time)
     return _possible(compiled, reducer.reduce(_batches(table, reducer.chunk)))
 
 
@@ -59,9 +62,9 @@ def add_rows(evidence: Evidence, checks: Checks, pieces: Iterable[Sequence[Any]]
     Each piece holds the arguments of ``update``. A `RowError` counts from the first piece's start.
     """
     start = 0
-    for action, reward, context, weight, trials in pieces:
+    for *piece, time in pieces:
         try:
-            levels, rows = checks.to_learn(action, reward, context, weight, trials, evidence.levels)
+            levels, rows = checks.to_learn(*piece, time=time, levels=evidence.levels)
         except RowError as error:
             raise RowError(start + error.row, error.problem, error.others) from None
         evidence.levels = levels
@@ -80,15 +83,15 @@ class Log(NamedTuple):
 
 def read_log(
     compiled: "Compiled", frame: Any, action: str, reward: str,
-    context: Sequence[str] | None, weight: str | None, trials: str | None,
+    context: Sequence[str] | None, weight: str | None, trials: str | None, time: Any = None,
 ) -> Log:  # fmt: skip
     """With the arguments and the errors of `reduce_frame`."""
-    columns = _roles(compiled.structure, action, reward, context, weight, trials)
+    columns = _roles(compiled.structure, action, reward, context, weight, trials, time)
     table = _narwhals(frame)
     table = table.collect() if isinstance(table, nw.LazyFrame) else table
     columns |= _formula_trials(compiled, columns, table.columns)
     _checked_names(table.columns, columns)
-    reducer = _Reducer(compiled.structure, compiled.labels, columns)
+    reducer = _Reducer(compiled.structure, compiled.labels, columns, time)
     levels, rows = reducer.checks.to_learn(*reducer.arguments(table))
     if compiled.engine.check_rows and rows.size:
         compiled.engine.check_rows(rows)
@@ -105,10 +108,11 @@ def _narwhals(frame: Any) -> Any:
 
 def _roles(
     structure: Structure, action: str, reward: str,
-    context: Sequence[str] | None, weight: str | None, trials: str | None,
+    context: Sequence[str] | None, weight: str | None, trials: str | None, time: Any,
 ) -> dict[str, str]:  # fmt: skip
     columns = {"action": action, "reward": reward} | _context_columns(structure, context)
     columns |= {} if weight is None else {"weight": weight}
+    columns |= {} if time is None or isinstance(time, Period) else {"time": time}
     return columns | ({} if trials is None else {"trials": trials})
 
 
@@ -175,8 +179,10 @@ def _batches(table: Any, rows: int) -> Iterable[Any]:
 class _Reducer:
     """Checks eager frames and adds them up."""
 
-    def __init__(self, structure: Structure, labels: Labels, columns: dict[str, str]) -> None:
-        self._structure = structure
+    def __init__(
+        self, structure: Structure, labels: Labels, columns: dict[str, str], time: Any
+    ) -> None:
+        self._structure, self._time = structure, time  # of all rows, if no column has theirs
         self._columns = columns  # by role
         self.checks = Checks(structure, labels)
         self.chunk = max(CHUNK, 2 * len(labels))  # matching a chunk's labels passes over them all
@@ -210,7 +216,8 @@ class _Reducer:
         if "failures" in values:
             shape = (len(chunk),)
             values["trials"] = sum(amounts(x, values[x], shape) for x in ("reward", "failures"))
-        return action, values["reward"], context, values.get("weight"), values.get("trials")
+        more = values.get("weight"), values.get("trials"), values.get("time", self._time)
+        return action, values["reward"], context, *more
 
 
 def _chunks(batches: Iterable[Any], rows: int) -> Iterator[Any]:
@@ -220,20 +227,21 @@ def _chunks(batches: Iterable[Any], rows: int) -> Iterator[Any]:
 
 
 def _reduce_partitions(
-    structure: Structure, labels: Labels, columns: dict[str, str], partitions: list[Any]
+    structure: Structure, labels: Labels, columns: dict[str, str], time: Any, partitions: list[Any]
 ) -> Evidence:
     from dask import delayed
 
     latent = structure.latent
     if latent is not None and latent.design.matrices is None:
         # Checking these rows runs the model's feature map, which must stay in this process.
-        reducer, evidence = _Reducer(structure, labels, columns), new_evidence(structure)
+        reducer, evidence = _Reducer(structure, labels, columns, time), new_evidence(structure)
         for number, partition in enumerate(partitions):
             evidence.merge(reducer.reduce_partition(partition.compute(), number))
         return evidence
     # Without its callables the structure is arrays, so a worker needs neither model nor JAX.
     latent = latent and dataclasses.replace(latent, scales=None, site_values=None)
-    reducer = _Reducer(dataclasses.replace(structure, latent=latent, model=None), labels, columns)
+    structure = dataclasses.replace(structure, latent=latent, model=None)
+    reducer = _Reducer(structure, labels, columns, time)
     shipped, reduce = delayed(reducer), delayed(_Reducer.reduce_partition)
     parts = [reduce(shipped, part, number) for number, part in enumerate(partitions)]
     while len(parts) > 1:

@@ -16,7 +16,7 @@ class Inference:
 
     def __init__(self, compiled: Compiled, evidence: Evidence, retired: Ints = NONE) -> None:
         self.compiled = with_levels(compiled, evidence.levels)
-        self.evidence = evidence
+        self.evidence = compiled.folded(evidence)
         self.retired = retired  # the actions that cannot be served, and so cannot be best
         self._fit: Fit | None = None
         # Kept, so that the many agents of a simulation share one engine for each baseline.

@@ -24,6 +24,7 @@ class Posterior:
     Methods take labels, never codes. Those with a ``context`` argument speak of one context, a
     ``(d,)`` array or a mapping by name, and of one trial. They return NumPy float64 arrays in
     the order of `actions`. For a formula's group, None asks about a level that is still to come.
+    With a clock they speak of the period that holds ``time``: by default, the one after the latest.
     """
 
     def __init__(self, inference: Inference) -> None:
@@ -63,6 +64,7 @@ class Posterior:
         *,
         weight: Any = None,
         trials: Any = None,
+        time: Any = None,
     ) -> "Posterior":
         """A new posterior, given one more row or many.
 
@@ -79,8 +81,11 @@ class Posterior:
             The power to which each row's likelihood is raised, so 2 is the row twice.
         trials
             Each row's binomial count or Poisson exposure. The default is 1.
+        time
+            With a clock: each row's time, or one for all. The default is the latest period seen.
         """
-        levels, rows = self._compiled.checks.to_learn(action, reward, context, weight, trials)
+        checks, time = self._compiled.checks, self._evidence.when(time)
+        levels, rows = checks.to_learn(action, reward, context, weight, trials, time)
         if not (rows := rows.informative()).size:
             return self
         evidence = self._evidence.copy()
@@ -97,6 +102,7 @@ class Posterior:
         context: Sequence[str] | None = None,
         weight: str | None = None,
         trials: str | None = None,
+        time: str | None = None,
     ) -> "Posterior":
         """`condition` on the named columns of a pandas, Polars, PyArrow or Dask frame."""
         from pgm_bandits.posterior.frames import reduce_frame
@@ -109,28 +115,32 @@ class Posterior:
             context=context,
             weight=weight,
             trials=trials,
+            time=self._evidence.when(time),
         )
         evidence.merge(self._evidence)
         return Posterior(infer(self._compiled, evidence, self._inference.retired))
 
-    def _at(self, context: Any) -> Floats:
-        checks = self._compiled.checks
-        return checks.context(checks.as_question(context))
+    def _at(self, context: Any, time: Any) -> Floats:
+        checks, time = self._compiled.checks, self._evidence.when(time, ahead=1)
+        found = checks.context(checks.as_question(context))
+        return found if time is None else np.append(found, checks.period(time))
 
-    def mean(self, context: Any = None) -> Floats:
+    def mean(self, context: Any = None, *, time: Any = None) -> Floats:
         """The mean of each action's expected reward, ``(K,)``. For clicks, a probability."""
-        context = self._at(context)
+        context = self._at(context, time)
         return self._inference.fit.moments(context)[0]
 
-    def std(self, context: Any = None) -> Floats:
+    def std(self, context: Any = None, *, time: Any = None) -> Floats:
         """The standard deviation of each action's expected reward, ``(K,)``."""
-        context = self._at(context)
+        context = self._at(context, time)
         return self._inference.fit.moments(context)[1]
 
-    def sample(self, n: int, context: Any = None, *, seed: int | None = None) -> Floats:
+    def sample(
+        self, n: int, context: Any = None, *, seed: int | None = None, time: Any = None
+    ) -> Floats:
         """Joint draws of the expected rewards, ``(n, K)``."""
         n = _draw_count(n, len(self.actions))
-        context = self._at(context)
+        context = self._at(context, time)
         return self._inference.fit.sample(n, context, np.random.default_rng(seed_or_none(seed)))
 
     def sample_sites(self, n: int, *, seed: int | None = None) -> dict[str, Floats]:
@@ -153,7 +163,7 @@ class Posterior:
             )
         return float(value)
 
-    def summary(self, context: Any = None) -> "pd.DataFrame":
+    def summary(self, context: Any = None, *, time: Any = None) -> "pd.DataFrame":
         """A row per node, or per action under ``"nuts"`` and ``"svi"``.
 
         Returns
@@ -165,13 +175,16 @@ class Posterior:
             ``average``, that of its actions, with ``average_std`` estimated from draws; a model
             that is no tree has it in ``mean`` too. ``observed`` is the reward per trial so far.
             It and ``n`` count the rows that have the context's levels, where None means any.
-            ``label`` is to join on.
+            ``label`` is to join on. With a clock a category's ``mean`` is its ``average``, and
+            ``lasting`` is what would be earned at the same time without the actions' own moves.
         """
         from pgm_bandits.posterior.reports.table import summarise
 
-        return summarise(self._inference, context, self._at(context))
+        return summarise(self._inference, context, self._at(context, time))
 
-    def best(self, context: Any = None, *, depth: int | None = None) -> "pd.DataFrame":
+    def best(
+        self, context: Any = None, *, depth: int | None = None, time: Any = None
+    ) -> "pd.DataFrame":
         """Which is best, and can I stop? A row per action, likeliest first.
 
         With ``depth``, a row per category at that depth, as the average of its actions. An agent's
@@ -186,9 +199,9 @@ class Posterior:
         """
         from pgm_bandits.posterior.questions.best import best
 
-        return best(self._inference, self._at(context), depth)
+        return best(self._inference, self._at(context, time), depth)
 
-    def lift(self, of: Any, over: Any, context: Any = None) -> "pd.DataFrame":
+    def lift(self, of: Any, over: Any, context: Any = None, *, time: Any = None) -> "pd.DataFrame":
         """How much more one action or category earns than another. Give labels, or paths.
 
         Returns
@@ -200,16 +213,16 @@ class Posterior:
         """
         from pgm_bandits.posterior.questions.best import lift
 
-        return lift(self._inference, of, over, self._at(context))
+        return lift(self._inference, of, over, self._at(context, time))
 
     def predict(
-        self, action: Any = None, context: Any = None, *, under: Any = None
+        self, action: Any = None, context: Any = None, *, under: Any = None, time: Any = None
     ) -> "pd.DataFrame":
         """The ``mean`` and ``std`` of the expected reward, for each of many rows.
 
         Parameters
         ----------
-        action, context
+        action, context, time
             As for `condition`; a single one stands for all the rows. With no action, a row for
             each, by label.
         under
@@ -217,7 +230,8 @@ class Posterior:
         """
         from pgm_bandits.posterior.questions.predict import predict
 
-        return predict(self._inference, action, self._compiled.checks.as_question(context), under)
+        context = self._compiled.checks.as_question(context)
+        return predict(self._inference, action, context, under, self._evidence.when(time, ahead=1))
 
     def check(
         self,
@@ -229,6 +243,7 @@ class Posterior:
         weight: str | None = None,
         trials: str | None = None,
         by: Sequence[str] | None = None,
+        time: str | None = None,
     ) -> "Check":
         """Does the model fit this log? It warns, with a remedy, if not.
 
@@ -239,7 +254,8 @@ class Posterior:
         from pgm_bandits.posterior.frames import read_log
         from pgm_bandits.posterior.questions.check import check
 
-        log = read_log(self._compiled, frame, action, reward, context, weight, trials)
+        when = self._evidence.when(time)
+        log = read_log(self._compiled, frame, action, reward, context, weight, trials, when)
         return check(self._inference, log, by)
 
     def to_arviz(
@@ -250,6 +266,7 @@ class Posterior:
         reward: str = "reward",
         context: Sequence[str] | None = None,
         trials: str | None = None,
+        time: str | None = None,
     ) -> Any:
         """The model's sites and, without context, ``expected_reward``, as ArviZ data.
 
@@ -263,7 +280,8 @@ class Posterior:
 
         if frame is None:
             return export(self._inference, None)
-        log = read_log(self._compiled, frame, action, reward, context, None, trials)
+        when = self._evidence.when(time)
+        log = read_log(self._compiled, frame, action, reward, context, None, trials, when)
         return export(self._inference, log.rows.informative())
 
     def _require_sites(self, caller: str) -> None:

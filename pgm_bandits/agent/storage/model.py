@@ -10,6 +10,7 @@ from pgm_bandits.agent.storage.archive import Contents, FilePath, damage_named
 from pgm_bandits.base.arrays import Arrays, nest, unnest
 from pgm_bandits.base.errors import NeedsModel, StateFileError
 from pgm_bandits.modelling import hierarchy
+from pgm_bandits.modelling.clock import Clock
 from pgm_bandits.modelling.contexts import ContextSpec
 from pgm_bandits.modelling.labels import Labels
 from pgm_bandits.modelling.recipes import Model, Recipe
@@ -29,6 +30,7 @@ def pack(compiled: Compiled) -> Contents:
         "draws": options.draws,
         "has_guide": options.guide is not None,
         "pooling": options.pooling,
+        "period": options.clock and options.clock.period,
         "context": compiled.structure.context.as_json(),
     }
     arrays: Arrays = {"fingerprint": compiled.fingerprint}
@@ -59,6 +61,7 @@ def unpack(
         method, spare = header["method"], header.get("preset", {}).get("settings", {}).get("spare")
         context = ContextSpec.from_json(header["context"], spare)
         options = Options(method, header["seed"], header["draws"], guide, header["pooling"])
+        options = options._replace(clock=header.get("period") and Clock.of(header["period"]))
         if header["has_guide"] != (guide is not None):
             need = "a guide of its own: pass it as" if guide is None else "no guide: leave out"
             raise StateFileError(f"{path} was compiled with {need} guide=")

@@ -21,7 +21,7 @@ def check(
     by: Annotated[
         str | None, o.text("Columns to group by. By default: times, ids and text.", "A,B,...")
     ] = None,
-    names: Annotated[dict[str, Any], o.names("action", "reward")],
+    names: Annotated[dict[str, Any], o.names("action", "reward", "time", "dates")],
     model: o.SavedModel = None,
     reading: o.Files,
     plot: o.Plot = None,
@@ -44,11 +44,11 @@ def check(
     file = open_log(log, columns, reading.encoding, split(by))
 
     from pgm_bandits.logs.checking import check_logs
-    from pgm_bandits.logs.reading import LogReader
+    from pgm_bandits.logs.learning import reader_for
     from pgm_bandits.posterior.questions.check import scope
 
     agent = asking.load(state_file, model)
-    logs = [LogReader(agent.actions, columns, reading).read(file)]
+    logs = [reader_for(agent, columns, reading).read(file)]
     if (result := check_logs(agent, logs, split(by) or None, refit=True)) is None:
         raise ValueError(f"{log} has no rows to check.")
     write_frame(result.dispersion.reset_index(), form)
@@ -67,6 +67,7 @@ def compare(
     layout: Annotated[dict[str, Any], Group(o.layout, "path", "parent", "id_column", "join")],
     names: o.Names,
     model: Annotated[str | None, o.text("gaussian, clicks or counts, for all.", "KIND")] = None,
+    period: o.Period = None,
     folds: Annotated[int, o.whole("Parts to hold out in turn.", 2)] = 5,
     seed: o.Seed = 0,
     reading: o.Files,
@@ -115,7 +116,7 @@ def compare(
     family, found = model or (parse(formulas[0]).family if formulas else None), {}
     for number, (name, sources) in enumerate(candidates.items(), 1):
         say(f"Candidate {number} of {len(candidates)}: {name}")
-        start = Setup(sources, family, largest=limits, seen=seen, seed=seed).start()
+        start = Setup(sources, family, largest=limits, seen=seen, seed=seed, period=period).start()
         compiled = inference_of(start.prior).compiled
         found[name] = compiled, rows_of(compiled, start.logs, [None] * len(start.logs))
     table = compare_rows(found, folds, seed)

@@ -25,6 +25,7 @@ def fit(
     formula: Annotated[
         str | None, o.text("A model in lme4's syntax, on the columns of both files.", "'Y ~ ...'")
     ] = None,
+    period: o.Period = None,
     play: o.Play,
     method: o.EngineOption = o.AUTO,
     seed: o.Seed = 0,
@@ -36,7 +37,7 @@ def fit(
     """Learn from a catalogue and logs, and write a state file.
 
     Without --model, it picks a preset from the rewards, centres it on them and learns its scales.
-    It then checks the fit, as the command check does.
+    If the logs have times, it gives the model a clock. It then checks the fit, as the command check does.
 
     \b
     Examples:
@@ -70,7 +71,7 @@ def fit(
     with locked(out):
         if out.exists() and not force:
             raise ValueError(f"{out} exists. Add logs to it with `update`, or pass --force.")
-        start = Setup(sources, model, given, limits, seen, method.value, seed).start()
+        start = Setup(sources, model, given, limits, seen, method.value, seed, period).start()
         say(f"Fitting {count(sum(int(log.used.sum()) for log in start.logs), 'row')} ...")
         agent = start.agent(seed=seed, **{"horizon": "auto"} | play)
         agent.save(out)

@@ -74,6 +74,9 @@ def simulate(
     rounds: Annotated[int, o.whole("Decisions in each run.")] = 1000,
     runs: Annotated[int, o.whole("Runs to average over.", 2)] = 20,
     delay: Annotated[int, o.whole("Decisions before a reward comes.", 0)] = 0,
+    per_period: Annotated[
+        int | None, o.whole("With a clock, decisions in a period. By default, as in the logs.")
+    ] = None,
     baselines: Annotated[bool, Option(help="Also play FlatTS and TS, given a tree.")] = True,
     play: Annotated[dict[str, Any], Group(o.play, "horizon")],
     subject: Annotated[Model, Group(Model)],
@@ -101,6 +104,14 @@ def simulate(
         agents += [partial(pb.HierTS, **play)]
     if baselines and not inference_of(start).compiled.engine.runs_model:
         agents += [pb.FlatTS, pb.TS]
-    result = pb.simulate(start, rounds=rounds, runs=runs, seed=seed, agents=agents, delay=delay)
+    result = pb.simulate(
+        start,
+        rounds=rounds,
+        runs=runs,
+        seed=seed,
+        agents=agents,
+        delay=delay,
+        per_period=per_period,
+    )
     table = result.summary()
     write_rows(["agent", *table.columns], table.itertuples(), form)

@@ -21,6 +21,7 @@ def summary(
     state_file: o.State,
     *,
     context: o.ContextValues = None,
+    time: o.When = None,
     depth: Annotated[int | None, o.whole("Leave out what lies deeper than this.", 0)] = None,
     top: Annotated[int | None, o.whole("Only the K items with the highest means.", 1, "K")] = None,
     model: o.SavedModel = None,
@@ -30,7 +31,8 @@ def summary(
 
     n is the weighted number of trials at or below a node, and observed their mean reward. mean and
     std are of an item's expected reward, but of a category's latent node, around which its items
-    scatter. What a category earns is average, that of its items.
+    scatter. What a category earns is average, that of its items. With a clock, all is of the next
+    period, and lasting leaves out each item's passing move.
 
     \b
     Examples:
@@ -39,7 +41,7 @@ def summary(
       pgm-bandits summary shop.npz --format csv > beliefs.csv
     """
     agent = asking.load(state_file, model)
-    table = agent.posterior.summary(asking.context(agent, context))
+    table = agent.posterior.summary(asking.context(agent, context), time=time)
     if depth is not None:
         table = table[table["depth"] <= depth]
     if top is None:
@@ -53,7 +55,8 @@ def summary(
     table = table.assign(path=[" > ".join(map(str, path)) or root for path in paths])
     if form is Format.TABLE:  # less the label and, for items alone, what only a category needs
         more = ["average", "average_std", "observed"] * (top is None)
-        table = table[["path", "n", "mean", "std", *more]]
+        parts = [name for name in ("lasting", "rate", "size") if name in table]
+        table = table[["path", "n", "mean", "std", *parts, *more]]
     else:
         table.insert(1, "name", paths.map(lambda path: path[-1:]).explode())
     write_frame(table, form)
@@ -63,6 +66,7 @@ def best(
     state_file: o.State,
     *,
     context: o.ContextValues = None,
+    time: o.When = None,
     depth: Annotated[int | None, o.whole("Rank the categories at this depth instead.", 0)] = None,
     top: Annotated[
         int | None, o.whole(f"Only the first K. A table shows {_SHOWN}.", 1, "K")
@@ -82,7 +86,7 @@ def best(
       pgm-bandits best shop.npz --depth 1 --context country=de --format csv
     """
     agent = asking.load(state_file, model)
-    table = agent.posterior.best(asking.context(agent, context), depth=depth)
+    table = agent.posterior.best(asking.context(agent, context), depth=depth, time=time)
     shown = table.head(top or (_SHOWN if form is Format.TABLE else len(table)))
     write_frame(shown, form)
     if (hidden := len(table) - len(shown)) and top is None:
@@ -96,6 +100,7 @@ def lift(
     over: Annotated[str, Argument(metavar="OTHER", help="What to measure it against.")],
     *,
     context: o.ContextValues = None,
+    time: o.When = None,
     model: o.SavedModel = None,
     form: o.Output = Format.TABLE,
 ) -> None:
@@ -113,9 +118,8 @@ def lift(
     one, other = (
         agent.actions[items.code(x)] if items.code(x) >= 0 else _node(agent, x) for x in (of, over)
     )
-    write_frame(
-        agent.posterior.lift(one, other, asking.context(agent, context)).reset_index(), form
-    )
+    table = agent.posterior.lift(one, other, asking.context(agent, context), time=time)
+    write_frame(table.reset_index(), form)
 
 
 def predict(
@@ -127,6 +131,7 @@ def predict(
     *,
     under: Annotated[str | None, o.text("Predict a new item in this category.", "'A > B'")] = None,
     context: o.ContextValues = None,
+    time: o.When = None,
     names: Annotated[dict[str, Any], o.names("action")],
     model: o.SavedModel = None,
     reading: Annotated[Reading, o.reading("encoding", "decimal")],
@@ -149,13 +154,15 @@ def predict(
     agent = asking.load(state_file, model)
     path = None if under is None else _node(agent, under)
     if rows is None:
-        found = agent.posterior.predict(context=asking.context(agent, context), under=path)
+        found = agent.posterior.predict(
+            context=asking.context(agent, context), under=path, time=time
+        )
         found = found if under else found.drop(agent.retired)
         write_frame(found.reset_index(drop=under is not None), form)
         return
     table, given, items, contexts = read_requests(agent, rows, names, reading, under is None)
     try:
-        found = agent.posterior.predict(items, contexts, under=path)
+        found = agent.posterior.predict(items, contexts, under=path, time=time)
     except RowError as error:
         raise table.error(error.row, f"{error.problem}.") from None
     write_frame(given.rename(columns={x: f"{x}_given" for x in found.columns}).join(found), form)

@@ -20,6 +20,7 @@ def select(
     ] = 1,
     top: Annotated[int | None, o.whole("Rank K distinct items for each request.", 1, "K")] = None,
     context: o.ContextValues = None,
+    time: o.When = None,
     available: Annotated[list[str] | None, o.text("Choose among these.", "ITEM,...")] = None,
     exclude: o.Exclude = None,
     under: Annotated[str | None, o.text("Choose within this category.", "'A > B'")] = None,
@@ -54,6 +55,7 @@ def select(
         "available": labels.typed(available, skip_unknown),
         "exclude": labels.typed(exclude, skip_unknown),
         "under": None if under is None else asking.category(agent, under),
+        "time": time,
     }
     if values is not None:
         from pgm_bandits.logs.lookups import read_values

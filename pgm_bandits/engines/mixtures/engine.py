@@ -1,5 +1,6 @@
 """The steps that every engine on a Gaussian part takes in the same way."""
 
+import math
 from abc import abstractmethod
 from dataclasses import replace
 from functools import cached_property
@@ -10,8 +11,9 @@ from pgm_bandits.base.arrays import Arrays, Floats, unnest
 from pgm_bandits.base.errors import FitError
 from pgm_bandits.base.progress import steps
 from pgm_bandits.engines.mixtures import chains
+from pgm_bandits.engines.mixtures.clock import ClockPlayer
 from pgm_bandits.engines.mixtures.component import Builder, Component
-from pgm_bandits.engines.mixtures.fingerprint import fingerprint, probe
+from pgm_bandits.engines.mixtures.fingerprint import fingerprint, probe, probe_rows
 from pgm_bandits.engines.mixtures.fit import MixtureFit
 from pgm_bandits.engines.mixtures.importance import importance_sample
 from pgm_bandits.engines.mixtures.local import LocalSampler
@@ -22,11 +24,15 @@ from pgm_bandits.engines.mixtures.walkers import Likelihood
 from pgm_bandits.engines.protocol import Diagnostics, Engine, Player
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.families.family import Family
-from pgm_bandits.gaussian.protocol import Solver
+from pgm_bandits.families.links import IDENTITY
+from pgm_bandits.families.table import NORMAL
+from pgm_bandits.gaussian.clock.solver import ClockSolver
+from pgm_bandits.gaussian.protocol import Gaussian, Solver
 from pgm_bandits.gaussian.scalar.tree import ScalarSolver
 from pgm_bandits.gaussian.vector.tree import VectorSolver
 from pgm_bandits.modelling.scales import Scales
 from pgm_bandits.modelling.structure import GaussianTerms, GaussianTree
+from pgm_bandits.modelling.timed import timed
 
 _PRIOR_DRAWS = 2_000
 _RENEWING_STEPS = 4  # of slicing, after which a local scale has all but forgotten its start
@@ -54,6 +60,10 @@ class MixtureEngine(Engine):
     def builder(self, evidence: Evidence, start: Fitted | None, is_settled: bool) -> Builder:
         """``start`` holds potentials to fit from, or to take as they are if ``is_settled``."""
 
+    @abstractmethod
+    def component(self, gaussian: Gaussian, factors: Floats) -> Component:
+        """One that adds each further row to this Gaussian."""
+
     def likelihood(self, evidence: Evidence, start: Fitted | None) -> Likelihood:
         """For an engine with unknown scales: theirs. ``start`` holds potentials to fit from."""
         raise NotImplementedError
@@ -62,10 +72,39 @@ class MixtureEngine(Engine):
         """With fixed scales, where the one component determines it."""
         return None
 
-    @property
+    @cached_property
     def latent(self) -> GaussianTree | GaussianTerms:
-        assert self.structure.latent is not None
-        return self.structure.latent
+        """The model's, with any clock's settings among its scales."""
+        latent = self.structure.latent
+        assert latent is not None
+        return (
+            timed(latent, self.structure.context.width, self._unit)
+            if self.structure.clock
+            else latent
+        )
+
+    @cached_property
+    def _unit(self) -> float:
+        """About how much rewards differ on the scale of ``η``. On a link's scale that is 1."""
+        latent, factors = self.structure.latent, np.ones(1)
+        if latent is None or self.family.link.code != IDENTITY:
+            return 1.0
+        if latent.scales:
+            law = latent.scales.parts
+            start = np.zeros(len(law.places) - law.n_local)
+            peak = find_peak(lambda u: law.shared.evaluate(u)[0], start) if len(start) else None
+            shared = law.shared.evaluate((peak.u if peak else start)[None])[1]
+            factors = law.joined(shared.T, np.ones((law.n_local, 1)))[:, 0]
+        noise = latent.design.noise(*probe_rows(self.structure))[:1] * latent.noise_at(factors)[0]
+        noise = self.family.noise(
+            np.zeros(1), noise if self.family is NORMAL else latent.own_at(factors)
+        )
+        sizes = np.abs(latent.loading_at(factors))
+        return math.hypot(noise.item(), np.median(sizes[sizes > 0]) if sizes.any() else 0.0)
+
+    @property
+    def player_kind(self) -> type[MixturePlayer]:
+        return ClockPlayer if self.structure.clock else MixturePlayer
 
     @property
     def family(self) -> Family:
@@ -82,12 +121,26 @@ class MixtureEngine(Engine):
         return scales.law.evaluate(u[None])[1][0] if scales else np.ones(1)
 
     @cached_property
-    def solver(self) -> Solver:
-        if self.structure.tree is None:
+    def _static_solver(self) -> Solver:
+        structure = self.structure
+        if structure.clock and structure.latent:
+            structure = replace(
+                structure, latent=replace(structure.latent, scales=self.latent.scales)
+            )
+        if structure.tree is None:
             from pgm_bandits.gaussian.sparse.graph import SparseSolver  # which imports SciPy
 
-            return SparseSolver(self.structure)
-        return (VectorSolver if self.structure.context.width else ScalarSolver)(self.structure)
+            return SparseSolver(structure)
+        # A clock's own recursion is for a tree without gains. The vector tree takes any.
+        is_scalar = not (
+            structure.context.width or (structure.clock and (structure.tree.gain != 1).any())
+        )
+        return (ScalarSolver if is_scalar else VectorSolver)(structure)
+
+    @cached_property
+    def solver(self) -> Solver:
+        static = self._static_solver
+        return ClockSolver(self.structure, static, self._unit) if self.structure.clock else static
 
     def describe(self) -> str:
         return self.solver.description + ", with the scales drawn by MCMC" * self.runs_chains
@@ -226,10 +279,11 @@ class MixtureEngine(Engine):
         return MixtureFit(self, evidence, Mixture(running.u[chosen], weight, potentials=start))
 
     def resume(self, evidence: Evidence, state: Arrays) -> Player:
-        return MixturePlayer.resume(self, evidence, state)
+        return self.player_kind.resume(self, evidence, state)
 
     def fingerprint(self) -> Floats:
-        if self.latent.scales is None:
-            return fingerprint(self.structure, self.solver, np.ones(1), 0.0)
-        log_prior, factors = self.scales.law.evaluate(probe(len(self.scales.is_log))[None] - 0.5)
-        return fingerprint(self.structure, self.solver, factors[0], float(log_prior[0]))
+        structure, solver = self.structure, self._static_solver  # a clock is saved beside them
+        if (scales := structure.scales) is None:
+            return fingerprint(structure, solver, np.ones(1), 0.0)
+        log_prior, factors = scales.law.evaluate(probe(len(scales.is_log))[None] - 0.5)
+        return fingerprint(structure, solver, factors[0], float(log_prior[0]))

@@ -12,14 +12,15 @@ from pgm_bandits.base.progress import steps
 from pgm_bandits.engines.answers import BLOCK_VALUES, Contest, Part, Replicas
 from pgm_bandits.engines.mixtures.component import Builder, Component, Cumulants
 from pgm_bandits.engines.mixtures.mixture import Mixture
-from pgm_bandits.engines.mixtures.player import MixturePlayer
 from pgm_bandits.engines.newcomers import Newcomer, on_terms, on_tree
 from pgm_bandits.engines.protocol import Chains, Fit, Learned, Player, World
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.evidence.rows import Rows
 from pgm_bandits.families.table import NORMAL
+from pgm_bandits.gaussian.clock.reading import Clocked
 from pgm_bandits.gaussian.trees import TreeGaussian
 from pgm_bandits.modelling.structure import GaussianTree
+from pgm_bandits.modelling.timed import settings_in
 from pgm_bandits.modelling.topology import average_below
 
 if TYPE_CHECKING:
@@ -82,9 +83,8 @@ class MixtureFit(Fit):
         return zip(weight.tolist(), map(self._component, u), strict=True)
 
     def player(self, phase: float = 0.5) -> Player:
-        return MixturePlayer.start(
-            self._engine, self._evidence, self._mixture, phase, self._builder
-        )
+        engine, mixture = self._engine, self._mixture.for_play(phase)
+        return engine.player_kind(engine, self._evidence, mixture, self._builder, phase)
 
     def learned(self) -> Learned:
         return self._mixture.learned(self._latent.scales)
@@ -106,7 +106,7 @@ class MixtureFit(Fit):
 
     def node_moments(self, context: Floats) -> tuple[Floats, Floats] | None:
         """A category takes the average offset and gain of its actions."""
-        if (tree := self._engine.structure.tree) is None:
+        if (tree := self._engine.structure.tree) is None or self._engine.structure.clock:
             return None
         offset = average_below(tree, self._design.offsets(context))
         gain = average_below(tree, tree.gain)
@@ -126,6 +126,8 @@ class MixtureFit(Fit):
         self, newcomer: Newcomer, context: Floats, rng: np.random.Generator
     ) -> tuple[Floats, Floats]:
         latent, offset = self._latent, self._design.offset(*newcomer.rows(context))
+        if self._engine.structure.clock:
+            context, time = context[:, :-1], context[:, -1]
         if isinstance(latent, GaussianTree):
             moments = on_tree(newcomer, latent, context)
         else:
@@ -134,10 +136,23 @@ class MixtureFit(Fit):
         fresh = (self._engine.renewed(u, rng) for u in self._thinned()[0])
 
         def of_examples(component: Component) -> Cumulants:
-            mean, variance = moments(component.gaussian, next(fresh))
+            gaussian, factors = component.gaussian, next(fresh)
+            if not isinstance(gaussian, Clocked):
+                mean, variance = moments(gaussian, factors)
+            else:
+                (mean, variance), level = moments(gaussian.static, factors), gaussian.level(time)
+                moving = (level[1] ** 2).sum(axis=1) + settings_in(factors).move ** 2
+                mean, variance = mean + level[0][:, None], variance + moving[:, None]
             return offset + mean.ravel(), variance.ravel(), np.zeros(mean.size)
 
         return self._average(of_examples)
+
+    def factors(self, context: Floats) -> dict[str, Floats]:
+        def lasting(component: Any) -> Cumulants:
+            mean, variance = component.gaussian.lasting(context)
+            return self._design.offsets(context) + mean, variance, 0 * mean
+
+        return {"lasting": self._average(lasting)[0]} if self._engine.structure.clock else {}
 
     def log_predictive(self, rows: Rows) -> Floats:
         total: Any = np.full(rows.size, -np.inf)
@@ -269,11 +284,10 @@ class MixtureFit(Fit):
             stats = {"lp": mixture.log_density[picks], "diverging": np.zeros(picks.shape, bool)}
         values = picks.size * (self.size + (rows.size if rows else 0))
         stride = min(-(-values // _EXPORTED), max(1, picks.shape[1] // 4))
-        picks, context = (
-            picks[:, ::stride],
-            None if self._engine.structure.context_dim else np.empty(0),
-        )
-        sites, expected, replicas = self._in_full(mixture.u, picks.ravel(), rng, context, rows)
+        picks, periods = picks[:, ::stride], self._evidence.periods
+        context = np.array([periods.latest + 1] if periods else [])
+        asked = None if self._engine.structure.context_dim else context
+        sites, expected, replicas = self._in_full(mixture.u, picks.ravel(), rng, asked, rows)
         return Chains(
             {name: site.reshape(picks.shape + site.shape[1:]) for name, site in sites.items()},
             None if expected is None else expected.reshape(*picks.shape, -1),
@@ -285,11 +299,17 @@ class MixtureFit(Fit):
         mixture, action = self._mixture, np.arange(self._engine.structure.n_actions)
         pick = rng.choice(len(mixture.u), 1, p=mixture.weight)
         _, component, draws = next(self._draws(mixture.u, pick, rng))
+        gaussian, periods = component.gaussian, self._evidence.periods
+        if periods and isinstance(gaussian, Clocked):
+            future = gaussian.future(draws, periods.latest + 1, settings_in(component.factors), rng)
 
         @lru_cache(maxsize=1)  # a round asks more than once with one context
         def truth(key: bytes) -> tuple[Floats, Floats, Floats]:
             context = np.frombuffer(key)
-            eta = component.predictors(draws, context)[0]
+            if periods:
+                eta = future(context) + self._design.offsets(context)
+            else:
+                eta = component.predictors(draws, context)[0]
             own = component.own_of(action, context)
             return self._family.expected(eta, own), eta, own
 
@@ -298,4 +318,4 @@ class MixtureFit(Fit):
             own = own[action] if self._family is NORMAL else own
             return float(self._family.draw(eta[action], _ONE_TRIAL, own, rng))
 
-        return World(lambda context: truth(context.tobytes())[0], reward)
+        return World(lambda context: truth(context.tobytes())[0], reward, bool(periods))

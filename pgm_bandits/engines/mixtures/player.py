@@ -10,7 +10,7 @@ import math
 from dataclasses import replace
 from functools import partial
 from statistics import NormalDist
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -42,6 +42,7 @@ class MixturePlayer(Player):
     def __init__(
         self,
         engine: "MixtureEngine",
+        evidence: Evidence,
         mixture: Mixture,
         builder: Builder,
         phase: float,
@@ -63,31 +64,24 @@ class MixturePlayer(Player):
             self.block = math.ceil(_PATIENCE * builder.work / self._round_work())
 
     @classmethod
-    def start(
-        cls,
-        engine: "MixtureEngine",
-        evidence: Evidence,
-        mixture: Mixture,
-        phase: float,
-        builder: Builder | None = None,
-    ) -> Self:
-        """From a new fit, of which it keeps only what later blocks and refits need."""
-        builder = builder or engine.builder(evidence, mixture.potentials, not engine.latent.scales)
-        return cls(engine, mixture.for_play(phase), builder, phase)
-
-    @classmethod
-    def resume(cls, engine: "MixtureEngine", evidence: Evidence, state: Arrays) -> Self:
+    def resume(cls, engine: "MixtureEngine", evidence: Evidence, state: Arrays) -> "MixturePlayer":
         found, chain = Diagnostics.from_state(state), unnest("chain", state)
         mixture = Mixture(
             state["u"], state["weight"], found, work=float(state["work"]), chain=chain
         )
-        potentials = unnest("potentials", state)
-        builder = engine.builder(evidence, Fitted(**potentials) if potentials else None, True)
-        player = cls(engine, mixture, builder, float(state["phase"]), int(state["pending"]))
+        player = cls._resumed(engine, evidence, mixture, state)
         player.block = float(state["block"])
         player._component.restore(state)
         player.gaussian.restore(unnest("kernel", state))
         return player
+
+    @classmethod
+    def _resumed(
+        cls, engine: "MixtureEngine", evidence: Evidence, mixture: Mixture, state: Arrays
+    ) -> "MixturePlayer":
+        potentials = unnest("potentials", state)
+        builder = engine.builder(evidence, Fitted(**potentials) if potentials else None, True)
+        return cls(engine, evidence, mixture, builder, float(state["phase"]), int(state["pending"]))
 
     def state(self) -> Arrays:
         mixture, potentials = self._mixture, self._component.potentials()
@@ -133,24 +127,24 @@ class MixturePlayer(Player):
         (values,) = self.gaussian.values(self.gaussian.sample(1, rng, temperature), context)
         return self._family.expected(self._design.offsets(context) + values, self._own)
 
-    def link_moments(self, context: Floats) -> tuple[Floats, Floats]:
+    def _link_moments(self, context: Floats) -> tuple[Floats, Floats]:
         """The mean and variance of each action's ``η``."""
         mean, variance = self.gaussian.moments(context)
         return self._design.offsets(context) + mean, variance
 
     def moments(self, context: Floats) -> tuple[Floats, Floats]:
-        mean, variance = self.link_moments(context)
+        mean, variance = self._link_moments(context)
         mean, variance = self._family.moments(mean, variance, np.zeros(len(mean)), self._own)
         return mean, np.sqrt(variance)
 
     def quantile(self, level: float, context: Floats) -> Floats:
-        mean, variance = self.link_moments(context)
+        mean, variance = self._link_moments(context)
         return self._family.expected(
             mean + NormalDist().inv_cdf(level) * np.sqrt(variance), self._own
         )
 
     def outlook(self, context: Floats) -> Outlook:
-        (mean, variance), family = self.link_moments(context), self._family
+        (mean, variance), family = self._link_moments(context), self._family
         own = self._component.own_of(np.arange(len(mean)), context)
         return Outlook(mean, np.sqrt(variance), family.noise(mean, own), family.link.code)
 
@@ -183,18 +177,29 @@ class MixturePlayer(Player):
     def is_degenerate(self) -> bool:
         return self._component.is_outrun
 
-    def refit(self, evidence: Evidence) -> Player:
-        previous = replace(self._mixture, potentials=self._component.potentials())
-        mixture = self._engine.mixture(evidence, previous)
-        return self.start(self._engine, evidence, mixture, (self._phase + _GOLDEN) % 1)
+    def _start(self, evidence: Evidence) -> Fitted | None:
+        """The potentials from which the next Gaussian's are fitted."""
+        return self._component.potentials()
 
-    def redraw(self, evidence: Evidence, phase: float | None = None) -> Player:
-        engine, mixture, potentials = self._engine, self._mixture, self._component.potentials()
+    def refit(self, evidence: Evidence) -> "MixturePlayer":
+        engine, phase = self._engine, (self._phase + _GOLDEN) % 1
+        mixture = engine.mixture(evidence, replace(self._mixture, potentials=self._start(evidence)))
+        builder = engine.builder(evidence, mixture.potentials, not engine.latent.scales)
+        return self._next(evidence, mixture.for_play(phase), builder, phase, is_refit=True)
+
+    def redraw(self, evidence: Evidence, phase: float | None = None) -> "MixturePlayer":
+        engine, mixture, potentials = self._engine, self._mixture, self._start(evidence)
         phase = (self._phase + _GOLDEN) % 1 if phase is None else phase
         if mixture.chain:
             mixture = engine.advanced(evidence, mixture, potentials, phase)
         builder = engine.builder(evidence, potentials, False)
-        return MixturePlayer(engine, mixture, builder, phase, self.pending)
+        return self._next(evidence, mixture, builder, phase, is_refit=False)
+
+    def _next(
+        self, evidence: Evidence, mixture: Mixture, builder: Builder, phase: float, is_refit: bool
+    ) -> "MixturePlayer":
+        pending = 0 if is_refit else self.pending
+        return MixturePlayer(self._engine, evidence, mixture, builder, phase, pending)
 
     def diagnostics(self) -> Diagnostics:
         return self._mixture.diagnostics

@@ -1,7 +1,7 @@
 """EP between refits: a reward refreshes its own potential, at the cost of one path."""
 
 from array import array
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -113,8 +113,8 @@ class EpByRow(EpComponent):
         super().__init__(*arguments)
         self._later = array("d")  # for each row since: its cell, precision and target
         self._held: Floats | None = None  # each action's potential, if a new one replaces it
-        if isinstance(self.gaussian, ScalarTree):
-            self._held = np.zeros((len(self.gaussian.tree.leaf), 2))
+        if self.gaussian.replaces:
+            self._held = np.zeros((len(cast(ScalarTree, self.gaussian).tree.leaf), 2))
             self._held[self._fitted.cell] = self._fitted.values[:, :2]
 
     def _add(self, evidence: Evidence, row: Row, new: float | None = None) -> None:

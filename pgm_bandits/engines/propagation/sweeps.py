@@ -19,6 +19,7 @@ from pgm_bandits.modelling.structure import Latent
 _NEWTON_STEPS, _SWEEPS = 60, 200
 _DAMPING = 0.8  # from a cold start
 _TILT_WORK = 300.0
+_SAMPLED, _MOST_REST = 1_000, 1.5  # cells, and nats
 _NEAR = 0.5  # sds of a move, below which the log evidence converges geometrically
 
 
@@ -30,6 +31,7 @@ class Solution(NamedTuple):
     sweeps: int
     change: float  # of the last sweep: the largest move of a mean or an sd, in sds
     is_settled: bool  # whether it is as good as was asked for
+    marginals: tuple[Floats, Floats, float]  # under these potentials, as a `Batch` gives them
 
 
 class Sweeps:
@@ -79,28 +81,60 @@ class Sweeps:
         start = self._laplace(factors, advance)
         return self._iterate(factors, tolerance, start, _DAMPING, _SWEEPS, advance)
 
+    def nearby(self, factors: Floats, solution: Solution) -> Callable[[Floats], float] | None:
+        """The log evidence near the ``factors`` of a ``solution``, with its potentials kept.
+
+        To first order that is the change in the Gaussian part alone. A sample of the cells tells
+        the rest, and the result is NaN where that is too large. None if it would save little.
+        """
+        if (stride := len(self.cell) // _SAMPLED) < 2:
+            return None
+        (first, lines, offsets), own = self._cells, self._latent.own_at(factors)
+        counts, is_sampled = np.diff(first), np.zeros(len(self.cell), bool)
+        is_sampled[np.random.default_rng(0).choice(len(counts), len(counts) // stride, False)] = (
+            True
+        )
+        first = np.append(0, counts[is_sampled].cumsum())
+        sample = first, lines[is_sampled.repeat(counts)], offsets[is_sampled]
+        rewards, values = (*self._rewards(factors)[:2], *sample), solution.values
+        (precision, target), chosen = values.T[:2].copy(), np.flatnonzero(is_sampled)
+
+        def parts(mean: Floats, variance: Floats, gaussian_part: float) -> Floats:
+            sampled = mean[chosen], variance[chosen], values[chosen]
+            return np.array([gaussian_part, stride * sweep(*rewards, *sampled, 1.0)[0]])
+
+        start = parts(*solution.marginals)
+
+        def log_evidence(factors: Floats) -> float:
+            if not np.array_equal(self._latent.own_at(factors), own):
+                return math.nan
+            change, rest = parts(*self.batch.marginals(factors, precision, target)) - start
+            return solution.log_evidence + change + rest if abs(rest) < _MOST_REST else math.nan
+
+        return log_evidence
+
     def _iterate(
         self, factors: Floats, tolerance: float, values: Floats, damping: float, most: int,
         advance: Callable[[int], None], slack: float = 0.0,
     ) -> Solution:  # fmt: skip
-        mean, variance, gaussian_part = self.batch.marginals(factors, values[:, 0], values[:, 1])
+        found = self.batch.marginals(factors, values[:, 0], values[:, 1])
+        mean, variance, gaussian_part = found
         change, sweeps, total = math.inf, 0, math.nan
         rewards, constant = self._rewards(factors), self._log_constant(self._latent.own_at(factors))
         while change > tolerance and sweeps < most:
             old, new = sweep(*rewards, mean, variance, values, damping)
             before, old_change, old_total = (mean, variance), change, gaussian_part + old
-            mean, variance, gaussian_part = self.batch.marginals(
-                factors, values[:, 0], values[:, 1]
-            )
+            found = self.batch.marginals(factors, values[:, 0], values[:, 1])
+            mean, variance, gaussian_part = found
             change, sweeps = largest_move(mean, variance, *before) / damping, sweeps + 1
             # A matched potential's correction hardly depends on its cavity, so the old ones serve.
             total = gaussian_part + new
             if change < _NEAR and abs(total - old_total) < slack * damping:
-                return Solution(values, total + constant, sweeps, change, True)
+                return Solution(values, total + constant, sweeps, change, True, found)
             if change > old_change:  # the sweeps overshoot
                 damping = max(0.7 * damping, 0.1)
             advance(1)
-        return Solution(values, total + constant, sweeps, change, change <= tolerance)
+        return Solution(values, total + constant, sweeps, change, change <= tolerance, found)
 
     def _laplace(self, factors: Floats, advance: Callable[[int], None]) -> Floats:
         """Newton's method, moving at most one logit a step: uncapped, it can diverge."""

@@ -64,7 +64,7 @@ def _observe(
 def _pool(nodes: Records, branches: Records, beliefs: Records, here: int) -> None:
     """Recompute a branch from its children. Adding the change instead would drift."""
     branch, belief = branches[here], beliefs[here]
-    precision = weighted = 0.0
+    precision, weighted = branch.heard, branch.heard_sum
     for child in range(branch.first_branch, branch.end_branch):
         precision += beliefs[child].sent
         weighted += beliefs[child].sent * beliefs[child].mean

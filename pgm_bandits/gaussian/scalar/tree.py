@@ -55,6 +55,8 @@ class ScalarTree(TreeGaussian):
     replaces. Variances and gains may be zero. ``layout`` is the tree's, if that is at hand.
     """
 
+    replaces = True
+
     def __init__(self, tree: GaussianTree, factors: Floats, layout: Layout | None = None) -> None:
         super().__init__(tree, factors)
         self.layout = layout = lay_out(tree.parent, tree.leaf) if layout is None else layout.copy()

@@ -208,13 +208,13 @@ class SparseGraph(Gaussian):
     def top(self, k: int, context: Floats, choice: Choice, stream: Stream) -> Ints:
         design, contexts = self._design, context[None]
         request = contexts, design.features(contexts), design.offsets(context)[None]
-        return self._best(k, *request, choice, stream)
+        return self.best(k, *request, choice, stream)
 
     def top_many(self, k: int, contexts: Floats, choice: Choice, stream: Stream) -> Ints:
         batches = requests(self._design, contexts)
-        return np.concatenate([self._best(k, *each, choice, stream) for each in batches])
+        return np.concatenate([self.best(k, *each, choice, stream) for each in batches])
 
-    def _best(
+    def best(
         self, k: int, contexts: Floats, xs: Floats, offsets: Floats, choice: Choice, stream: Stream
     ) -> Ints:
         """The best ``k`` actions for each of ``n`` requests, ``(n, k)``."""

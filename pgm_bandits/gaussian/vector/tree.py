@@ -200,13 +200,17 @@ class VectorTree(TreeGaussian):
         return out
 
     def top_many(self, k: int, contexts: Floats, choice: Choice, stream: Stream) -> Ints:
+        batches = requests(self._design, contexts)
+        return np.concatenate([self.best(k, *each, choice, stream) for each in batches])
+
+    def best(
+        self, k: int, contexts: Floats, xs: Floats, offsets: Floats, choice: Choice, stream: Stream
+    ) -> Ints:
+        """The best ``k`` actions for each of ``n`` requests, ``(n, k)``."""
         self._ready_steps()  # before the threads start
-        node_cost, parts = 1 + self._d**2 * self._used / (10 * len(self._nodes)), []
-        for _, xs, offsets in requests(self._design, contexts):
-            chunks, lazy = partial(_chunk, xs, offsets), _is_lazy(offsets, choice)
-            asked = (len(xs), k), choice, stream, lazy, node_cost
-            parts.append(self._planner.top_many(self._run, chunks, *asked))
-        return np.concatenate(parts)
+        node_cost = 1 + self._d**2 * self._used / (10 * len(self._nodes))
+        asked = (len(xs), k), choice, stream, _is_lazy(offsets, choice), node_cost
+        return self._planner.top_many(self._run, partial(_chunk, xs, offsets), *asked)
 
     def _run(
         self, method: int, choice: Choice, stream: Stream, out: Ints, request: tuple[Floats, Floats]

@@ -110,7 +110,7 @@ def check_sample(inference: Inference, log: Log, by: Sequence[str] | None) -> Ch
     is_kept = (log.rows.weight > 0) & (log.rows.trials > 0)
     if not (rows := log.rows.take(is_kept)).size:
         raise ValueError("the log has no rows to check")
-    read = [name for role, name in log.columns.items() if not role.startswith("context")]
+    read = [name for role, name in log.columns.items() if not role.startswith(("context", "time"))]
     others = [name for name in table.columns if isinstance(name, str) and name not in read]
     flat = [name for name in others if not table[name].dtype.is_nested()]
     names = flat if by is None else named_columns(by, table.columns)

@@ -30,6 +30,7 @@ def compare(
     context: Sequence[str] | None = None,
     weight: str | None = None,
     trials: str | None = None,
+    time: str | None = None,
     folds: int = 5,
     seed: int | None = 0,
 ) -> pd.DataFrame:
@@ -40,9 +41,9 @@ def compare(
     priors
         By name, as `compile` or `from_formula` returned them. Their trees, contexts and engines
         may differ.
-    frame, action, reward, context, weight, trials
+    frame, action, reward, context, weight, trials, time
         As for `Posterior.condition_frame`. ``context`` is for the priors that read theirs by
-        position.
+        position, and ``time`` for those with a clock.
     folds
         Each row is predicted from the other folds. A prior is fitted ``folds + 1`` times.
     seed
@@ -66,7 +67,8 @@ def compare(
         spec = inference.compiled.structure.context
         columns = context if spec.width and not spec.names else None
         try:
-            log = read_log(inference.compiled, frame, action, reward, columns, weight, trials)
+            when = inference.evidence.when(time) if inference.evidence.periods else None
+            log = read_log(inference.compiled, frame, action, reward, columns, weight, trials, when)
         except ValueError as error:
             error.add_note(f"(For the prior {name!r}.)")
             raise

@@ -14,31 +14,34 @@ from pgm_bandits.posterior.inference import Inference
 from pgm_bandits.posterior.questions.categories import hierarchy_of, node_named
 
 
-def predict(inference: Inference, action: Any, context: Any, under: Any) -> pd.DataFrame:
+def predict(inference: Inference, action: Any, context: Any, under: Any, time: Any) -> pd.DataFrame:
     """The work is done once for each distinct row."""
     compiled, fit = inference.compiled, inference.fit
     if action is not None and under is not None:
         raise ValueError("give action for those in the catalogue or under= for a new one, not both")
-    n_contexts = _n_contexts(compiled, context)
+    n_contexts = n_rows = _n_contexts(compiled, context)
+    if n_rows is None and not is_scalar(time):
+        n_rows = len(time)
     index = context.index if isinstance(context, pd.DataFrame) else None
     index = action.index if isinstance(action, pd.Series) else index
     if under is not None:
-        codes = np.zeros(1 if n_contexts is None else n_contexts, np.int64)
+        codes = np.zeros(1 if n_rows is None else n_rows, np.int64)
     elif action is None:
-        if n_contexts is not None:
-            raise ValueError("with a context for each row, give each row's action too, or under=")
+        if n_rows is not None:
+            raise ValueError("with a context or time for each row, give its action too, or under=")
         codes, index = (
             np.arange(len(compiled.labels)),
             pd.Index(compiled.labels.values, name="label"),
         )
     elif is_scalar(action):
-        codes = np.full(1 if n_contexts is None else n_contexts, compiled.labels.code(action))
+        codes = np.full(1 if n_rows is None else n_rows, compiled.labels.code(action))
     else:
         codes = compiled.labels.codes(action)
     if n_contexts is None:
         contexts = np.tile(compiled.checks.context(context), (len(codes), 1))
     else:
         contexts = compiled.checks.contexts(context, codes.shape)
+    contexts = compiled.checks.dated(contexts, time)
     number, first = distinct_rows(codes, contexts)
     if under is not None:
         tree = hierarchy_of(compiled, "under=")

@@ -1,5 +1,6 @@
 """The text of ``explain()``."""
 
+import math
 import textwrap
 from collections.abc import Sequence
 
@@ -8,9 +9,12 @@ import numpy as np
 from pgm_bandits.engines.protocol import Diagnostics, Learned
 from pgm_bandits.engines.table import ENGINES
 from pgm_bandits.evidence.protocol import Evidence
+from pgm_bandits.families.links import IDENTITY
+from pgm_bandits.modelling.clock import UNDATED
 from pgm_bandits.modelling.contexts import Category
 from pgm_bandits.modelling.hierarchy import level_starts
 from pgm_bandits.modelling.structure import GaussianTree, Latent, Structure
+from pgm_bandits.modelling.timed import Settings
 from pgm_bandits.posterior.compiled import Compiled
 
 _WIDTH = 96
@@ -47,6 +51,7 @@ def explain(
         lines.append(("Learned", _unknown(latent)))
     lines += [
         ("Context", _context(structure)),
+        ("Clock", _clock(structure, evidence, learned)),
         ("Reward", f"{reward.distribution}, at site {reward.site!r}"),
         ("Evidence", _evidence(counts)),
     ]
@@ -110,6 +115,32 @@ def _context(structure: Structure) -> str:
     if latent.design.matrices is None:
         return f"{fields}, through the model's own feature map"
     return fields + ", entering linearly" * (not any(spec.sizes))
+
+
+def _clock(structure: Structure, evidence: Evidence, learned: Learned) -> str:
+    if structure.clock is None or evidence.periods is None:
+        return ""
+    clock, latest = structure.clock, evidence.periods.latest
+    text = f"Periods of {clock}"
+    if latest <= UNDATED:
+        return f"{text}; no row has a time yet."
+    text += f"; the latest begins at {clock.start(latest)}."
+    link = structure.reward.family.link.code
+
+    def size(sd: float) -> str:
+        return f"{sd:.3g}" if link == IDENTITY else f"{math.expm1(sd):.0%}"
+
+    for part in (
+        name.removesuffix("clock.move") for name in learned if name.endswith("clock.move")
+    ):
+        move, lasts, jump, wander = (learned[f"{part}clock.{x}"][0] for x in Settings._fields)
+        what = f"The {part[:-1]} of an action" if part else "An action"
+        text += (
+            f" {what} moves by about {size(move)} on its own, and half of a move is gone after "
+            f"{_count(float(f'{lasts * math.log(2):.2g}'), 'period')}. All jump together by "
+            f"{size(jump)} for a period, and wander by {size(wander)}."
+        )
+    return text
 
 
 def _evidence(counts: np.ndarray) -> str:

@@ -170,7 +170,8 @@ def _own_model(
     if not isinstance(prior, Posterior) or list(prior.actions) != list(labels.values):
         raise ValueError("reward_model= must be a Posterior with the target's actions, in order")
     inference, context = inference_of(prior), context if prior.context_dim else None
-    levels, rows = inference.compiled.checks.to_learn(action, reward, context, None, None)
+    checks, now = inference.compiled.checks, inference.evidence.when(None)
+    levels, rows = checks.to_learn(action, reward, context, None, None, now)
     refuse_learned("reward_model=", inference.evidence, rows)
     evidence = inference.evidence.copy()
     evidence.levels = levels

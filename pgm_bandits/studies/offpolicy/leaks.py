@@ -18,6 +18,8 @@ def refuse_learned(name: str, evidence: Evidence, log: Rows) -> None:
     learned = evidence.rows()
     if not learned.size:
         return
+    width = evidence.levels.width  # the log's rows have no times to compare
+    learned, log = (rows._replace(context=rows.context[:, :width]) for rows in (learned, log))
     both = learned.followed_by(log)
     is_logged = np.arange(both.size) >= learned.size
     # A regression's evidence keeps no contexts, so the actions alone are tried as well.

@@ -24,6 +24,7 @@ class StandIn:
         self._state, self._exclude = state_of(agent), exclude
         self._state.learner.background = False
         self._state.reseed(seed)
+        self._state.learner.turn_to(None)
         self.compiled, self.n_actions = self._state.learner.compiled, len(agent.actions)
         self.evidence = self._state.learner.evidence
         self._method = _overridden(agent, k)

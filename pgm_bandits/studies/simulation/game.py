@@ -12,6 +12,7 @@ from pgm_bandits.agent.hierts import HierTS, state_of
 from pgm_bandits.base.arrays import Floats, Label
 from pgm_bandits.evidence.checks import NO_CONTEXT
 from pgm_bandits.evidence.numbers import count
+from pgm_bandits.modelling.clock import UNDATED, Period
 from pgm_bandits.posterior.posterior import Posterior, inference_of
 from pgm_bandits.studies.simulation.worlds import Contexts, Worlds
 
@@ -35,6 +36,7 @@ class Study:
     may_drift: bool
     keeps_log: bool
     rounds: int
+    per_period: int
     entropy: Any
 
     @property
@@ -61,25 +63,32 @@ class Study:
         decides = self.keeps_log and _knows_its_chances(agent)
         due: defaultdict[int, list[tuple]] = defaultdict(list)
         context, extra, chance = NO_CONTEXT, list[Any](), math.nan
+        periods = state_of(agent).learner.evidence.periods if isinstance(agent, HierTS) else None
+        start, when = periods.latest + 1 if periods else 0.0, dict[str, Any]()
+        start = 0.0 if start <= UNDATED + 1 else start
         for t in range(self.rounds):
+            period, is_later = divmod(t, self.per_period)
+            if periods and not is_later:
+                when = {"time": Period(start + period)}
             if self.contexts is not None:
                 context = self.contexts(contexts)
                 extra = [compiled.structure.context.decode(context)]
-            if t == 0 or extra or self.may_drift:
-                expected = world.expected(context)
+            situation = np.append(context, period) if world.drifts else context
+            if t == 0 or extra or self.may_drift or (world.drifts and not is_later):
+                expected = world.expected(situation)
                 best = expected.max()
             if decides:
-                (action,), (chance,) = agent.decide(*extra)
+                (action,), (chance,) = agent.decide(*extra, **when)
             else:
-                action = agent.select(*extra)
+                action = agent.select(*extra, **when)
             code = compiled.labels.code(action)
-            regret[t], reward = best - expected[code], world.reward(code, context, rewards)
+            regret[t], reward = best - expected[code], world.reward(code, situation, rewards)
             if self.keeps_log:
                 log[t] = code, chance, reward, *context
             wait = count("delay", self.delay(delays)) if callable(self.delay) else self.delay
-            due[t + wait].append((action, reward, *extra))
-            for row in due.pop(t, ()):
-                agent.update(*row)
+            due[t + wait].append(((action, reward, *extra), when))
+            for row, time in due.pop(t, ()):
+                agent.update(*row, **time)
             if t % _TICK == 0:
                 advance(min(_TICK, self.rounds - t))
         if isinstance(agent, HierTS):

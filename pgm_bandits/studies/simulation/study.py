@@ -1,5 +1,6 @@
 """`simulate`: its arguments, checked and brought to one form."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import is_dataclass
 from functools import partial
@@ -35,6 +36,7 @@ def simulate(
     delay: int | Callable[[np.random.Generator], int] = 0,
     workers: int | None = None,
     log: bool = False,
+    per_period: int | None = None,
 ) -> Simulation:
     """Play agents against a known truth, and measure their regret.
 
@@ -78,6 +80,10 @@ def simulate(
     log
         Keep what was played, as `evaluate` reads it. Agents then choose with ``decide``; the
         propensities of one that has none are NaN.
+    per_period
+        The rounds in a period. A truth that is drawn from a model with a clock drifts from one
+        period to the next, and a `HierTS` with a clock is told the time. The default is the prior's
+        own traffic, if its evidence shows that, and else 1,000.
 
     Returns
     -------
@@ -102,6 +108,7 @@ def simulate(
         may_drift=environment is not None,
         keeps_log=bool(log),
         rounds=rounds,
+        per_period=_traffic(prior) if per_period is None else count("per_period", per_period, 1),
         entropy=np.random.SeedSequence(seed_or_none(seed)).entropy,
     )
     games = runs * len(factories)
@@ -119,6 +126,12 @@ def simulate(
         {name: final for name, (_, final, _) in parts.items()},
         {name: log_frame(rows, compiled) for name, (_, _, rows) in parts.items() if log},
     )
+
+
+def _traffic(prior: Posterior) -> int:
+    periods = inference_of(prior).evidence.periods
+    usual = periods.usual_trials() if periods else math.inf
+    return math.ceil(usual) if usual < math.inf else 1_000
 
 
 def _named(agents: Any) -> dict[str, Factory]:

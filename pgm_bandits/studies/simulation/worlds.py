@@ -100,9 +100,9 @@ class _Drawn:
         world, order = inference_of(self.source).fit.world(rng), self.order
         if order is None:
             return world
-        return World(
-            lambda context: world.expected(context)[order],
-            lambda code, context, rng: world.reward(int(order[code]), context, rng),
+        return world._replace(
+            expected=lambda context: world.expected(context)[order],
+            reward=lambda code, context, rng: world.reward(int(order[code]), context, rng),
         )
 
 
