@@ -3,7 +3,7 @@
 An `Engine` belongs to a compiled model. It turns evidence into a `Fit`, the immutable result
 behind a ``Posterior``. A fit starts a `Player`, the mutable running state behind a ``HierTS``.
 Everything here speaks in action codes, and a context is ``(p,)``, empty for models without one.
-With a clock, those of rows and of questions end in their period. A player's choices are for its own.
+With a clock, a row's or a question's context ends in its period. A player has a period of its own.
 """
 
 import math

@@ -23,7 +23,7 @@ def new_evidence(structure: Structure) -> Evidence:
     else:
         evidence = Totals(*sizes, family) if family.keeps == "totals" else RowLog(*sizes, family)
     evidence.levels, evidence.usual = structure.context, _usual(structure)
-    evidence.periods = structure.clock and Periods()
+    evidence.periods = Periods() if structure.clock else None
     return evidence
 
 

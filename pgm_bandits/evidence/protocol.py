@@ -15,7 +15,7 @@ from pgm_bandits.evidence.extent import Extent
 from pgm_bandits.evidence.outliers import Outliers, Usual
 from pgm_bandits.evidence.periods import Periods
 from pgm_bandits.evidence.rows import Row, Rows
-from pgm_bandits.modelling.clock import Period
+from pgm_bandits.modelling.clock import UNDATED, Period
 from pgm_bandits.modelling.contexts import ContextSpec
 
 # Actions and contexts, as another model codes them. An action of -1 is to be dropped.
@@ -229,7 +229,21 @@ class Evidence(ABC):
 
     def revise(self, rows: Rows, reward: Floats) -> None:
         """Give rows that were added a new ``reward``, or raise `RowError` and change nothing."""
-        rows = rows._replace(context=self._placed(rows.context))
+        context = self._placed(rows.context)
+        while True:
+            try:
+                return self._revise_all(rows._replace(context=context), reward)
+            except RowError as error:
+                if not (self.periods and UNDATED in self.periods.trials):
+                    raise
+                if context[error.row, -1] == UNDATED:
+                    raise
+                # It may have come before the model had a clock.
+                is_lost = self.find(rows.action, context) < 0
+                is_lost[error.row] = True
+                context = np.c_[context[:, :-1], np.where(is_lost, UNDATED, context[:, -1])]
+
+    def _revise_all(self, rows: Rows, reward: Floats) -> None:
         is_far = np.abs(reward - self.usual.centre).max(initial=0) > self.usual.reach
         if self.outliers or is_far:
             outliers = copy.copy(self._held_apart())

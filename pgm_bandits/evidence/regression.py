@@ -12,7 +12,7 @@ from pgm_bandits.evidence.rows import Row, Rows
 
 
 class Regression(Evidence):
-    """Per action and period, whatever the context: a centre ``c``, and a triangle with ``RᵀR = Σ w v vᵀ``.
+    """Per action and period: a centre ``c``, and a triangle with ``RᵀR = Σ w v vᵀ``.
 
     Here ``v = [1, x, y] - c``, and ``c`` is the action's first row, with a 0 for the 1. A block
     is ``R`` with ``c`` as one more row below it. Keeping the square root keeps the digits that

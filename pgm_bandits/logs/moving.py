@@ -83,7 +83,8 @@ def _options(agent: HierTS) -> dict[str, Any]:
     old = learner_of(agent).compiled
     asked = old.engine.name if old.why.startswith(ASKED) else "auto"
     method = Notes.of(agent).read("habits").get("method", asked)
-    return {"method": method, "seed": old.options.seed, "draws": old.options.draws}
+    options, clock = {"seed": old.options.seed, "draws": old.options.draws}, old.options.clock
+    return options | {"method": method, "period": clock and clock.period}
 
 
 def _refuse_to_lose(agent: HierTS, tree: Hierarchy) -> None:

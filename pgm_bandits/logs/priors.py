@@ -134,7 +134,7 @@ class Setup:
             model, reason = self._family(logs, model)
             if model not in PRESETS:  # the logs are read again, as a formula takes them
                 say(f"Rewards: {model}{reason}.")
-                return replace(self, model=model)._formula(self._usual_formula([]))
+                return self._formula(self._usual_formula([]), model)
             chosen = settings.choose_settings(model, _pieces(logs)) | chosen
             shown = (f"{k}={_as_option(v)}" for k, v in chosen.items())
             scales = "" if "scales" in chosen else " Its scales are learned."
@@ -142,7 +142,7 @@ class Setup:
         notes.remember(model=model)
         return Start(self._compile(model, chosen), logs, notes, self._usual_formula([]))
 
-    def _formula(self, formula: str) -> Start:
+    def _formula(self, formula: str, family: str | None = None) -> Start:
         say(f"Model: {formula}")
         parsed, catalogue = parse(formula), self.sources.catalogue
         # The formula may call an item as the catalogue does, or as the log does.
@@ -153,7 +153,7 @@ class Setup:
         numeric = [x for x in numeric if holds_numbers(catalogue.items.column(x))]
         items = item_frame(catalogue, key, own, numeric, self.sources.reading, self.largest)
         logs, notes = self._read(columns, formula)
-        family, reason = self._family(logs, self.model or parsed.family)
+        family, reason = self._family(logs, family or self.model or parsed.family)
         if reason:
             say(f"Rewards: {family}{reason}.")
         recipe = read_recipe(

@@ -75,7 +75,8 @@ class Timing:
                 raise RowError(row, f"the time {cells[row].as_py()!r} is not a number")
             return np.asarray(cells.cast(pa.float64()))
         if pc.all(pc.match_substring_regex(cells, r"^\d{4}-\d\d-\d\d")).as_py():
-            if np.isnan(found := times.seconds(read_moments(cells))).sum() == cells.null_count:
+            found = times.seconds(read_moments(cells))  # which is many times quicker
+            if np.isnan(found).sum() == cells.null_count:
                 return found
         return times.seconds(cells, self.day_first)
 

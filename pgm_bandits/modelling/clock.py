@@ -110,17 +110,17 @@ class Clock:
         if old == self:
             return periods
         converted, is_dated = periods.copy(), periods > UNDATED
-        converted[is_dated] = self._of_seconds(old._starts(np.ceil(periods[is_dated])))
+        converted[is_dated] = self._of_seconds(old.seconds_at(np.ceil(periods[is_dated])))
         return converted
 
-    def _starts(self, periods: Floats) -> Floats:
+    def seconds_at(self, periods: Floats) -> Floats:
         if self.unit == "mo":
             return (periods * self.count).astype(int).astype("M8[M]").astype("M8[s]").astype(float)
         return periods * self.length + self._origin
 
     def start(self, period: float) -> Any:
         """When a period begins: a number, or a ``datetime64``."""
-        time = self._starts(np.ceil([period])).item()
+        time = self.seconds_at(np.ceil([period])).item()
         if not self.unit:
             return int(time) if time % 1 == 0 else time
         return np.datetime64(round(time), "s").astype("M8[m]" if time % times.DAY else "M8[D]")

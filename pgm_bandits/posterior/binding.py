@@ -81,7 +81,7 @@ def bind(
     engine = _engine(method, structure, options)
     if options.clock and engine.runs_model:
         raise ValueError(
-            f'a clock needs a predictor that is proved Gaussian, and this model runs on "{method}". '
+            f'a clock needs a predictor that is proved Gaussian, but this runs on "{method}". '
             f"{why} Leave out the period, or give the model its time as a context."
         )
     return Compiled(structure, labels, hierarchy, recipe, options, engine, why)

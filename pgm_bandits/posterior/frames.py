@@ -62,9 +62,11 @@ def add_rows(evidence: Evidence, checks: Checks, pieces: Iterable[Sequence[Any]]
     Each piece holds the arguments of ``update``. A `RowError` counts from the first piece's start.
     """
     start = 0
-    for *piece, time in pieces:
+    for action, reward, context, weight, trials, time in pieces:
         try:
-            levels, rows = checks.to_learn(*piece, time=time, levels=evidence.levels)
+            levels, rows = checks.to_learn(
+                action, reward, context, weight, trials, time, evidence.levels
+            )
         except RowError as error:
             raise RowError(start + error.row, error.problem, error.others) from None
         evidence.levels = levels

@@ -35,7 +35,7 @@ class Assignment(NamedTuple):
 
 def choose(
     agent: HierTS, context: Any, k: int, limits: dict[str, Any], assigned: Assignment | None,
-    baseline: list[Label] | None, kept: Slate | None,
+    baseline: list[Label] | None, kept: Slate | None, time: Any,
 ) -> Slate:  # fmt: skip
     """`HierTS.decide`, but for a control group, or for a slate that is ``kept`` and still allowed.
 
@@ -47,6 +47,7 @@ def choose(
     with learner.lock:
         labels, contexts = learner.compiled.labels, learner.compiled.checks.slots(context, k)
         choice = state.requests.choice(**limits, ignore_unknown=False)
+        learner.turn_to(time)
         k, given = min(k, allowed := choice.count(len(labels))), None
         if is_control and baseline:
             # It is served as it is. Where the model could not have, any action stands in.

@@ -55,7 +55,8 @@ class Follower:
         self._exported, self._starts_late = membership.exported, membership.starts_late
         self._note_decays()
         self.is_lost = False  # whether the evidence may no longer be what `place` says
-        self._forgetting = journal.status(self.place.lesson).forgetting
+        self._forgetting = (status := journal.status(self.place.lesson)).forgetting
+        words.turn_to(status.now)
         self.edits_heeded = self.place.edits  # those whose retirements it knows, if not their items
         self._take_back()
 
@@ -109,6 +110,7 @@ class Follower:
                 self._edit()
             status = journal.settle(status)
             self._forgetting = status.forgetting
+            self.vocabulary.turn_to(status.now)
             # In steps, which all replicas take alike.
             age = math.floor(age_at(status.forgetting, status.now) * _STEPS) / _STEPS
             if age > place.age:
@@ -153,7 +155,7 @@ class Follower:
         if new:
             with _or_left_out(count(len(new), "item")):
                 self.agent.migrate(Catalogue(self.agent, words.categories).prior_with(new.values()))
-                self.vocabulary = Vocabulary(self.agent, words.largest)
+                self.vocabulary = Vocabulary(self.agent, words.largest, words.now)
                 self.heed_edits()
                 self._take_back()
         self.place.edits += len(edits)
@@ -205,13 +207,15 @@ class Follower:
         """Learn the chosen rows, all new or all revisions. Returns those that the model refuses."""
         if not len(chosen):
             return []
-        _, action, contexts, old, new, _ = map(list, zip(*(rows[i] for i in chosen), strict=True))
-        context = self.vocabulary.many(contexts)
+        times, action, contexts, old, new, _ = map(
+            list, zip(*(rows[i] for i in chosen), strict=True)
+        )
+        context, time = self.vocabulary.many(contexts), self.vocabulary.when(np.array(times))
         try:
             if old[0] is None:
-                self.agent.update(action, new, context, weight=weight[chosen])
+                self.agent.update(action, new, context, weight=weight[chosen], time=time)
             else:
-                self.agent.revise(action, old, new, context, weight=weight[chosen])
+                self.agent.revise(action, old, new, context, weight=weight[chosen], time=time)
         except RowError:  # which changes nothing, so halve and try again
             if len(chosen) == 1:
                 return chosen.tolist()

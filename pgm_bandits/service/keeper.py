@@ -18,6 +18,7 @@ from pgm_bandits.service.joining import Role, join
 from pgm_bandits.service.journal import Journal
 from pgm_bandits.service.stores import Store
 from pgm_bandits.service.terms import Default
+from pgm_bandits.service.timing import checked_period, set_clock
 from pgm_bandits.service.vocabulary import Vocabulary
 from pgm_bandits.service.warming import warm
 
@@ -38,7 +39,9 @@ class Keeper:
         default: Default | None,
         half_life: float | None,
         largest: Limits | None,
+        period: str | None,
     ) -> None:
+        self._period = checked_period(period)
         self._store, self._journal, self._default, self._largest = store, journal, default, largest
         self._stamp = store.stamp()
         self._follower = self._follow(half_life)
@@ -122,6 +125,7 @@ class Keeper:
 
     def _follow(self, half_life: float | None = None) -> Follower:
         edition, agent = self._store.read()
+        set_clock(agent, self._period)
         state_of(agent).reseed(secrets.randbits(63))
         learner_of(agent).background = True
         words = Vocabulary(agent, self._largest)
@@ -130,7 +134,7 @@ class Keeper:
         warm(words)
         follower.catch_up()
         with suppress(ValueError):  # this starts any refit that the lessons have made due
-            agent.decide(words.example())
+            agent.decide(words.example(), time=words.now)
         learner_of(agent).wait()
         return follower
 

@@ -49,6 +49,9 @@ class Replica:
         What a decision earns if no reward comes, or ``"none"`` to learn nothing from it. The
         journal remembers it. At first it is 0 for clicks, for counts, and where the state's log
         has many zeros, and ``"none"`` where the log has next to none. Otherwise it must be given.
+    period
+        That of the model's clock, such as ``"1h"``, or ``"none"``. By default it is the state's own
+        if its times are dates, and otherwise a day.
     half_life
         The seconds in which a reward loses half its weight. The journal remembers it, for all
         its replicas, and ``math.inf`` ends it.
@@ -72,6 +75,7 @@ class Replica:
         name: str | None = None,
         window: float = 600.0,
         default_reward: float | Literal["none"] | None = None,
+        period: str | None = None,
         half_life: float | None = None,
         holdout: float = 0.0,
         sticky: float = 0.0,
@@ -88,7 +92,7 @@ class Replica:
             if path is None:
                 self._journal.open()
             store = StateFile(path, load) if path else Published(self._journal, load)
-            self._keeper = Keeper(store, self._journal, default_reward, half_life, largest)
+            self._keeper = Keeper(store, self._journal, default_reward, half_life, largest, period)
         except BaseException:
             self._journal.close()
             raise
@@ -153,10 +157,10 @@ class Replica:
         return self._keeper.sync().agent.posterior
 
     def summary(self, context: Any = None) -> pd.DataFrame:
-        """The `posterior`'s summary, at a context in any form that `decide` takes."""
+        """The `posterior`'s summary for now, at a context in any form that `decide` takes."""
         words = self._keeper.current().vocabulary
         context = words.one(*words.contexts(context, 1))
-        return self.posterior.summary(context)
+        return self.posterior.summary(context, time=words.now)
 
     def beliefs(self, context: Any = None) -> pd.DataFrame:
         """What ``GET /beliefs`` answers: as `summary`, but from the running fit, and so quickly."""

@@ -168,7 +168,8 @@ def _read(
 def _decide(follower: Follower, ask: _Ask, kept: dict[str, Slate]) -> DecisionRow:
     record, context, k, limits, baseline, key = ask
     own = kept.get(key) if key else None
-    slate = choose(follower.agent, context, k, limits, record["assigned"], baseline, own)
+    now = follower.vocabulary.now
+    slate = choose(follower.agent, context, k, limits, record["assigned"], baseline, own, now)
     if key and slate[0] is not baseline:
         kept[key] = slate
     record["actions"], record["propensities"] = slate

@@ -20,6 +20,7 @@ from pgm_bandits.service.joining import Role
 from pgm_bandits.service.journal import Journal
 from pgm_bandits.service.stores import Store
 from pgm_bandits.service.terms import Default
+from pgm_bandits.service.timing import set_clock
 
 _FRESH = 45.0  # seconds for which one replica's snapshot spares the others theirs
 
@@ -76,6 +77,7 @@ class Published(Store):
 
 def publish(journal: Journal, agent: HierTS, default: Default | None = None) -> int:
     """Store a state as a new version, once it has caught up, and have it served."""
+    set_clock(agent, None)  # now, or the journal's rewards would be learned without their times
     (follower := Follower.of("", agent, journal, Role.IS_PUBLISHED, default)).catch_up()
     versions, root, now = journal.tables.versions, journal.tables.journal, journal.database.now
     values = _snapshot(follower) | {"time": now, "saved": now}

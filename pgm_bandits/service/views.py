@@ -58,7 +58,9 @@ class Views:
             with learner.lock:
                 inference = Inference(learner.compiled, learner.evidence.copy())
                 running = {name: x.copy() for name, x in learner.player.state().items()}
-            return Posterior(inference.refreshed(running)).summary(words.one(fields))
+            return Posterior(inference.refreshed(running)).summary(
+                words.one(fields), time=words.now
+            )
 
         return self._beliefs.get((follower.edition, follower.place.edits, fields), summary)
 

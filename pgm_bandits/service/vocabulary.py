@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 
 from pgm_bandits.agent.hierts import HierTS, learner_of
-from pgm_bandits.base.arrays import Label
+from pgm_bandits.base.arrays import Floats, Label
 from pgm_bandits.base.errors import RowError
 from pgm_bandits.evidence.numbers import is_scalar, numbers
 from pgm_bandits.evidence.rows import Row
 from pgm_bandits.logs import ranges
 from pgm_bandits.logs.served import label_hashes
 from pgm_bandits.logs.states import Notes
+from pgm_bandits.modelling.clock import Period
 from pgm_bandits.modelling.labels import whole_number
 from pgm_bandits.service.categories import Categories
 from pgm_bandits.service.journal import ContextFields
@@ -25,7 +26,9 @@ from pgm_bandits.service.journal import ContextFields
 class Vocabulary:
     """In the journal every context has named fields, so that it outlives a change of model."""
 
-    def __init__(self, agent: HierTS, largest: ranges.Limits | None = None) -> None:
+    def __init__(
+        self, agent: HierTS, largest: ranges.Limits | None = None, now: Period | None = None
+    ) -> None:
         self.agent, compiled = agent, learner_of(agent).compiled
         self.categories = Categories(compiled.hierarchy)
         self.labels, self._checks = compiled.labels, compiled.checks
@@ -38,6 +41,8 @@ class Vocabulary:
                 f"largest: {min(unknown)!r} is neither the reward nor a context's field"
             )
         self.coming: set[str] = set()  # items that have been added, and that its model still lacks
+        self._clock = compiled.structure.clock
+        self.now = now  # by the journal, for a model whose clock takes dates
         self._next_measure = 0.0
         self.measure()
 
@@ -46,6 +51,14 @@ class Vocabulary:
         if (size := learner_of(self.agent).evidence.size) >= self._next_measure:
             self._limits = ranges.limits_of(self.agent) | self.largest
             self._next_measure = 1.25 * size + 1
+
+    def turn_to(self, now: float) -> None:
+        if self._clock and self._clock.unit:
+            self.now = Period(self._clock.period_of(self.when(np.array([now]))[0]))
+
+    def when(self, seconds: Floats) -> Any:
+        """The journal's times as the agent takes them."""
+        return (1e3 * seconds).astype("M8[ms]") if self._clock and self._clock.unit else None
 
     def _require_usual(self, name: str, value: Any, field: str) -> None:
         if isinstance(value, Real) and abs(float(value)) > self._limits.get(name, math.inf):

@@ -43,9 +43,10 @@ DAYS = pd.date_range("2024-05-20", periods=14)
         ("Day", DAYS.strftime("%m/%d/%Y"), "1d", "2024-06-02"),
         ("date", 45432 + np.arange(14), "1d", "2024-06-02"),
         ("ts", (1716163200 + 40_000 * np.arange(14)) * 1000, "1d", "2024-05-26"),
-        ("shown_at", pd.date_range("2024-05-20", periods=14, freq="50min", tz="CET"), "1h", "2024-05-20T08:00"),
+        ("shown_at", pd.date_range(DAYS[0], periods=14, freq="50min", tz="CET"), "1h",
+         "2024-05-20T08:00"),
         ("week", pd.date_range("2024-05-20", periods=14, freq="7D"), "1w", "2024-08-19"),
-        ("month", pd.date_range("2024-01-01", periods=14, freq="MS").strftime("%Y-%m"), "1mo", "2025-02-01"),
+        ("month", pd.period_range("2024-01", periods=14, freq="M"), "1mo", "2025-02-01"),
         ("Week No", 1 + np.arange(14), "1", "14"),
     ],
 )  # fmt: skip

@@ -6,7 +6,7 @@ WANDER_LASTS = 20.0
 
 
 def filtered(prior, settings, action, period, reward, noise: float, until: int):
-    """The mean and covariance of every action's value in the period ``until``, and the log evidence.
+    """The mean and covariance of the actions' values in period ``until``, and the log evidence.
 
     ``prior`` is the covariance of the lasting values. The state is those, each action's move, the
     level's slow part and its jump. No row may be later than ``until``.

@@ -37,7 +37,8 @@ def fit(
     """Learn from a catalogue and logs, and write a state file.
 
     Without --model, it picks a preset from the rewards, centres it on them and learns its scales.
-    If the logs have times, it gives the model a clock. It then checks the fit, as the command check does.
+    If the logs have times, it gives the model a clock. It then checks the fit, as the command
+    check does.
 
     \b
     Examples:

@@ -33,8 +33,11 @@ def serve(
         Option(min=0, max=1, metavar="SHARE", help="The share of units that get their baseline."),
     ] = 0,
     sticky: Annotated[float, serving.duration("How long a unit keeps its answer.")] = 0,
+    period: Annotated[
+        str | None, o.text("The clock's period. By default the state's own, or 1d.", "1h|1d|none")
+    ] = None,
     half_life: Annotated[
-        float | None, serving.duration("Forget by the clock. The journal remembers it until inf.")
+        float | None, serving.duration("Forget old rewards. The journal remembers it until inf.")
     ] = None,
     limits: o.Largest,
     model: o.SavedModel = None,
@@ -46,7 +49,7 @@ def serve(
 
     \b
     Examples:
-      pgm-bandits serve shop.npz --window 10m --half-life 14d --holdout 0.05
+      pgm-bandits serve shop.npz --window 10m --holdout 0.05
       pgm-bandits serve --database postgresql://shop@db/bandits --name home --workers 4
     """
     with serving.needing_the_extra():
@@ -55,7 +58,7 @@ def serve(
     token = guard.token_for(host)
     settings: dict[str, Any] = {"state": state_file and str(state_file), "model": model}
     settings |= {"database": database, "name": name, "window": window, "largest": limits}
-    settings |= {"holdout": holdout, "sticky": sticky}
+    settings |= {"holdout": holdout, "sticky": sticky, "period": period}
     settings["default_reward"] = serving.default_reward(default_reward)
     replica = _replica(**settings, half_life=half_life)
     if workers == 1:

@@ -93,8 +93,12 @@ class ClockPlayer(MixturePlayer):
         return False
 
     def _start(self, evidence: Evidence) -> Fitted:
+        return self.start_in(evidence, nest("past", self._past._asdict()))
+
+    @staticmethod
+    def start_in(evidence: Evidence, state: Arrays) -> Fitted:
         """By their keys, since cells are numbered anew when old periods are pooled."""
-        action, context, precision, target = self._past
+        action, context, precision, target = Potentials(**unnest("past", state))
         cell = evidence.find(action, context)
         return Fitted(cell[cell >= 0], np.c_[precision, target, 0 * target][cell >= 0])
 

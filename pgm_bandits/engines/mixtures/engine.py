@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pgm_bandits.base.arrays import Arrays, Floats, unnest
+from pgm_bandits.base.arrays import Arrays, Floats
 from pgm_bandits.base.errors import FitError
 from pgm_bandits.base.progress import steps
 from pgm_bandits.engines.mixtures import chains
@@ -273,9 +273,11 @@ class MixtureEngine(Engine):
     def refresh(self, evidence: Evidence, state: Arrays) -> MixtureFit:
         if not self.latent.scales or state["work"] < 4 * _SMALL_WORK:
             return self.fit(evidence)
-        running, potentials = Mixture(state["u"], state["weight"]), unnest("potentials", state)
+        running, start = (
+            Mixture(state["u"], state["weight"]),
+            self.player_kind.start_in(evidence, state),
+        )
         chosen, weight = running.thin(int(np.clip(_QUICK_WORK / self.solver.work, 2, 32)))
-        start = Fitted(**potentials) if potentials else None
         return MixtureFit(self, evidence, Mixture(running.u[chosen], weight, potentials=start))
 
     def resume(self, evidence: Evidence, state: Arrays) -> Player:

@@ -79,9 +79,14 @@ class MixturePlayer(Player):
     def _resumed(
         cls, engine: "MixtureEngine", evidence: Evidence, mixture: Mixture, state: Arrays
     ) -> "MixturePlayer":
-        potentials = unnest("potentials", state)
-        builder = engine.builder(evidence, Fitted(**potentials) if potentials else None, True)
+        builder = engine.builder(evidence, cls.start_in(evidence, state), True)
         return cls(engine, evidence, mixture, builder, float(state["phase"]), int(state["pending"]))
+
+    @staticmethod
+    def start_in(evidence: Evidence, state: Arrays) -> Fitted | None:
+        """The potentials that a player's `state` holds."""
+        potentials = unnest("potentials", state)
+        return Fitted(**potentials) if potentials else None
 
     def state(self) -> Arrays:
         mixture, potentials = self._mixture, self._component.potentials()

@@ -89,7 +89,7 @@ class BesideBatch(ClockBatch):
             if last is not None and not is_last:  # steps that shrink slowly are summed ahead
                 change = step - last
                 ahead = -(weight @ (step * change)) / (weight @ change**2 + 1e-300)
-                static, last = static + min(ahead, 50.0) * (static - before), None
+                static, last = static + min(float(ahead), 50.0) * (static - before), None
             else:
                 last = step
             clock, rest = self._solve_clock(factors, precision, target - static)

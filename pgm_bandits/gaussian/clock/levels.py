@@ -31,8 +31,8 @@ class Levels:
         return wander**2 * of_process(WANDER_LASTS) + (jump**2 + 1e-200) * of_process(_AT_ONCE)
 
     @cached_property
-    def _roots(self) -> tuple[Floats, Floats]:
-        """``ℓ = first z`` for a standard normal prior on ``z``, and a root of its covariance now."""
+    def _roots(self) -> tuple[np.ndarray, Floats]:
+        """``ℓ = first z``, where ``z`` is standard normal a priori; and its posterior's root."""
         root = np.linalg.cholesky(self._prior)
         sizes, axes = np.linalg.eigh(root.T @ self._precision @ root)
         return root, axes / np.sqrt(1 + sizes.clip(0))

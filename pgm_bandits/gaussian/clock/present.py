@@ -30,7 +30,7 @@ class PresentTree(ScalarTree):
     """The tree again, with each leaf standing for its action's present value.
 
     That value is ``gain · lasting + shift + noise``, where ``now`` gives the three, and the
-    ``lasting`` value has the ``past`` potential. What the past says of the branches stays with them.
+    ``lasting`` value has the ``past`` potential. The branches keep what the past says of them.
     """
 
     replaces = False

@@ -22,7 +22,7 @@ _AT_ONCE = 2**14  # rows, each of which takes a value for every period
 
 
 class Lines(NamedTuple):
-    """For ``m`` rows, ``η = gain static + shift + shared ξ + own ε``, with normal ``ξ`` and ``ε``."""
+    """For ``m`` rows, ``η = gain static + shift + shared ξ + own ε``. Both noises are normal."""
 
     gain: Floats
     shift: Floats
