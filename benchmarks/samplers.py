@@ -67,6 +67,7 @@ def run(setup: Setup, report: Report) -> None:
         (method, make.__name__, 10**height): _measure(method, make, height, rounds)
         for method, make in cases[: 1 if setup.quick else None]
         for height in heights
+        if (method, make, height) != ("svi", heavy_nodes, 4)  # which is NUTS from the start
     }
     header = ["engine, model, actions", "draws from", "fit, s", "effective draws", "round, ms"]
     rows = ([f"{a}, {b}, {size:,}", *row] for (a, b, size), row in found.items())

@@ -6,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pgm_bandits.base.errors import FitError
+from pgm_bandits.engines.sampling import chains
 from pgm_bandits.engines.sampling.chains import Nuts
 from pgm_bandits.engines.sampling.convergence import diagnose
-from pgm_bandits.engines.sampling.metric import diagonal_metric, fit_metric
+from pgm_bandits.engines.sampling.metric import diagonal_metric, fit_metric, probe_metric
 from tests.engines.handmade import compilations
 
 START = np.random.default_rng(0).normal(size=(50, 3))
@@ -86,6 +87,31 @@ def test_the_metric_whitens_a_gaussian_from_points_that_are_not_its_draws(size, 
     metric = fit_metric(points, gradients, diagonal_metric(np.ones(size)))
     assert np.linalg.cond(metric.whiten(root.T)) < 2
     np.testing.assert_allclose(metric.colour(metric.whiten(points)), points, atol=1e-9)
+
+
+def test_a_large_metric_finds_the_tight_directions_that_few_draws_cannot():
+    """Twenty sums of 150 coordinates each are known 100 times better than the rest."""
+    rng, sums = np.random.default_rng(0), np.eye(20).repeat(150, axis=0) / np.sqrt(150)
+
+    def energy_gradient(u):
+        return u + (1e4 - 1) * u @ sums @ sums.T
+
+    draws = (noise := rng.normal(size=(75, 3000))) - 0.99 * noise @ sums @ sums.T
+    metric = probe_metric(
+        draws, energy_gradient(draws), diagonal_metric(np.ones(3000)), energy_gradient
+    )
+    v = rng.normal(size=3000)
+    for _ in range(30):  # the power method, for the largest curvature that is left
+        pulled = energy_gradient(metric.colour(v / np.linalg.norm(v))) * metric.scale
+        v = pulled + (pulled @ metric.basis * metric.stretch) @ metric.basis.T
+    assert np.linalg.norm(v) < 2.5 and metric.scale.min() > 0.6
+
+
+def test_a_large_model_is_sampled_in_few_steps(monkeypatch, nuts):
+    monkeypatch.setattr(chains, "LARGE", 0)
+    run = nuts.run(data(), START, seed=0, chains=4, draws=500)
+    assert_matches(run, np.zeros(3), PRECISION)
+    assert run.stats["n_steps"].mean() < 10
 
 
 def independent():

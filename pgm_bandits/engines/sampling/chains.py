@@ -20,13 +20,19 @@ from pgm_bandits.base.float64 import float64
 from pgm_bandits.base.progress import steps
 from pgm_bandits.engines.protocol import Diagnostics
 from pgm_bandits.engines.sampling.convergence import diagnose
-from pgm_bandits.engines.sampling.metric import Metric, diagonal_metric, fit_metric
+from pgm_bandits.engines.sampling.metric import (
+    LARGE,
+    Metric,
+    diagonal_metric,
+    fit_metric,
+    probe_metric,
+)
 
 LogDensity = Callable[[Any, Any], Any]
 
 SHORTER = "A smaller draws=, or a model that is Gaussian given its scales, would make it short."
 MIN_DRAWS = 10  # per chain; fewer cannot be diagnosed
-_BLOCK = 50  # the most transitions in one call of the jitted function
+_BLOCK, _BLOCK_VALUES = 50, 100_000  # the most transitions, and numbers, in one jitted call
 _MAX_DEPTH = 10
 # Transitions and tree depth between estimates of the metric. Under the early, poor metrics a deep
 # tree costs much and teaches little.
@@ -140,6 +146,7 @@ class _Chain:
         # Apart, so that the draws do not depend on how the transitions are cut into blocks.
         self._rng, self._momenta, self._keys = rng.spawn(3)
         self._size = start.shape[1]
+        self._room = int(np.clip(_BLOCK_VALUES // self._size, 5, _BLOCK))
         self._block = 5
         with np.errstate(invalid="ignore"):
             spread = np.subtract(*np.quantile(start[:_PROBES], [0.84, 0.16], axis=0)) / 2
@@ -154,7 +161,17 @@ class _Chain:
             return self._metric
         positions, _, gradients = map(np.array, zip(*points, strict=True))
         metric = self._metric
-        return fit_metric(metric.colour(positions), metric.colour_gradient(gradients), metric)
+        return self._new_metric(metric.colour(positions), metric.colour_gradient(gradients))
+
+    def _new_metric(self, positions: Floats, gradients: Floats) -> Metric:
+        if self._size <= LARGE:
+            return fit_metric(positions, gradients, self._metric)
+
+        def gradient_at(u: Floats) -> Floats:
+            point = self._evaluate(u)
+            return u * np.nan if point is None else self._metric.colour_gradient(point.gradient)
+
+        return probe_metric(positions, gradients, self._metric, gradient_at)
 
     def begin(self, start: Floats, metric: Metric | None) -> None:
         """Start at the likeliest of a few candidates, taken at random."""
@@ -177,10 +194,7 @@ class _Chain:
         for length, depth in _COLD_WINDOWS:
             positions, gradients, _ = self.move(length, 0.8, depth)
             settled = slice(length // 4, None)
-            old, new = (
-                self._metric,
-                fit_metric(positions[settled], gradients[settled], self._metric),
-            )
+            old, new = self._metric, self._new_metric(positions[settled], gradients[settled])
             self._metric = new
             if (point := self._evaluate(positions[-1])) is None:  # rounded over a boundary
                 self._metric = old
@@ -198,20 +212,24 @@ class _Chain:
         parts, done = [], 0
         while done < count:
             n, began = min(self._block, count - done), time.monotonic()
-            momenta, keys = np.zeros((_BLOCK, self._size)), np.zeros((_BLOCK, 2), np.uint32)
+            momenta, keys = self._blanks()
             momenta[:n] = self._momenta.standard_normal((n, self._size))
             keys[:n] = self._keys.integers(2**32, size=(n, 2), dtype=np.uint32)
             self._point, tuner, *record = self._advance(
                 self._metric, self._point, tuner, momenta, keys, n, depth, float(target_accept)
             )
             parts.append([np.asarray(column)[:n] for column in record])
-            self._block = int(np.clip(0.5 * n / (time.monotonic() - began + 1e-9), 1, _BLOCK))
+            self._block = int(np.clip(0.5 * n / (time.monotonic() - began + 1e-9), 1, self._room))
             done += n
             self._report(n)
         if target_accept:
             self._step = float(np.exp(tuner[1]))
         positions, gradients, stats = map(np.concatenate, zip(*parts, strict=True))
         return self._metric.colour(positions), self._metric.colour_gradient(gradients), stats
+
+    def _blanks(self) -> tuple[Floats, Any]:
+        """Room for a block's momenta and keys, whose shapes never change."""
+        return np.zeros((self._room, self._size)), np.zeros((self._room, 2), np.uint32)
 
     def _evaluate(self, u: Floats) -> _Point | None:
         """The point at ``u``, if the density and its gradient are finite there.
@@ -222,7 +240,7 @@ class _Chain:
         if not np.isfinite(u).all():
             return None
         unknown = _Point(self._metric.whiten(u), np.float64(_UNKNOWN), np.zeros(self._size))
-        still, keys = np.zeros((_BLOCK, self._size)), np.zeros((_BLOCK, 2), np.uint32)
+        still, keys = self._blanks()
         found = self._advance(self._metric, unknown, _new_tuner(-np.inf), still, keys, 1, 1, 0.0)[0]
         point = _Point(*map(np.asarray, found))
         return point if abs(point.energy) < _UNKNOWN and np.isfinite(point.gradient).all() else None
@@ -248,7 +266,7 @@ def _advance(
     """Make ``count`` transitions, and record them in the first rows of fixed-size arrays.
 
     The chain moves in whitened coordinates ``v``, under ``H = -log p(colour(v)) + ½ |momentum|²``.
-    ``momenta`` is ``(_BLOCK, D)`` and ``keys`` is ``(_BLOCK, 2)``. Returns the last point, the
+    ``momenta`` is ``(room, D)`` and ``keys`` is ``(room, 2)``. Returns the last point, the
     tuner, and the positions, gradients and statistics.
     """
 
@@ -280,5 +298,5 @@ def _advance(
         )
 
     empty = jnp.zeros_like(momenta)
-    stats = jnp.zeros((_BLOCK, len(_STATS)))
+    stats = jnp.zeros((len(momenta), len(_STATS)))
     return jax.lax.fori_loop(0, count, transition, (point, tuner, empty, empty, stats))

@@ -1,5 +1,6 @@
 """A mass matrix for NUTS that follows correlations at a cost linear in the dimension."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,6 +8,8 @@ import numpy as np
 from pgm_bandits.base.arrays import Floats
 
 MAX_RANK = 32
+LARGE = 2_000  # coordinates, among which a window of draws can no longer single out a direction
+_ITERATIONS, _NUDGE = 3, 1e-4
 _RIDGE = 1e-3  # keeps directions that the draws have not visited at their diagonal scale
 _WORTHWHILE = 1.5  # a smaller ratio of variances is mostly noise, and more so with few draws
 
@@ -74,6 +77,32 @@ def fit_metric(draws: Floats, gradients: Floats, previous: Metric) -> Metric:
     metric.basis[:, : len(keep)] = vectors[:, keep]
     metric.stretch[: len(keep)] = np.sqrt(values[keep]) - 1
     return metric
+
+
+def probe_metric(
+    draws: Floats, gradients: Floats, previous: Metric, gradient_at: Callable[[Floats], Floats]
+) -> Metric:
+    """For a `LARGE` model: the draws' own sds, less the directions that the data hold tightest.
+
+    Those are found by subspace iteration on the curvature at the last draw, so no sampling noise
+    blurs them. Gradients are those of the energy, and ``gradient_at`` is NaN off the support.
+    """
+    with np.errstate(all="ignore"):
+        sd = draws.std(axis=0)
+        scale = np.fmax(sd, np.sqrt(sd / gradients.std(axis=0)))
+    is_known = np.isfinite(scale) & (np.ptp(draws, axis=0) > 0)
+    if not is_known.any():
+        return previous
+    metric = diagonal_metric(scale := np.where(is_known, scale, previous.scale))
+    images = np.random.default_rng(0).standard_normal(metric.basis.shape)
+    for _ in range(_ITERATIONS):
+        basis = np.linalg.qr(images)[0]
+        moved = np.array([gradient_at(draws[-1] + _NUDGE * scale * each) for each in basis.T])
+        images = ((moved - gradients[-1]) * scale / _NUDGE).T
+        if not np.isfinite(images).all():
+            return metric
+    curvature, rotation = np.linalg.eigh(basis.T @ images + images.T @ basis)
+    return Metric(scale, basis @ rotation, (curvature / 2).clip(1) ** -0.5 - 1)
 
 
 def _spectrum(x: Floats, g: Floats) -> tuple[Floats, Floats]:
