@@ -23,6 +23,7 @@ from benchmarks import (
     scaling,
     serving,
     shapes,
+    tails,
 )
 from benchmarks.report import Report, Setup
 
@@ -36,6 +37,7 @@ SECTIONS = {
     "learned": learned.run,
     "families": families.run,
     "clock": clock.run,
+    "tails": tails.run,
     "samplers": samplers.run,
     "graphs": graphs.run,
     "questions": questions.run,

@@ -46,7 +46,7 @@ class Store(ABC):
     def save(self, follower: Follower, is_last: bool = True) -> None:
         """Unless the store has come as far already. Before the last, it may pass some over."""
 
-    def probe(self) -> None:
+    def probe(self) -> None:  # noqa: B027
         """Raise ``OSError`` if it is plain that nothing can be saved."""
 
 

@@ -98,6 +98,8 @@ class Symbols:
             return operands[0]
         if name in ("add", "mul") and known[0] == neutral:
             return operands[1]
+        if name == "pow" and known[1] == 2:
+            return self.apply("square", operands[0])
         if name == "log" and self._expressions[operands[0]][0] == "exp":
             return int(self._expressions[operands[0]][1])
         symbol = self._number((name, *operands))

@@ -29,7 +29,7 @@ _CHEAP = 2.5e5  # work
 _MOST_DRAWS, _FEWEST_DRAWS, _BUDGET = 4_000, 600, 4e9  # the last is the work that buys draws
 _ENOUGH, _PATIENCE = 250, 3e10  # effective draws, and the work that may go into reaching them
 _PRIOR_SHARE = 0.2  # of those, since few read more of a prior than one draw
-_SETTLING, _TUNING = 8, 16  # sweeps
+_SETTLING, _TUNING = 12, 16  # sweeps
 _OFTEN = 0.5  # a share of leaps that are taken, above which slicing adds little
 _FEW_SHARED = 6  # but among more, leaps stick when one scale strays
 _KEPT_VALUES = 2**24
@@ -50,7 +50,7 @@ def finished(
     share = 1.0 if likelihood else _PRIOR_SHARE
     draws = size or int(np.clip(share * _BUDGET / work, share * _FEWEST_DRAWS, _MOST_DRAWS))
     length = -(-draws // n_chains)
-    total = 2 * (_SETTLING + _TUNING) + length
+    total = 2 * _SETTLING + _TUNING + length
     work = n_chains * work + walkers.overhead
     with steps("MCMC", total, work, _REMEDY) as advance:
         sweep, thinning = _warm_up(walkers, advance), 1
@@ -95,8 +95,8 @@ def _warm_up(walkers: Walkers, advance: Advance) -> Sweep:
     for _ in range(2):
         walkers.aim(jump=True)
         _require_finite(walkers)
-        _record(walkers, _SETTLING, advance)
-    _retune(walkers, _record(walkers, _TUNING, advance)[0])
+        x = _record(walkers, _SETTLING, advance)[0]
+    _retune(walkers, x[_SETTLING // 4 :])
     x, leapt = _record(walkers, _TUNING, advance, slices=False, leaps=True)
     _retune(walkers, x)
     return partial(

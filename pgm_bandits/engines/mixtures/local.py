@@ -69,10 +69,11 @@ def _conjugate(
     for i in range(len(count)):
         own = shape + count[i] / 2
         for s in range(n_chains):
-            precision = random.gamma(key, i * n_chains + s, own + (own < 1))
-            if own < 1:
-                precision *= random.unit(key, random.LOTS + i * n_chains + s) ** (1 / own)
-            scale[i, s] = math.sqrt((rate + squares[i, s] / 2) / max(precision, 1e-60))
+            scale[i, s] = random.gamma(key, i * n_chains + s, own + (own < 1))
+        for s in range(n_chains if own < 1 else 0):
+            scale[i, s] *= random.unit(key, random.LOTS + i * n_chains + s) ** (1 / own)
+        for s in range(n_chains):  # apart, so that it runs in SIMD lanes
+            scale[i, s] = math.sqrt((rate + squares[i, s] / 2) / max(scale[i, s], 1e-60))
 
 
 def _gamma_of(block: Block) -> _Gamma | None:
