@@ -1,5 +1,5 @@
 """Reads a NumPyro model, and proves what it can about it.
 
-`analysis.analyse` runs the steps, each a folder: `graph`, `contract`, `linear`, then `tree`
-or `terms`. `crosscheck` compares the result with the model itself.
+`analysis.analyse` runs the steps: `graph`, `contract`, `linear`, then `tree` or `terms`.
+`crosscheck` compares the result with the model itself.
 """

@@ -3,21 +3,18 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpyro.distributions as dist
-
 from pgm_bandits.base.float64 import float64
 from pgm_bandits.compiler.contract import rewards
 from pgm_bandits.compiler.contract.checker import Checked, check_contract
-from pgm_bandits.compiler.contract.probes import data_probe, every_action
 from pgm_bandits.compiler.contract.ranges import check_indices, check_means, check_scales
 from pgm_bandits.compiler.contract.recorder import IMPLIED, Kind
 from pgm_bandits.compiler.contract.rowwise import loops_over_rows
 from pgm_bandits.compiler.contract.signature import with_keywords
-from pgm_bandits.compiler.contract.tracing import Problem
+from pgm_bandits.compiler.contract.tracing import Problem, data_probe, every_action
 from pgm_bandits.compiler.crosscheck import cross_check
 from pgm_bandits.compiler.graph.nodes import DATA, Data, NotATree, Obstacle, ancestry, categories_of
 from pgm_bandits.compiler.linear.affine import Affine, prove_affine
-from pgm_bandits.compiler.terms.table import build_terms, category_term
+from pgm_bandits.compiler.terms import build_terms, category_term
 from pgm_bandits.compiler.tree.proof import build_tree, prove_nested
 from pgm_bandits.families.table import NORMAL
 from pgm_bandits.modelling.contexts import ContextSpec
@@ -70,10 +67,11 @@ def analyse(
 def _advice(checked: Checked) -> str | None:
     """A pitfall in the way that the model is written, and the way around it."""
     for site in checked.many.samples:
-        if site.distribution is dist.ImproperUniform:
+        if not site.is_proper:
             return (
-                f"The prior of site {site.name!r} is improper, so there is nothing to draw from "
-                "until the rewards pin it down. Give it a wide, proper one, such as a Normal."
+                f"The prior of site {site.name!r} is improper or has no sampler, so there is "
+                "nothing to draw from until the rewards pin it down. Give it a wide, proper one, "
+                "such as a Normal."
             )
     for node in ancestry(checked.many.density):
         if node.label == "one_hot" and Data.CONTEXT in node.sources and not categories_of(node):
@@ -136,7 +134,7 @@ def _classify(
 
     affine = prove_affine(problem, checked, reading)
     latent, not_a_tree = _arrange(affine, hierarchy)
-    cross_check(affine.problem, affine.checked, reading, latent)
+    cross_check(affine, reading, latent)
     if affine.tails:
         heavy = affine.checked.few.sites[affine.tails[0].removesuffix(IMPLIED)]
         how = f"is {rewards.name_of(heavy)}" if heavy.is_heavy else "holds a scale for each node"

@@ -12,13 +12,11 @@ import numpy as np
 from scipy import special
 
 from pgm_bandits.base.arrays import Floats, Ints
-from pgm_bandits.compiler.contract.checker import Checked
-from pgm_bandits.compiler.contract.probes import data_probe, latent_probe
 from pgm_bandits.compiler.contract.recorder import Recorder
 from pgm_bandits.compiler.contract.rewards import Reading
-from pgm_bandits.compiler.contract.tracing import Problem
+from pgm_bandits.compiler.contract.tracing import Problem, data_probe, latent_probe
 from pgm_bandits.compiler.graph.nodes import Data, Obstacle
-from pgm_bandits.compiler.linear.traced_law import input_density
+from pgm_bandits.compiler.linear.affine import Affine
 from pgm_bandits.families.links import IDENTITY
 from pgm_bandits.modelling.structure import GaussianTerms, GaussianTree, by_action
 
@@ -32,14 +30,12 @@ _INVERSE_LINKS: dict[str, Callable[[Floats], Any]] = {
 _SLACK = 1e-5  # a model may round to single precision
 
 
-def cross_check(
-    problem: Problem, checked: Checked, reading: Reading, latent: GaussianTree | GaussianTerms
-) -> None:
+def cross_check(affine: Affine, reading: Reading, latent: GaussianTree | GaussianTerms) -> None:
     """Raise `Obstacle` if they differ on a few rows, at a random point of any unknown scales."""
+    problem, checked, unknown = affine.problem, affine.checked, list(affine.unknown)
     data = data_probe(problem, checked.few)
     data[Data.TRIALS] = np.ones_like(data[Data.TRIALS])
     latents = latent_probe(checked.few.inputs, seed=1)
-    unknown = list(latent.scales.sizes) if latent.scales else []
     terms = _model_terms(problem, checked.reward, data, latents, unknown)
 
     action, context = data[Data.ACTION], data[Data.CONTEXT]
@@ -88,7 +84,10 @@ def _model_terms(
         given: dict[Any, Any] = dict(zip(data, columns, strict=True))
         recorder = Recorder(lambda name, *_: inputs[name])
         problem.run(recorder, problem.data(len(columns[0]), lambda source, *_: given[source]))
-        prior = sum(input_density(recorder.sites[name], inputs[name]) for name in unknown)
+        prior: Any = 0.0
+        for name in unknown:  # a Gaussian site's input is standard normal
+            terms = recorder.sites[name].log_prior
+            prior += (jax.scipy.stats.norm.logpdf(inputs[name]) if terms is None else terms).sum()
         return recorder.sites[reward].terms | {"prior": jnp.asarray(prior, float)}
 
     arguments = (list(data.values()), latents)

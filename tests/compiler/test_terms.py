@@ -12,7 +12,7 @@ import pytest
 from scipy import stats
 
 import pgm_bandits as pb
-from pgm_bandits.compiler.terms import table
+from pgm_bandits.compiler import terms
 from pgm_bandits.modelling.structure import Verdict
 from tests.compiler.oracle import GROUP, G, K, analyse, dense_evidence, leaves, normal, observe
 
@@ -162,8 +162,8 @@ def test_a_table_too_short_for_the_levels_is_an_error(mean):
 
 
 def test_the_cross_check_stops_wrong_terms(monkeypatch):
-    find = table.loadings
-    monkeypatch.setattr(table, "loadings", lambda *given: [1.01 * w for w in find(*given)])
+    find = terms.loadings
+    monkeypatch.setattr(terms, "loadings", lambda *given: [1.01 * w for w in find(*given)])
     structure = analyse(model_of(GAUSSIAN["lookup"]), K, FIELDS)
     assert structure.verdict is Verdict.GENERAL and "does not reproduce" in structure.obstacle
 

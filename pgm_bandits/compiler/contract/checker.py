@@ -11,10 +11,16 @@ from typing import Any
 import numpy as np
 
 from pgm_bandits.base.errors import ModelError
-from pgm_bandits.compiler.contract.probes import FEW, agree, data_probe, latent_probe
 from pgm_bandits.compiler.contract.recorder import Kind, Site
 from pgm_bandits.compiler.contract.rowwise import loops_over_rows, prove_rowwise, same_program
-from pgm_bandits.compiler.contract.tracing import Problem, Trace
+from pgm_bandits.compiler.contract.tracing import (
+    FEW,
+    Problem,
+    Trace,
+    agree,
+    data_probe,
+    latent_probe,
+)
 from pgm_bandits.compiler.graph import budget, ops
 from pgm_bandits.compiler.graph.evaluate import evaluate
 from pgm_bandits.compiler.graph.nodes import DATA, Data, Node, Obstacle, ancestry

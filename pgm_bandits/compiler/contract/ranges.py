@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from pgm_bandits.base.errors import ModelError
-from pgm_bandits.compiler.contract.probes import latent_probe
 from pgm_bandits.compiler.contract.recorder import Kind
-from pgm_bandits.compiler.contract.tracing import Trace
+from pgm_bandits.compiler.contract.tracing import Trace, latent_probe
 from pgm_bandits.compiler.graph import budget, ops
 from pgm_bandits.compiler.graph.arithmetic import windows
 from pgm_bandits.compiler.graph.evaluate import compute, evaluate

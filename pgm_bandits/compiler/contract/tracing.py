@@ -1,4 +1,4 @@
-"""Running a model under JAX's tracer, and explaining the ways in which that fails."""
+"""Running a model under JAX's tracer, the ways in which that fails, and seeded inputs for it."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -12,9 +12,12 @@ import numpyro
 from pgm_bandits.base.errors import ModelError
 from pgm_bandits.compiler.contract import distributions
 from pgm_bandits.compiler.contract.recorder import Kind, Recorder, Site
+from pgm_bandits.compiler.graph.evaluate import Shapes
 from pgm_bandits.compiler.graph.jaxprs import Supply, capture, eagerly
 from pgm_bandits.compiler.graph.nodes import Coded, Data, Node, rewrite
 from pgm_bandits.modelling.contexts import ContextSpec
+
+FEW = 7
 
 
 @dataclass(frozen=True)
@@ -192,3 +195,55 @@ def _advice(error: Exception, spec: ContextSpec) -> str:
         f"The model raised {said}. It is called with integer action codes and rewards of shape "
         f"(n,), for any n, and context {context}."
     )
+
+
+def data_probe(problem: Problem, trace: Trace, wide: bool = False) -> dict[Any, Any]:
+    """`FEW` rows. Unless ``wide``, their values lie in (0, 1), where most functions are defined."""
+    rng = np.random.default_rng(int(wide))
+
+    def reals(*shape: int) -> np.ndarray:
+        return rng.normal(0, 30, shape) if wide else rng.uniform(0.1, 0.9, shape)
+
+    action = rng.integers(problem.n_actions, size=FEW)
+    action[[1, 2] if wide else [0, 3]] = problem.n_actions - 1, 0
+    action[-1] = action[-2]  # rows may affect each other only when they share an action
+    is_count = any(site.is_discrete for site in trace.samples)
+    context = reals(FEW, problem.context.width)
+    for field, size in enumerate(problem.context.sizes):
+        if size:
+            context[:, field] = rng.permutation([0, size - 1, *rng.integers(size, size=FEW - 2)])
+    return {
+        Data.ACTION: action,
+        Data.CONTEXT: context,
+        Data.REWARD: (np.arange(FEW) % (2 + wide) == wide) * 1.0 if is_count else reals(FEW),
+        Data.TRIALS: rng.permutation(FEW) + 1.0,
+    }
+
+
+def latent_probe(shapes: Shapes, seed: int = 0) -> dict[Any, Any]:
+    """Standard normal values for the latent sites' inputs."""
+    rng = np.random.default_rng(seed)
+    return {name: rng.standard_normal(shape) for name, shape in shapes.items()}
+
+
+def every_action(problem: Problem) -> dict[Any, Any]:
+    """A row for each action, with one context.
+
+    With categories, each action meets their first levels and their last, and every level occurs.
+    """
+    sizes, action = np.array(problem.context.sizes, int), np.arange(problem.n_actions)
+    context = np.linspace(0.2, 0.8, len(sizes))
+    if sizes.any():
+        steps = np.r_[np.zeros_like(action), np.full_like(action, -1), : sizes.max()]
+        action = np.arange(len(steps)) % problem.n_actions
+        context = np.where(sizes, steps[:, None] % np.maximum(sizes, 1), context)
+    return {Data.ACTION: action, Data.CONTEXT: context, Data.REWARD: 1.0, Data.TRIALS: 1.0}
+
+
+def agree(first: Any, second: Any) -> bool:
+    """Whether two results are equal but for rounding, single precision's included."""
+    if np.shape(first) != np.shape(second):
+        return False
+    first, second = np.asarray(first, float), np.asarray(second, float)
+    size = np.abs(first[np.isfinite(first)]).max(initial=1e-3)
+    return bool(np.allclose(first, second, rtol=1e-5, atol=1e-9 * size, equal_nan=True))

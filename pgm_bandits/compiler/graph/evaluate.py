@@ -1,7 +1,15 @@
-"""Running a graph: in NumPy while compiling, and in JAX for the functions that outlive it."""
+"""Running a graph: in NumPy while compiling, and in JAX for the functions that outlive it.
 
+It can also run at a *generic* point, to test what holds for every value of some inputs. A probe at
+real values misses a coefficient that switches when a scale passes 40. There, each non-linear
+operation on an unknown is replaced by a hash of its operands, so two results are equal only if they
+are the same expression. It is a randomised identity test, not a proof.
+"""
+
+import hashlib
+import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import jax
@@ -9,10 +17,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from pgm_bandits.base.float64 import float64
+from pgm_bandits.compiler.graph import ops
 from pgm_bandits.compiler.graph.arithmetic import RULES
 from pgm_bandits.compiler.graph.jaxprs import SIZE_PARAMS
 from pgm_bandits.compiler.graph.nodes import Coded, Data, Node, Source, ancestry, constant, resized
 
+Shapes: TypeAlias = Mapping[str, tuple[int, ...]]  # of sites' inputs
 Step: TypeAlias = Callable[[Node, Sequence[Any], int | None], Any]
 
 
@@ -107,6 +117,19 @@ def folded(outputs: Sequence[Node], kinds: str = "biuf") -> list[Node]:
     return [new[node] for node in outputs]
 
 
+def total_size(shapes: Shapes) -> int:
+    return sum(map(math.prod, shapes.values()))
+
+
+def unpacked(flat: Any, shapes: Shapes) -> dict[Any, Any]:
+    """Each site's part of a flat vector."""
+    parts, start = {}, 0
+    for name, shape in shapes.items():
+        parts[name] = flat[start : start + math.prod(shape)].reshape(shape)
+        start += math.prod(shape)
+    return parts
+
+
 def batched(function: Callable[..., Any]) -> Callable[..., Any]:
     """Map a JAX function over NumPy rows, padded so that few row counts need a compilation."""
     compiled = jax.jit(jax.vmap(function))
@@ -119,3 +142,63 @@ def batched(function: Callable[..., Any]) -> Callable[..., Any]:
             return jax.tree.map(lambda result: np.asarray(result)[:n].copy(), compiled(*padded))
 
     return run
+
+
+def generic_point(shapes: Mapping[Any, tuple[int, ...]], seed: int) -> dict[Any, Any]:
+    """Values for some inputs. They lie in (0.5, 1.5), so no product vanishes or overflows."""
+    rng = np.random.default_rng(seed)
+    return {source: rng.uniform(0.5, 1.5, shape) for source, shape in shapes.items()}
+
+
+def generic_step(unknown: Collection[Source]) -> Step:
+    """A step for `evaluate` that leaves non-linear functions of these inputs uninterpreted."""
+
+    def step(node: Node, operands: Sequence[Any], rows: int | None) -> Any:
+        if node.sources.isdisjoint(unknown):
+            return np.asarray(compute(node, operands, rows), node.dtype)
+        kept = ops.copied_operands(node) if node.op in ops.MOVEMENT else ops.linear_operands(node)
+        rest = [x for position, x in enumerate(node.inputs) if position not in kept]
+        is_cast = node.op == "convert_element_type" and node.inputs[0].dtype.kind != "f"
+        if (
+            kept
+            and not is_cast
+            and (node.op == "div" or all(x.sources.isdisjoint(unknown) for x in rest))
+        ):
+            floats = [np.asarray(x, float) if i in kept else x for i, x in enumerate(operands)]
+            result = compute(node, floats, rows)
+            if node.op not in ("add", "sub"):
+                return result
+            # Rounding could hide a small term behind a large one.
+            is_plain = (floats[0] == 0) | (floats[1] == 0) | (result == 0)
+            return np.where(is_plain, result, _hashed(node, operands))
+        if node.op in ops.ELEMENTWISE:
+            return _hashed(node, operands)
+        return _fresh(node, operands, resized(node.shape, rows))
+
+    return step
+
+
+def _digest(node: Node, *parts: Any) -> int:
+    """64 bits from an operation and its parameters, so that equal spellings agree."""
+    digest = hashlib.blake2b(f"{node.op} {node.dtype} {node.params}".encode(), digest_size=8)
+    for part in parts:
+        digest.update(np.ascontiguousarray(part).data)
+    return int.from_bytes(digest.digest())
+
+
+def _hashed(node: Node, operands: Sequence[Any]) -> np.ndarray:
+    """A value in (0.5, 1.5) for each element, from that element's operands (SplitMix64)."""
+    state: Any = np.asarray(_digest(node), np.uint64)
+    for operand in operands:
+        state = state ^ np.asarray(np.asarray(operand, float) + 0.0).view(np.uint64)
+        state = (state ^ (state >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+        state = (state ^ (state >> 27)) * np.uint64(0x94D049BB133111EB)
+        state = state ^ (state >> 31)
+    return np.asarray(0.5 + state / 2.0**64)
+
+
+def _fresh(node: Node, operands: Sequence[Any], shape: tuple[int, ...]) -> np.ndarray:
+    """Unrelated values for all elements, from all the operands."""
+    return np.random.default_rng(_digest(node, node.output or 0, *operands)).uniform(
+        0.5, 1.5, shape
+    )

@@ -1,24 +1,27 @@
 """The proof that a predictor is affine in the Gaussian sites, given the unknown scales."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, cast
 
+import jax
 import numpy as np
 
+from pgm_bandits.base.arrays import Floats
 from pgm_bandits.compiler.contract.checker import Checked
-from pgm_bandits.compiler.contract.recorder import Kind
+from pgm_bandits.compiler.contract.recorder import IMPLIED, Kind
 from pgm_bandits.compiler.contract.rewards import Reading, describe_reward, name_of
+from pgm_bandits.compiler.contract.rowwise import same_program
 from pgm_bandits.compiler.contract.tracing import Problem, Trace
 from pgm_bandits.compiler.graph import budget
-from pgm_bandits.compiler.graph.evaluate import evaluate
-from pgm_bandits.compiler.graph.nodes import Node, Obstacle, with_fixed
+from pgm_bandits.compiler.graph.evaluate import Shapes, batched, bind, evaluate, folded, unpacked
+from pgm_bandits.compiler.graph.jaxprs import apply
+from pgm_bandits.compiler.graph.nodes import DATA, Node, Obstacle, constant, with_fixed
 from pgm_bandits.compiler.linear import design
 from pgm_bandits.compiler.linear.features import Features
 from pgm_bandits.compiler.linear.linearity import nonlinear_sites, without_zeros
-from pgm_bandits.compiler.linear.sites import Shapes, data_free_sites, site_function
 
 
 @dataclass(frozen=True)
@@ -32,18 +35,27 @@ class Affine:
     unknown: Shapes
     reasons: Mapping[str, str]  # why each unknown site is not among the linear ones
     offset: Node
-    known_noise: design.Powers
-    unknown_noise: design.Powers
+    known_noise: Node
+    unknown_noise: Node
     own: tuple[Node, ...]  # the family's own parameters
 
     @cached_property
     def sites(self) -> dict[str, Node]:
-        return data_free_sites(self.checked)
+        return _data_free_sites(self.checked)
 
     @cached_property
     def tails(self) -> list[str]:
         """The unknown sites that hold the local scales of heavy tails."""
         return [name for name in self.unknown if self.checked.few.sites[name].is_local]
+
+    @cached_property
+    def log_priors(self) -> dict[str, Node]:
+        """The terms of the density of each unknown site's input. A Gaussian's is standard."""
+        return {
+            name: self.checked.few.sites[name].log_prior
+            or apply(jax.scipy.stats.norm.logpdf, Node("input", shape, np.dtype(float), value=name))
+            for name, shape in self.unknown.items()
+        }
 
     def site_of(self, column: int) -> str:
         edges = np.cumsum([math.prod(shape) for shape in self.linear.values()])
@@ -90,7 +102,7 @@ def prove_affine(problem: Problem, checked: Checked, reading: Reading) -> Affine
             + fix * is_free
         )
     (offset,) = with_fixed([offset], dict.fromkeys(unknown, 0.0))
-    noises = design.split_noise(reading.noise) if reading.noise else ([], [])
+    noises = design.split_noise(reading.noise or constant(1.0))
     return Affine(
         problem, checked, predictor, linear, unknown, reasons, offset, *noises, reading.own
     )
@@ -106,3 +118,40 @@ def _unknown_sites(trace: Trace, reading: Reading) -> dict[str, str]:
     reasons = {site.name: f"is {name_of(site)}, not Gaussian" for site in free}
     gaussian = trace.inputs.keys() - reasons.keys()
     return reasons | nonlinear_sites(reading.predictor, others, gaussian)
+
+
+def site_function(
+    nodes: Mapping[str, Node], linear: Shapes, unknown: Shapes
+) -> Callable[[Floats, Floats], dict[str, Floats]]:
+    """``(eps, u) ->`` the values of these nodes, for each draw."""
+    # Only indices are worked out: a table of scales takes less room than a scale for each node.
+    names, outputs = list(nodes), folded(list(nodes.values()), kinds="i")
+    run = batched(
+        lambda eps, u: evaluate(outputs, unpacked(eps, linear) | unpacked(u, unknown), None, bind)
+    )
+
+    def sites(eps: Floats, u: Floats) -> dict[str, Floats]:
+        u = np.asarray(u, float) if unknown else np.zeros((len(eps), 0))
+        values = run(np.asarray(eps, float), u)
+        return {
+            n: v.astype(float, copy=False) if v.dtype.kind == "f" else v
+            for n, v in zip(names, values, strict=True)
+        }
+
+    return sites
+
+
+def _data_free_sites(checked: Checked) -> dict[str, Node]:
+    """The sites whose values depend on neither the data nor the number of rows."""
+    few, many = checked.few.sites, checked.many.sites
+
+    def are_fixed(names: list[str]) -> bool:
+        ours, theirs = ([sites[name].value for name in names] for sites in (few, many))
+        has_rows = any(node.row_axes for node in theirs)
+        return not has_rows and same_program(ours, theirs, checked.few.rows)
+
+    names = [name for name in few if name in many and not few[name].value.sources & DATA]
+    names = [name for name in names if not name.endswith(IMPLIED)]
+    if not are_fixed(names):
+        names = [name for name in names if few[name].has_input or are_fixed([name])]
+    return {name: few[name].value for name in names}

@@ -1,6 +1,5 @@
 """The fixed terms of a row: its features, its offset and its noise."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -9,9 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from pgm_bandits.base.arrays import Floats, Ints
-from pgm_bandits.compiler.graph import ops
-from pgm_bandits.compiler.graph.evaluate import batched, bind, evaluate, folded
-from pgm_bandits.compiler.graph.generic import generic_point, generic_step
+from pgm_bandits.compiler.contract.rewards import factors_of, product_of
+from pgm_bandits.compiler.graph.evaluate import (
+    Shapes,
+    batched,
+    bind,
+    evaluate,
+    folded,
+    generic_point,
+    generic_step,
+)
 from pgm_bandits.compiler.graph.nodes import (
     Data,
     Node,
@@ -26,8 +32,6 @@ from pgm_bandits.compiler.linear.features import FAR, Features
 from pgm_bandits.compiler.linear.linearity import is_affine, monomials
 from pgm_bandits.modelling.structure import Design, PlainDesign
 
-# The noise is the product of these nodes, each to the power 1 or -1.
-Powers: TypeAlias = list[tuple[Node, int]]
 RowFunction: TypeAlias = Callable[[Ints, Floats], Floats]
 
 
@@ -64,7 +68,7 @@ class TracedDesign:
         return (self.traced_noise or self.plain.noise)(action, context)
 
 
-def build_design(features: Features, offset: Node, noise: Powers, n_actions: int, p: int) -> Design:
+def build_design(features: Features, offset: Node, noise: Node, n_actions: int, p: int) -> Design:
     """``offset`` and ``noise`` depend on the action and the context alone."""
     action = {Data.ACTION: np.arange(n_actions)}
     feature_map, offset_map, action_noise = features.feature_map, np.zeros((1, 1 + p)), np.ones(1)
@@ -87,11 +91,10 @@ def build_design(features: Features, offset: Node, noise: Powers, n_actions: int
         )
         traced_offset = _traced([offset], lambda values: values[0][0])
 
-    nodes, powers = [node for node, _ in noise], [power for _, power in noise]
-    if any(Data.CONTEXT in node.sources for node in nodes):
-        traced_noise = _traced(nodes, lambda values: product(values, powers)[0])
+    if Data.CONTEXT in noise.sources:
+        traced_noise = _traced([noise], lambda values: values[0][0])
     else:
-        action_noise = shared(product(evaluate(nodes, action, n_actions), powers))
+        action_noise = shared(evaluate([noise], action, n_actions)[0])
 
     plain = PlainDesign(feature_map, offset_map, action_noise)
     require_finite("features, offsets or noises", feature_map, offset_map, action_noise)
@@ -119,11 +122,6 @@ def require_finite(what: str, *arrays: Floats) -> None:
 def shared(table: Floats) -> Floats:
     """A table with a row for each action, cut to one row if all are equal."""
     return np.array(table[:1] if (table == table[0]).all() else table, float)
-
-
-def product(values: Sequence[Any], powers: Sequence[int]) -> Any:
-    terms = (value.ravel() ** float(power) for value, power in zip(values, powers, strict=True))
-    return math.prod(terms, start=np.ones(1))
 
 
 def _offset_map(offset: Node, action: Mapping[Any, Ints], p: int) -> Floats:
@@ -161,35 +159,21 @@ def _traced(nodes: Sequence[Node], combine: Callable[[Sequence[Any]], Any]) -> R
     return lambda action, context: run(np.asarray(action, np.int64), np.asarray(context, float))
 
 
-def split_noise(scale: Node) -> tuple[Powers, Powers]:
-    """The factors of the reward's scale that are known, and those with latent sites."""
-    known: Powers = []
-    unknown: Powers = []
-    pending = [(scale, 1)]
-    while pending:
-        node, power = pending.pop()
-        if not sites_of(node):
-            known.append((node, power))
-        elif ops.is_reshape(node) and node.dtype.kind == "f":
-            pending.append((node.inputs[0], power))
-        elif node.op in ("mul", "div") and node.sources & {Data.ACTION, Data.CONTEXT}:
-            pending += [
-                (node.inputs[0], power),
-                (node.inputs[1], power * (1 if node.op == "mul" else -1)),
-            ]
-        elif Data.CONTEXT in node.sources:
+def split_noise(scale: Node) -> tuple[Node, Node]:
+    """The factor of the reward's scale that is known, and the one with latent sites."""
+    (powers,) = factors_of(scale)
+    unknown = {node: power for node, power in powers.items() if sites_of(node)}
+    for node in unknown:
+        if Data.CONTEXT in node.sources:
             raise Obstacle(
                 f"The noise mixes the context with {named(sites_of(node))} through {node.label}, "
                 "and is not a product of a known part and an unknown one."
             )
-        else:
-            unknown.append((node, power))
-    return known, unknown
+    known = {node: power for node, power in powers.items() if node not in unknown}
+    return product_of(known), product_of(unknown)
 
 
-def sites_in_offset(
-    offset: Node, unknown: Mapping[str, tuple[int, ...]], n_actions: int, p: int
-) -> str | None:
+def sites_in_offset(offset: Node, unknown: Shapes, n_actions: int, p: int) -> str | None:
     """The last of the unknown sites on which the offset depends, by a randomised test."""
     shapes: dict[Any, tuple[int, ...]] = dict(unknown)
     shapes[Data.CONTEXT] = (p,)

@@ -18,6 +18,7 @@ import numpy as np
 
 from pgm_bandits.base.arrays import Floats, Ints
 from pgm_bandits.compiler.graph import ops
+from pgm_bandits.compiler.graph.evaluate import Shapes
 from pgm_bandits.compiler.graph.jaxprs import apply
 from pgm_bandits.compiler.graph.nodes import Node, rewrite, sites_of
 from pgm_bandits.compiler.linear.symbols import OWNER, Symbols, Unwritable
@@ -31,7 +32,7 @@ Measure = Callable[[dict[Any, Any]], Floats]  # the values of a graph's inputs -
 class Factors:
     """The distinct shared factors met so far, of which the first is 1, and the local scales."""
 
-    def __init__(self, unknown: Mapping[str, tuple[int, ...]], local: Container[str]) -> None:
+    def __init__(self, unknown: Shapes, local: Container[str]) -> None:
         self.symbols = Symbols(unknown, local)
         self.shared = {self.symbols.constant(1): 0}  # by symbol
         # By owner: the symbol of its value, where it multiplies anything.
@@ -41,8 +42,8 @@ class Factors:
         """Make a shared factor of each symbol."""
         return np.array([self.shared.setdefault(x, len(self.shared)) for x in symbols], np.int64)
 
-    def prepared(self, output: Node, power: int = 1) -> Node:
-        """``output`` to the power 1 or -1, with divisions by unknowns as products, for `split`."""
+    def prepared(self, output: Node) -> Node:
+        """``output``, with divisions by unknowns as products, for `split`."""
 
         def rule(node: Node) -> Node:
             is_division = node.op == "div" and node.dtype.kind == "f"
@@ -50,7 +51,7 @@ class Factors:
                 return apply(jax.lax.mul, node.inputs[0], apply(lambda x: 1 / x, node.inputs[1]))
             return node
 
-        return rewrite([output if power > 0 else apply(lambda x: 1 / x, output)], rule)[0]
+        return rewrite([output], rule)[0]
 
     def split(
         self, outputs: Sequence[Node], data: Mapping[Any, Any], rows: int, measure: Measure

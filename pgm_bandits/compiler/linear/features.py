@@ -16,8 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from pgm_bandits.base.arrays import Floats
-from pgm_bandits.compiler.graph.evaluate import evaluate
-from pgm_bandits.compiler.graph.generic import generic_point, generic_step
+from pgm_bandits.compiler.graph.evaluate import evaluate, generic_point, generic_step
 from pgm_bandits.compiler.graph.jaxprs import apply
 from pgm_bandits.compiler.graph.nodes import (
     Data,

@@ -15,7 +15,7 @@ from scipy import sparse
 
 from pgm_bandits.compiler.graph import budget, ops
 from pgm_bandits.compiler.graph.arithmetic import as_matrices, scatter_targets
-from pgm_bandits.compiler.graph.evaluate import Step, compute, evaluate
+from pgm_bandits.compiler.graph.evaluate import Shapes, Step, compute, evaluate
 from pgm_bandits.compiler.graph.nodes import Data, Node, Obstacle, ancestry, resized
 from pgm_bandits.compiler.linear.features import Features
 
@@ -25,7 +25,7 @@ Cotangents: TypeAlias = dict[Node, Jacobian]
 
 def loadings(
     features: Features,
-    sites: Mapping[str, tuple[int, ...]],
+    sites: Shapes,
     seed: Jacobian,
     given: Mapping[Any, Any],
     step: Step = compute,

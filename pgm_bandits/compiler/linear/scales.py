@@ -2,18 +2,15 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from pgm_bandits.base.arrays import Floats, Ints
-from pgm_bandits.compiler.graph.evaluate import evaluate
-from pgm_bandits.compiler.graph.jaxprs import apply
+from pgm_bandits.compiler.graph.evaluate import evaluate, total_size
 from pgm_bandits.compiler.graph.nodes import Data, Node, sites_of
 from pgm_bandits.compiler.linear.affine import Affine
-from pgm_bandits.compiler.linear.design import product
 from pgm_bandits.compiler.linear.factors import Factors
-from pgm_bandits.compiler.linear.sites import total_size
 from pgm_bandits.compiler.linear.symbols import OWNER, TWO_LOCAL, Unwritable
 from pgm_bandits.modelling.scales import Block, Law, LocalLaw, Scales
 
@@ -99,10 +96,7 @@ def _log_priors(affine: Affine, factors: Factors) -> tuple[int, Ints]:
     symbols, local = factors.symbols, [np.empty(0, np.int64)]
     total = symbols.constant(0)
     for name, inputs in symbols.inputs.items():
-        density = affine.checked.few.sites[name].log_prior or apply(
-            lambda z: -(z * z + math.log(2 * math.pi)) / 2,
-            Node("input", inputs.shape, np.dtype(float), value=name),
-        )
+        density = affine.log_priors[name]
         if (inputs < OWNER).all():
             for term in _shared(factors, density).ravel().tolist():
                 total = symbols.apply("add", total, term)
@@ -138,13 +132,9 @@ def _with_local(
 
 
 def _split_noise(affine: Affine, factors: Factors) -> tuple[Floats, Ints]:
-    rows = affine.problem.n_actions
-    nodes = [factors.prepared(node, power) for node, power in affine.unknown_noise]
-
-    def measure(given: dict[Any, Any]) -> Floats:
-        return np.asarray(product(evaluate(nodes, given, rows), [1] * len(nodes)))
-
-    noise, kind = factors.split(nodes, {Data.ACTION: np.arange(rows)}, rows, measure)
+    rows, nodes = affine.problem.n_actions, [factors.prepared(affine.unknown_noise)]
+    data = {Data.ACTION: np.arange(rows)}
+    noise, kind = factors.split(nodes, data, rows, lambda at: evaluate(nodes, at, rows)[0].copy())
     is_shared = (noise == noise[0]).all() and (kind == kind[0]).all()
     return (noise[:1].copy(), kind[:1].copy()) if is_shared else (noise, kind)
 

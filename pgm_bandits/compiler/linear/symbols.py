@@ -19,9 +19,8 @@ import numpy as np
 from pgm_bandits.base.arrays import Ints
 from pgm_bandits.compiler.graph import ops
 from pgm_bandits.compiler.graph.arithmetic import as_matrices, scatter_targets
-from pgm_bandits.compiler.graph.evaluate import compute, evaluate
+from pgm_bandits.compiler.graph.evaluate import Shapes, compute, evaluate, unpacked
 from pgm_bandits.compiler.graph.nodes import Node, Obstacle, resized
-from pgm_bandits.compiler.linear.sites import unpacked
 from pgm_bandits.modelling.scales import OPERATIONS, Tape
 
 OWNER = _MOST_SYMBOLS = 20_000
@@ -46,7 +45,7 @@ class Symbols:
     ``places`` holds where in ``u`` the entries of the ``local`` ones are, and then the others.
     """
 
-    def __init__(self, unknown: Mapping[str, tuple[int, ...]], local: Container[str]) -> None:
+    def __init__(self, unknown: Shapes, local: Container[str]) -> None:
         self._expressions: list[tuple[Any, ...]] = []
         self._numbers: dict[tuple[Any, ...], int] = {}
         self._is_local = np.zeros(_MOST_SYMBOLS, bool)

@@ -2,18 +2,16 @@
 
 import itertools
 import math
-from collections.abc import Mapping
 
 import numpy as np
 
 from pgm_bandits.base.arrays import Ints
+from pgm_bandits.compiler.graph.evaluate import Shapes
 from pgm_bandits.compiler.tree.nesting import Supports, entry_rows
 from pgm_bandits.modelling.hierarchy import Hierarchy
 
 
-def place_columns(
-    supports: Supports, sites: Mapping[str, tuple[int, ...]], hierarchy: Hierarchy
-) -> Ints | None:
+def place_columns(supports: Supports, sites: Shapes, hierarchy: Hierarchy) -> Ints | None:
     """Each column's node, or None unless every support is the set of actions below some node."""
     start, size = _spans(hierarchy)
     pattern, used = supports.pattern, np.flatnonzero(supports.size)
@@ -56,7 +54,7 @@ def _steps_down(
     chain: Ints,
     length: Ints,
     by_key: Ints,
-    sites: Mapping[str, tuple[int, ...]],
+    sites: Shapes,
     hierarchy: Hierarchy,
 ) -> Ints:
     """How far down its chain of one-child nodes each column lies. The actions cannot tell."""

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from pgm_bandits.base.arrays import Floats
-from pgm_bandits.compiler.contract.probes import latent_probe
-from pgm_bandits.compiler.graph.generic import generic_point, generic_step
+from pgm_bandits.compiler.contract.tracing import latent_probe
+from pgm_bandits.compiler.graph.evaluate import generic_point, generic_step
 from pgm_bandits.compiler.graph.nodes import Data, NotATree, Obstacle, named
 from pgm_bandits.compiler.linear import design, scales
 from pgm_bandits.compiler.linear.affine import Affine
@@ -17,9 +17,9 @@ from pgm_bandits.compiler.linear.factors import Factors
 from pgm_bandits.compiler.linear.features import Features, find_features
 from pgm_bandits.compiler.linear.loadings import loadings
 from pgm_bandits.compiler.linear.symbols import Unwritable
-from pgm_bandits.compiler.linear.traced_law import loading_function, traced_scales
 from pgm_bandits.compiler.tree import nesting
 from pgm_bandits.compiler.tree.placement import place_columns
+from pgm_bandits.compiler.tree.traced_law import traced_scales
 from pgm_bandits.modelling.hierarchy import Hierarchy
 from pgm_bandits.modelling.scales import Scales
 from pgm_bandits.modelling.structure import GaussianTree
@@ -100,5 +100,4 @@ def _with_scales(affine: Affine, nested: Nested) -> tuple[Floats, Scales]:
     except Unwritable as why:
         if affine.tails:
             raise Obstacle(f"With heavy tails the scales must enter plainly, but {why}.") from None
-        traced = loading_function(features, affine.linear, affine.unknown, gain, supports.size)
-        return np.ones_like(generic), traced_scales(affine, traced, generic.shape)
+        return np.ones_like(generic), traced_scales(affine, features, gain, supports.size)

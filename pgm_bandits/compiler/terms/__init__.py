@@ -1,1 +1,0 @@
-"""Step 4, for loadings that do not nest: keep them term by term."""
