@@ -51,7 +51,7 @@ class RunningBelief:
 
     def _worth(self, expected: Floats, filling: float = -np.inf) -> Floats:
         """A new array, in units of value, with ``filling`` where an action is not allowed."""
-        available, exclude, _, values, _ = self._choice
+        available, exclude, _, values = self._choice[:4]
         worth = expected * (1.0 if values is None else values.by_action)
         if available is not None:
             worth, kept = np.full(len(worth), filling), worth[available]

@@ -9,6 +9,7 @@ import numpy as np
 from pgm_bandits.agent.belief import RunningBelief
 from pgm_bandits.agent.horizon import Horizon
 from pgm_bandits.agent.learner import Learner
+from pgm_bandits.agent.limits import after, even_chances, even_slates
 from pgm_bandits.agent.slots import filled_at_once
 from pgm_bandits.base.arrays import Floats, Ints, Label, Stream
 from pgm_bandits.engines.chances.counting import counted
@@ -72,7 +73,7 @@ class Chooser:
         """One slate, ``(k,)``."""
         learner.current(1)
         if self.floor and uniform(stream) < self.floor:
-            return uniform_slates(1, k, choice, len(learner.compiled.labels), stream)[0]
+            return even_slates(1, k, choice, len(learner.compiled.labels), stream)[0]
         return self.slates(learner, contexts, 1, k, choice, stream)[0]
 
     def many(self, learner: Learner, contexts: Floats, choice: Choice, stream: Stream) -> Ints:
@@ -89,7 +90,7 @@ class Chooser:
         if self.floor and len(codes):
             is_even = np.random.default_rng(next_seed(stream)).random(len(codes)) < self.floor
             n_actions = len(learner.compiled.labels)
-            codes[is_even] = uniform_slates(int(is_even.sum()), 1, choice, n_actions, stream)[:, 0]
+            codes[is_even] = even_slates(int(is_even.sum()), 1, choice, n_actions, stream)[:, 0]
         return codes
 
     def chances(
@@ -111,24 +112,26 @@ class Chooser:
         """This ``slate``, or one with the law of `one`, and its chances by ``engines/chances``."""
         player, n_actions = learner.current(1), len(learner.compiled.labels)
         found, allowed = None, choice.count(n_actions)
-        if slate is None and self.floor and uniform(stream) < self.floor:
-            slate = uniform_slates(1, k, choice, n_actions, stream)[0]
-        if type(self.policy) is Thompson:
+        if is_even := bool(slate is None and self.floor and uniform(stream) < self.floor):
+            slate = even_slates(1, k, choice, n_actions, stream)[0]
+        if type(self.policy) is Thompson and not (choice.limits and k > 1):
             tempered = self._tempered(learner, contexts[0], choice)
             found = player.decide(k, slate, contexts, tempered, stream)
         slate, chances = found or counted(
             lambda n: self.slates(learner, contexts, n, k, choice, stream), slate, allowed
         )
-        return slate, (1 - self.floor) * chances + self.floor / allowed
+        even = even_chances(slate, is_even, choice, n_actions, stream) if self.floor else 0.0
+        return slate, (1 - self.floor) * chances + self.floor * even
 
     def slates(
         self, learner: Learner, contexts: Floats, n: int, k: int, choice: Choice, stream: Stream
     ) -> Ints:
         """``n`` independent slates by the policy alone, ``(n, k)``."""
-        if len(contexts) == 1:
+        if len(contexts) == 1 and not (choice.limits and k > 1):
             batch = contexts if n == 1 else np.broadcast_to(contexts, (n, contexts.shape[1]))
             return self._choose(learner, batch, k, choice, stream)
         # Each place takes the best of what is left. They share a stream, and so a joint draw.
+        contexts = np.broadcast_to(contexts, (k, contexts.shape[1]))
         if type(self.policy) is Thompson and n > _FEW_SLATES:
             tempered = self._tempered(learner, contexts[0], choice)
             if (filled := filled_at_once(learner, contexts, n, tempered, stream)) is not None:
@@ -139,7 +142,7 @@ class Chooser:
             for place in range(k):
                 stream[:] = shared
                 slate[place] = self._ask(learner, contexts[place, None], 1, left, stream).item()
-                left = _without(left, slate[place])
+                left = after(left, slate[: place + 1])
         return slates
 
     def _tempered(self, learner: Learner, context: Floats, choice: Choice) -> Choice:
@@ -148,7 +151,7 @@ class Chooser:
             temperature = self.horizon.temperature(learner, context, choice)
         if temperature is None or temperature == 1:
             return choice
-        return Choice(choice.available, choice.exclude, temperature, choice.values, choice.under)
+        return Choice(choice.available, choice.exclude, temperature, *choice[3:])
 
     def _choose(
         self, learner: Learner, contexts: Floats, k: int, choice: Choice, stream: Stream
@@ -169,24 +172,3 @@ class Chooser:
                 belief = RunningBelief(learner, context, choice, stream)
             slates.append(belief.ask(self.policy, k))
         return np.array(slates, np.int64)
-
-
-def _without(choice: Choice, code: int) -> Choice:
-    if choice.available is not None:
-        return choice._replace(available=choice.available[choice.available != code])
-    return choice._replace(exclude=np.sort(np.append(choice.filter()[0], code)))
-
-
-def uniform_slates(n: int, k: int, choice: Choice, n_actions: int, stream: Stream) -> Ints:
-    """``n`` slates of allowed actions, all equally likely, at a cost that ignores ``n_actions``."""
-    rng, count = np.random.default_rng(next_seed(stream)), choice.count(n_actions)
-    if k == 1:
-        ranks = rng.integers(count, size=(n, 1))
-    else:
-        ranks = np.array([rng.choice(count, k, replace=False) for _ in range(n)])
-    codes, keep = choice.filter()
-    return (
-        codes[ranks]
-        if keep
-        else ranks + (codes - np.arange(len(codes))).searchsorted(ranks, "right")
-    )

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from pgm_bandits.agent.chooser import Chooser, Decision
 from pgm_bandits.agent.horizon import Horizon
 from pgm_bandits.agent.learner import Learner
+from pgm_bandits.agent.limits import length
 from pgm_bandits.agent.migration import carry
 from pgm_bandits.agent.requests import Requests
 from pgm_bandits.agent.state import AgentState, phase_of
@@ -30,6 +31,7 @@ from pgm_bandits.posterior.reports import text
 Decisions = int | Literal["auto"] | None
 Subset = Collection[Label] | None
 CategoryPath = Sequence[Label] | Label | None
+MostPer = Mapping[Any, int] | int | None
 Amounts = Mapping[Label, float] | ArrayLike | None
 
 
@@ -178,6 +180,7 @@ class HierTS:
         under: CategoryPath = None,
         values: Amounts = None,
         ignore_unknown: bool = False,
+        max_per: MostPer = None,
         time: Any = None,
     ) -> Label:
         """The policy's action: by default the best under one draw from the posterior.
@@ -194,13 +197,18 @@ class HierTS:
             A mapping by label, or ``(K,)``: choose by value times expected reward.
         ignore_unknown
             Pass over labels in these arguments that the agent does not know yet.
+        max_per
+            For `rank` and `decide`: the most actions of a slate from one category, by the level's
+            name or depth, as in ``{"dept": 2}``. A number alone is for the top level.
         time
             With a clock, when the choice is for. The default is the latest period that has rows.
         """
         state, learner = self._state, self._state.learner
         with learner.lock:
             context = learner.compiled.checks.context(context)
-            choice = state.requests.choice(available, exclude, under, values, ignore_unknown)
+            choice = state.requests.choice(
+                available, exclude, under, values, ignore_unknown, max_per
+            )
             learner.turn_to(time)
             code = state.chooser.first(learner, context, choice, state.stream)
             return learner.compiled.labels.values[code]
@@ -215,9 +223,10 @@ class HierTS:
         under: CategoryPath = None,
         values: Amounts = None,
         ignore_unknown: bool = False,
+        max_per: MostPer = None,
         time: Any = None,
     ) -> list[Label]:
-        """The best ``k`` under one joint draw, best first; all of them if there are fewer.
+        """The best ``k`` under one joint draw, best first, or as many as are allowed.
 
         To fill slots, give each place its own context, as in ``{"slot": ["top", "side"]}``.
         Each then takes the best action that is left.
@@ -225,9 +234,11 @@ class HierTS:
         k, state = count("k", k), self._state
         with state.learner.lock:
             contexts = state.learner.compiled.checks.slots(context, k)
-            choice = state.requests.choice(available, exclude, under, values, ignore_unknown)
+            choice = state.requests.choice(
+                available, exclude, under, values, ignore_unknown, max_per
+            )
             state.learner.turn_to(time)
-            if not (k := min(k, choice.count(len(self.actions)))):
+            if not (k := length(k, choice, len(self.actions))):
                 return []
             return self._named(
                 state.chooser.one(state.learner, contexts[:k], k, choice, state.stream)
@@ -243,6 +254,7 @@ class HierTS:
         under: CategoryPath = None,
         values: Amounts = None,
         ignore_unknown: bool = False,
+        max_per: MostPer = None,
         time: Any = None,
     ) -> Decision:
         """As `rank`, with the true chance of each action in its place, to log for `evaluate`.
@@ -253,9 +265,11 @@ class HierTS:
         k, state = count("k", k, 1), self._state
         with state.learner.lock:
             contexts = state.learner.compiled.checks.slots(context, k)
-            choice = state.requests.choice(available, exclude, under, values, ignore_unknown)
+            choice = state.requests.choice(
+                available, exclude, under, values, ignore_unknown, max_per
+            )
             state.learner.turn_to(time)
-            k = min(k, choice.count(len(self.actions)))
+            k = length(k, choice, len(self.actions))
             codes, chances = state.chooser.decide(
                 state.learner, contexts[:k], k, choice, state.stream
             )

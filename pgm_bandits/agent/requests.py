@@ -1,10 +1,12 @@
 """From a request's labels, category and values to the `Choice` that a player takes."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from pgm_bandits.agent.limits import Limits, by_depth
 from pgm_bandits.base.arrays import NONE, Floats, Ints
 from pgm_bandits.base.errors import RowError
 from pgm_bandits.evidence.numbers import is_scalar, numbers
@@ -13,6 +15,7 @@ from pgm_bandits.modelling.categories import actions_below, find_node
 from pgm_bandits.posterior.compiled import Compiled
 
 _MOST_KEPT = 2**22  # codes in the categories that are remembered
+_MOST_LIMITS = 8
 
 
 class Requests:
@@ -22,11 +25,17 @@ class Requests:
         self._compiled, self.retired = compiled, retired
         self._categories: dict[Any, Choice] = {}
         self._kept = 0
+        self._limits = lru_cache(_MOST_LIMITS)(Limits)
         self._last_values: tuple[bool, Any, Values, Ints] | None = None
 
     def choice(
-        self, available: Any, exclude: Any, under: Any, values: Any, ignore_unknown: bool
-    ) -> Choice:
+        self, available: Any, exclude: Any, under: Any, values: Any, ignore_unknown: bool,
+        max_per: Any = None,
+    ) -> Choice:  # fmt: skip
+        if max_per is not None:
+            choice = self.choice(available, exclude, under, values, ignore_unknown)
+            tree = self._compiled.hierarchy
+            return choice._replace(limits=self._limits(tree, by_depth(max_per, tree)))
         if available is exclude is under is values is None and not len(self.retired):
             return ANY
         subset, n_actions = self._compiled.checks.subset, len(self._compiled.labels)
@@ -59,12 +68,21 @@ class Requests:
         worth, lacking = self._values(values, ignore_unknown)
         codes, keep = choice.filter()
         if len(lacking) and len(needed := lacking[_is_in(lacking, codes) == keep]):
-            label = self._compiled.labels.values[needed[0]]
-            raise ValueError(
-                f"values= lacks {len(needed):,} of the actions that may be chosen, such as "
-                f"{label!r}; give each a value, or exclude it"
-            )
+            raise self._lacks(needed, "may be chosen", ", or exclude it")
         return choice._replace(values=worth)
+
+    def values_of(self, logged: Ints, values: Any) -> Floats:
+        """Every action's, as long as the ``logged`` ones have one."""
+        worth, lacking = self._values(values, False)
+        if len(needed := np.intersect1d(lacking, logged)):
+            raise self._lacks(needed, "were logged")
+        return worth.by_action
+
+    def _lacks(self, codes: Ints, which: str, otherwise: str = "") -> ValueError:
+        return ValueError(
+            f"values= lacks {len(codes):,} of the actions that {which}, such as "
+            f"{self._compiled.labels.values[codes[0]]!r}; give each a value{otherwise}"
+        )
 
     def _category(self, path: Any) -> Choice:
         path = (path,) if is_scalar(path) else tuple(path)

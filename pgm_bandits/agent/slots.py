@@ -1,4 +1,4 @@
-"""Many Thompson slates at once, where each place has its own context."""
+"""Many Thompson slates at once, where each place has its own context or limits leave it less."""
 
 import numpy as np
 
@@ -27,12 +27,13 @@ def filled_at_once(
     for block in np.split(slates, range(_BLOCK, n, _BLOCK)):
         draws = player.gaussian.sample(len(block), rng, choice.temperature)
         for place, context in enumerate(contexts):
-            eta = (player.gaussian.values(draws, context) + latent.design.offsets(context))[
-                :, codes
-            ]
+            eta = player.gaussian.values(draws, context) + latent.design.offsets(context)
+            eta = eta[:, codes]
             np.put_along_axis(eta, block[:, :place], -np.inf, axis=1)
+            for category, limit in choice.limits.by_depth if choice.limits else ():
+                taken = category[codes[block[:, :place]], None] == category[codes]
+                eta[taken.sum(axis=1) >= limit] = -np.inf
             is_best = eta == eta.max(axis=1, keepdims=True)
-            block[:, place] = (is_best * (1 + rng.random(eta.shape))).argmax(
-                axis=1
-            )  # ties at random
+            lots = 1 + rng.random(eta.shape)  # which break ties
+            block[:, place] = (is_best * lots).argmax(axis=1)
     return codes[slates]

@@ -22,7 +22,7 @@ from pgm_bandits.cli.commands.evaluate import evaluate
 from pgm_bandits.cli.commands.fit import fit
 from pgm_bandits.cli.commands.journals import export, gain, prune, report
 from pgm_bandits.cli.commands.models import explain, simulate
-from pgm_bandits.cli.commands.questions import best, lift, predict, summary
+from pgm_bandits.cli.commands.questions import best, effects, lift, predict, summary
 from pgm_bandits.cli.commands.select import select
 from pgm_bandits.cli.commands.serve import serve
 from pgm_bandits.cli.commands.update import update
@@ -40,7 +40,7 @@ app = typer.Typer(
 )
 for command in (
     *(demo, explain, fit, update, select, summary, evaluate, simulate),
-    *(best, lift, predict, compare, check),
+    *(best, lift, effects, predict, compare, check),
     *(serve, gain, report, export, prune, publish, rollback, fetch),
 ):
     app.command()(with_groups(command))

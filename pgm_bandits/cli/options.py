@@ -35,7 +35,9 @@ Logs = Annotated[
     list[Path] | None,
     Argument(metavar="LOG", help="Logs, with a row per reward.", show_default=False),
 ]
-ModelName = Annotated[str | None, text("gaussian, clicks, counts, or FILE.py:FUNCTION.", "MODEL")]
+ModelName = Annotated[
+    str | None, text("A family, such as clicks or amounts, or FILE.py:FUNCTION.", "MODEL")
+]
 SavedModel = Annotated[
     str | None, text("The state's own model, where it needs one.", "FILE.py:FUNCTION")
 ]
@@ -47,6 +49,22 @@ Seed = Annotated[int, whole("Seeds everything random.", 0)]
 Output = Annotated[Format, Option("--format", help="table for people; csv or json for scripts.")]
 Plot = Annotated[Path | None, text("Also draw it, as a PNG, SVG or PDF file.", "FILE")]
 When = Annotated[str | None, text("With a clock, the time to speak of.", "TIME", "--time")]
+
+
+Values = Annotated[
+    str | None, text("Choose by this column, such as price, times reward.", "FILE:COLUMN")
+]
+
+
+def _max_per(
+    max_per: Annotated[
+        list[str] | None, text("The most places for one category of this level.", "[LEVEL=]N")
+    ] = None,
+) -> dict[str, int] | None:
+    pairs = [option.rpartition("=")[::2] for option in max_per or []]
+    if not all(most.strip().isdecimal() for _, most in pairs):
+        raise typer.BadParameter("expected a whole number, as in dept=2", param_hint="--max-per")
+    return {level.strip() or "1": int(most) for level, most in pairs} or None
 
 
 def _period(given: str | None) -> str | float | None:
@@ -204,4 +222,5 @@ Names = Annotated[dict[str, Any], names()]
 Files = Annotated[Reading, reading()]
 Settings = Annotated[dict[str, Any], Group(_settings)]
 Largest = Annotated[dict[str, float], Group(_largest)]
+MaxPer = Annotated[dict[str, int] | None, Group(_max_per)]
 Play = Annotated[dict[str, Any], Group(play)]

@@ -22,7 +22,7 @@ from pgm_bandits.engines.amounts_player import (
 from pgm_bandits.engines.answers import Part, Replicas
 from pgm_bandits.engines.ep import EpEngine
 from pgm_bandits.engines.newcomers import Newcomer
-from pgm_bandits.engines.protocol import Chains, Engine, Fit, Learned, Player, World
+from pgm_bandits.engines.protocol import Chains, Diagnostics, Engine, Fit, Learned, Player, World
 from pgm_bandits.evidence.orders import Orders, Scatter
 from pgm_bandits.evidence.rows import Rows
 from pgm_bandits.families import amounts
@@ -58,8 +58,8 @@ class AmountsEngine(Engine):
             ),
         )
 
-    def describe(self) -> str:
-        return f"{self.parts[0].describe()}, once for the chance and once for the size"
+    def describe(self, found: Diagnostics) -> str:
+        return f"{self.parts[0].describe(found)}, once for the chance and once for the size"
 
     def fit(self, evidence: Any) -> "AmountsFit":
         return AmountsFit(self, evidence, evidence.scatter(self.structure.reward.order))

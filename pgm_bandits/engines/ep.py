@@ -60,7 +60,8 @@ class EpEngine(MixtureEngine):
             return kind(gaussian, factors, self.latent, self.family, fitted)
 
         work = solver.work + solver.row_work * len(start.cell)
-        return Builder(build, work + (sweeps.work * (_WARM_SWEEPS + 1) if sweeps else 0.0))
+        work += sweeps.work * (_WARM_SWEEPS + 1) if sweeps else 0.0
+        return Builder(build, work, getattr(sweeps and sweeps.batch, "room", 0.0))
 
     def component(self, gaussian: Gaussian, factors: Floats) -> Component:
         return EpByRow(gaussian, factors, self.latent, self.family, _NOTHING)
@@ -71,8 +72,8 @@ class EpEngine(MixtureEngine):
     def posterior_mixture(self, evidence: Evidence, previous: Mixture | None, size: int) -> Mixture:
         search = self.likelihood(evidence, previous.potentials if previous else None)
         if self.latent.scales is None:
-            return _fixed(search.sweeps, search.best)
-        mixture = self.sample_scales(search, evidence, previous, size)
+            return self.noted(_fixed(search.sweeps, search.best), search.batch)
+        mixture = self.noted(self.sample_scales(search, evidence, previous, size), search.batch)
         problems = mixture.diagnostics.problems
         if search.failures > 0.1 * search.calls:
             problems += (
@@ -94,8 +95,8 @@ class EpGibbsEngine(EpEngine):
     name = "gibbs"
     runs_chains = True
 
-    def describe(self) -> str:
-        return f"{super().describe()}, and the rewards' likelihood approximated by EP"
+    def describe(self, found: Diagnostics) -> str:
+        return f"{super().describe(found)}, and the rewards' likelihood approximated by EP"
 
     def posterior_mixture(self, evidence: Evidence, previous: Mixture | None, size: int) -> Mixture:
         mixture = super().posterior_mixture(evidence, previous, size)

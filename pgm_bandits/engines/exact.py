@@ -134,7 +134,7 @@ class ExactEngine(MixtureEngine):
             )
 
         rows_work = batch.work if batch else solver.row_work * min(evidence.size, evidence.n_cells)
-        return Builder(build, solver.work + rows_work)
+        return Builder(build, solver.work + rows_work, getattr(batch, "room", 0.0))
 
     def component(self, gaussian: Gaussian, factors: Floats) -> Component:
         return ExactByRow(gaussian, factors, self.latent)

@@ -32,8 +32,8 @@ class MarginalEngine(ExactEngine):
         likelihood = self.likelihood(evidence, None)
         mixture = self.sample_scales(likelihood, evidence, previous, size)
         if mixture.diagnostics.problems and not (previous or mixture.chain):
-            return self.run_chains(likelihood, evidence, None, size)
-        return mixture
+            mixture = self.run_chains(likelihood, evidence, None, size)
+        return self.noted(mixture, likelihood.batch)
 
 
 class GibbsEngine(MarginalEngine):

@@ -276,8 +276,8 @@ class Engine(ABC):
         self.seed = seed  # equal seeds and equal evidence give equal fits
         self.draws = draws  # in a finished Monte Carlo fit; None for the engine's default
 
-    def describe(self) -> str:
-        """For ``explain``: what runs, beyond the table's description."""
+    def describe(self, found: Diagnostics) -> str:
+        """For ``explain``: what ran, beyond the table's description, to give what was ``found``."""
         return ""
 
     @abstractmethod

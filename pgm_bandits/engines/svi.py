@@ -78,7 +78,7 @@ class SviEngine(NutsEngine):
         found = Diagnostics(draws.diagnostics.figures | figures, draws.diagnostics.problems)
         return draws._replace(diagnostics=found, memory=_USES_CHAINS)
 
-    def describe(self) -> str:
+    def describe(self, found: Diagnostics) -> str:
         is_checked = isinstance(self._guide, LowRankGuide)
         return "NUTS takes over where the guide fails its check" * is_checked
 

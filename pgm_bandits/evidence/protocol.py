@@ -208,7 +208,7 @@ class Evidence(ABC):
         context, source = self._placed(context[kept]), source[kept]
         self._merge(cells := self._place(action[kept], context), other, source)
         if self.periods:
-            self.periods.note(context[:, -1], other._trials()[source])  # noqa: SLF001
+            self.periods.note(context[:, -1], other._trials()[source])
         if other.faded is not None:
             np.add.at(self.all_faded(), cells, other.all_faded()[source])
         self.size += other.size

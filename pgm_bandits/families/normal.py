@@ -47,6 +47,8 @@ class Normal(Family):
         import numpyro
         import numpyro.distributions as dist
 
+        if "noise" in units:
+            return dist.Normal(eta, units["noise"])
         relative = numpyro.sample("relative_noise", dist.HalfNormal(1.0))
         noise = units["size"] * (LEAST_NOISE + relative)
         return dist.Normal(eta, numpyro.deterministic("noise", noise))

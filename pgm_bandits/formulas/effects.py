@@ -9,6 +9,7 @@ import numpy as np
 
 from pgm_bandits.base.arrays import Ints
 from pgm_bandits.formulas.contrasts import by_margins, by_rs_rule
+from pgm_bandits.formulas.priors import Prior, by_site
 from pgm_bandits.formulas.syntax import NO_SQUARES, Group, Term, Variable, parse
 from pgm_bandits.modelling.contexts import Category
 from pgm_bandits.modelling.recipes import Recipe
@@ -28,6 +29,7 @@ class Levels(NamedTuple):
     shape: tuple[int, ...]
     item: Ints | None  # (K,): each action's place on the first axis, if there is that axis
     fields: tuple[str, ...]
+    categories: tuple[str, ...]  # of both kinds, as the formula orders them
 
 
 class Column(NamedTuple):
@@ -41,7 +43,7 @@ class Column(NamedTuple):
 
 
 class Fixed(NamedTuple):
-    """A coefficient for each level, with the prior ``N(mean, (FIXED_SD column.sd)²)``."""
+    """A coefficient for each level. Its usual prior is ``N(mean, (FIXED_SD column.sd)²)``."""
 
     column: Column
     levels: Levels
@@ -66,7 +68,7 @@ class Effects:
     def __init__(self, recipe: Recipe) -> None:
         self._settings = settings = recipe.settings
         self._formula = formula = parse(settings["formula"])
-        self._levels = settings["levels"] | {settings["action"]: recipe.tree.actions}
+        self.levels = settings["levels"] | {settings["action"]: recipe.tree.actions}
         self.items = {column: np.array(values) for column, values in settings["items"].items()}
         self.items[settings["action"]] = np.arange(len(recipe.tree.actions))
         self.family, self.size = settings["family"], settings["size"]
@@ -87,14 +89,31 @@ class Effects:
         self.varying = [each for group in formula.groups for each in self._varying(group)]
         _check_scales(sum(math.comb(len(each.columns) + 1, 2) for each in self.varying))
 
+        normals = {x.site: Prior("Normal", x.mean, FIXED_SD * x.column.sd) for x in self.fixed}
+        sds = {f"sd({c.name}|{by})": c.sd for by, columns, _ in self.varying for c in columns}
+        sds |= {"noise": self.size} if self.family == "gaussian" else {}
+        self.prior = normals | {name: Prior("HalfNormal", 0.0, sd) for name, sd in sds.items()}
+        self.prior |= by_site(settings.get("given", {}), normals, sds)
+
+    def level_codes(self, levels: Levels) -> tuple[Ints, Ints]:
+        """The flat places of the levels that have names, and their codes, ``(n, categories)``."""
+        index = np.indices(levels.shape).reshape(len(levels.shape), math.prod(levels.shape))
+        codes = dict(zip(levels.fields[::-1], index[::-1], strict=False))
+        if levels.item is not None:
+            example = np.unique(levels.item, return_index=True)[1][index[0]]
+            codes |= {x: self.items[x][example] for x in levels.categories if x in self.items}
+        table = np.array([codes[x] for x in levels.categories], int).reshape(-1, index.shape[1]).T
+        is_named = (table < [len(self.levels[x]) for x in levels.categories]).all(axis=1)
+        return np.flatnonzero(is_named), table[is_named]
+
     @property
     def context(self) -> dict[str, object]:
         """As `compile` takes it."""
         fields = (column for column in self._formula.columns if column not in self.items)
-        return {x: self._category(x) if x in self._levels else float for x in fields}
+        return {x: self._category(x) if x in self.levels else float for x in fields}
 
     def _category(self, column: str) -> Category:
-        return Category(column, tuple(self._levels[column]), self._settings["spare"].get(column, 0))
+        return Category(column, tuple(self.levels[column]), self._settings["spare"].get(column, 0))
 
     def fields_by_site(self) -> dict[str, tuple[str, ...]]:
         """For each Gaussian site, the context's categories along its last axes."""
@@ -106,14 +125,14 @@ class Effects:
     def _is_factor(self, variable: Variable) -> bool:
         """Whether it has levels: a category, or a boolean that is under no function."""
         is_flag = variable.column in self.flags and not variable.function
-        return is_flag or variable.column in self._levels
+        return is_flag or variable.column in self.levels
 
     def _fixed(self, term: Term, terms: Terms) -> Iterator[Fixed]:
         """Categories are axes of one array, with no baseline. A boolean's levels are columns."""
         mean = 0.0 if term else self._settings["centre"]
-        levels = self._array([each.column for each in term if each.column in self._levels])
+        levels = self._array([each.column for each in term if each.column in self.levels])
         contrasted = by_margins(term, terms)
-        flags = [each for each in term if self._is_factor(each) and each.column not in self._levels]
+        flags = [each for each in term if self._is_factor(each) and each.column not in self.levels]
         for column in self._dummies(term, terms, flags, contrasted):
             yield Fixed(column, levels, mean)
 
@@ -139,13 +158,11 @@ class Effects:
 
         A boolean without its baseline is simply the number 0 or 1.
         """
-        factors = [
-            each for each in factors if each.column in self._levels or each not in contrasted
-        ]
-        numbers = [each for each in term if each not in factors and each.column not in self._levels]
+        factors = [each for each in factors if each.column in self.levels or each not in contrasted]
+        numbers = [each for each in term if each not in factors and each.column not in self.levels]
         column = self._column(term, numbers, peers)
         names = [each.column for each in factors]
-        levels = {name: self._levels.get(name, (False, True)) for name in names}
+        levels = {name: self.levels.get(name, (False, True)) for name in names}
         codes = [range(each in contrasted, len(levels[each.column])) for each in factors]
         _check_scales(math.prod(map(len, codes)))
         for chosen in itertools.product(*codes):
@@ -173,7 +190,7 @@ class Effects:
         item, shape = None, list[int]()
         for column in categories:
             if column in self.items:
-                key = self.items[column] + (0 if item is None else item * len(self._levels[column]))
+                key = self.items[column] + (0 if item is None else item * len(self.levels[column]))
                 distinct, item = np.unique(key, return_inverse=True)
                 shape = [len(distinct)]
         if self._settings["action"] in categories:
@@ -186,22 +203,27 @@ class Effects:
                 f"limit is {MOST_VALUES:,}. Use a coarser category, or, if one column's levels "
                 "each belong to one level of another, write (1 | a) + (1 | b) for (1 | a/b)"
             )
-        return Levels(tuple(shape), item, fields)
+        return Levels(tuple(shape), item, fields, tuple(categories))
 
     def priors(self) -> str:
         """In the data's units, a line each, for ``explain()``."""
         lines = []
+
+        def line(site: str) -> str:
+            law, mean, sd = self.prior[site]
+            numbers = f"{mean:.4g}, " * (law == "Normal") + f"{sd:.3g}"
+            return f"{site} = {numbers}" if law == "Fixed" else f"{site} ~ {law}({numbers})"
+
         for fixed in self.fixed:
-            column, (shape, _, _), mean = fixed
+            shape = fixed.levels.shape
             each = f" for each of {math.prod(shape):,} levels" if shape else ""
-            prior = f"Normal({mean:.4g}, {FIXED_SD * column.sd:.3g})"
-            lines.append(f"{fixed.site} ~ {prior}{each}{_centres(column)}")
+            lines.append(f"{line(fixed.site)}{each}{_centres(fixed.column)}")
         for by, columns, _ in self.varying:
-            lines += [f"sd({c.name}|{by}) ~ HalfNormal({c.sd:.3g}){_centres(c)}" for c in columns]
+            lines += [line(f"sd({c.name}|{by})") + _centres(c) for c in columns]
             if len(columns) > 1:
                 lines.append(f"cor({','.join(c.name for c in columns)}|{by}) ~ LKJ({LKJ_SHAPE:g})")
         if self.family == "gaussian":
-            lines.append(f"noise ~ HalfNormal({self.size:.3g})")
+            lines.append(line("noise"))
         return "\n".join(lines)
 
 

@@ -11,7 +11,7 @@ import numpyro
 import numpyro.distributions as dist
 
 from pgm_bandits.families.table import AMOUNTS, titled
-from pgm_bandits.formulas.effects import FIXED_SD, LKJ_SHAPE, Column, Effects, Levels, Varying
+from pgm_bandits.formulas.effects import LKJ_SHAPE, Column, Effects, Levels, Varying
 from pgm_bandits.formulas.tables import transformed
 from pgm_bandits.modelling.recipes import Recipe
 from pgm_bandits.modelling.two_parts import two_parts
@@ -22,6 +22,8 @@ def model_of(recipe: Recipe, effects: Effects | None = None) -> Callable[..., No
     known = effects or Effects(recipe)
 
     family, units = titled(known.family), recipe.settings | {"size": known.size}
+    if noise := known.prior.get("noise"):
+        units["noise" if noise.law == "Fixed" else "size"] = noise.sd
 
     def with_trials(action: Any, context: Any = None, reward: Any = None, trials: Any = 1) -> None:
         eta = _predictor(known, action, context)
@@ -66,15 +68,15 @@ def _predictor(effects: Effects, action: Any, context: Any) -> Any:
 
     total = jnp.zeros(action.shape)
     for fixed in effects.fixed:
-        values = _normal(fixed.site, fixed.levels.shape, fixed.mean, FIXED_SD * fixed.column.sd)
+        values = _normal(fixed.site, fixed.levels.shape, *effects.prior[fixed.site][1:])
         total = total + term(values, fixed.levels, fixed.column)
     for varying in effects.varying:
-        for column, values in zip(varying.columns, _coefficients(varying), strict=True):
+        for column, values in zip(varying.columns, _coefficients(effects, varying), strict=True):
             total = total + term(values, varying.levels, column)
     return total
 
 
-def _coefficients(varying: Varying) -> Iterator[Any]:
+def _coefficients(effects: Effects, varying: Varying) -> Iterator[Any]:
     """Column ``j``'s are ``sd[j] Σ_k L[j, k] z[k]``, for the correlations' Cholesky factor ``L``.
 
     Each column is looked up by itself, so every loading is a constant times one product of scales,
@@ -89,9 +91,11 @@ def _coefficients(varying: Varying) -> Iterator[Any]:
         root = numpyro.sample(site, dist.LKJCholesky(len(columns), LKJ_SHAPE))
         for (i, a), (j, b) in itertools.combinations(enumerate(columns), 2):
             numpyro.deterministic(f"cor({a.name},{b.name}|{by})", (root[i] * root[j]).sum())
-    for j, (name, column) in enumerate(zip(names, columns, strict=True)):
-        relative = numpyro.sample(f"relative_sd({name})", dist.HalfNormal(1.0))
-        sd = numpyro.deterministic(f"sd({name})", column.sd * relative)
+    for j, name in enumerate(names):
+        sd: Any = (prior := effects.prior[f"sd({name})"]).sd
+        if prior.law != "Fixed":
+            relative = numpyro.sample(f"relative_sd({name})", dist.HalfNormal(1.0))
+            sd = numpyro.deterministic(f"sd({name})", sd * relative)
         yield numpyro.deterministic(name, sd * sum(root[j, k] * z[k] for k in range(j + 1)))
 
 

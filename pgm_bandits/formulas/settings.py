@@ -4,6 +4,7 @@
 ``spare`` has the further effects of each category that grows, as in `Category`.
 ``items`` has the catalogue's columns, as numbers or codes; every other column is the context's.
 ``flags`` names the boolean columns, which are stored as numbers but have two levels in a term.
+``given`` has the user's own priors, if any.
 """
 
 from types import SimpleNamespace
@@ -14,9 +15,10 @@ import numpy as np
 from pgm_bandits.evidence.choosing import choose_family
 from pgm_bandits.families.links import IDENTITY
 from pgm_bandits.families.table import titled
+from pgm_bandits.formulas.priors import read as read_priors
 from pgm_bandits.formulas.syntax import Formula, parse
 from pgm_bandits.formulas.tables import UserFrame, units
-from pgm_bandits.modelling.hierarchy import Hierarchy
+from pgm_bandits.modelling.hierarchy import Hierarchy, with_levels
 from pgm_bandits.modelling.labels import Labels
 from pgm_bandits.modelling.recipes import FORMULA, Recipe
 
@@ -26,8 +28,9 @@ Settings = dict[str, Any]
 
 
 def read(
-    text: str, data: Any, action: str, items: Any, family: str | None, trials: str | None = None
-) -> Recipe:
+    text: str, data: Any, action: str, items: Any, family: str | None, trials: str | None = None,
+    priors: Any = None,
+) -> Recipe:  # fmt: skip
     """As `from_formula`. ``trials`` is their column, for the units, if the formula has none."""
     formula = parse(text)
     named = {"reward": formula.reward, "trials": formula.trials, "failures": formula.failures}
@@ -44,6 +47,8 @@ def read(
         own = [column for column in formula.columns if column in catalogue]
     settings: Settings = {"formula": text, "action": action, "levels": {}, "units": {}, "flags": []}
     settings |= _read_reward(formula, log, action, family) | named
+    if priors:
+        settings["given"] = read_priors(priors)
     for column in formula.columns:
         if column not in own:
             log.require(column, *[catalogue] * (items is not None))
@@ -173,7 +178,8 @@ def _hierarchy(formula: Formula, settings: Settings, labels: Any) -> Hierarchy:
     for column in path:
         names = [_category_name(level) for level in settings["levels"][column]]
         columns.append([names[code] for code in items[column]])
-    return Hierarchy.from_paths(zip(*columns, labels, strict=True))
+    tree = Hierarchy.from_paths(zip(*columns, labels, strict=True))
+    return with_levels(tree, [*path, action])
 
 
 def _category_name(level: Any) -> str | int:

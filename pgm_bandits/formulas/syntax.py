@@ -18,17 +18,21 @@ MOST_TERMS = 64
 FUNCTIONS = ("log", "sqrt", "scale")
 _AS_CATEGORY = ("factor", "as.factor", "C")
 _LONGEST = 10_000  # characters
-NO_SQUARES = "^ is for interactions, as in (a + b + c)^2, and so is a:b; square in a column"
+NO_SQUARES = "^ is for interactions, as in (a + b + c)^2, and so is a:b; write I(x^2) for a square"
+_POWERS = range(2, 6)
+_PROPORTION = ("p", "prop", "proportion")
 _EXAMPLE = '"click ~ price + (1 | dept/sku)"'
 
 
 class Variable(NamedTuple):
-    """A column, or one of `FUNCTIONS` of it."""
+    """A column, one of `FUNCTIONS` of it, or a power such as ``^2``."""
 
     column: str
     function: str = ""
 
     def __str__(self) -> str:
+        if self.function.startswith("^"):
+            return f"I({self.column}{self.function})"
         return f"{self.function}({self.column})" if self.function else self.column
 
 
@@ -133,9 +137,17 @@ class Reader:
                 formula.trials = _column(rest.left)
             else:
                 formula.failures = _column(rest)
+        elif _callee(node) in _PROPORTION and len(node.args) == 2:  # as Bambi spells it
+            node, formula.trials, formula.family = node.args[0], _column(node.args[1]), "clicks"
+        elif operator_of(node) == "PIPE" and _callee(node.right) == "trials":  # as brms does
+            formula.trials = _column(node.right.args[0]) if len(node.right.args) == 1 else None
+            node, formula.family = node.left, "clicks"
         formula.reward = _column(node) or ""
         if not formula.reward or (formula.family and not (formula.trials or formula.failures)):
-            raise ParseError("left of the ~ goes a column, or cbind(clicks, shown - clicks)")
+            raise ParseError(
+                "left of the ~ goes a column, or totals as cbind(clicks, shown - clicks), "
+                "p(clicks, shown) or clicks | trials(shown)"
+            )
 
     def _offset(self, node: Call) -> None:
         inner = node.args[0] if len(node.args) == 1 else None
@@ -238,11 +250,17 @@ class Reader:
         function = _callee(node)
         if function in FUNCTIONS + _AS_CATEGORY and len(node.args) == 1:
             column = _column(node.args[0])
+        if function == "I" and len(node.args) == 1 and operator_of(node.args[0]) == "STAR_STAR":
+            column, power = _column(node.args[0].left), getattr(node.args[0].right, "value", None)
+            if column is not None and type(power) is int and power in _POWERS:
+                return Variable(column, f"^{power}")
+            column = None
         if function is None or column is None:
             what = f"{function}(...) as written" if function else "one of its terms"
             raise ParseError(
                 f"{what} is not allowed. A formula runs no code: it takes columns, and factor, "
-                f"{', '.join(FUNCTIONS)} of one column. Compute anything else as a column first"
+                f"{', '.join(FUNCTIONS)} and I(x^2) to I(x^5) of one column. Compute anything else "
+                "as a column first"
             )
         if function in _AS_CATEGORY:
             self._formula.categories.add(column)

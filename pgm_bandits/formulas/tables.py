@@ -98,6 +98,8 @@ class UserFrame:
 
 def transformed(xp: Any, variable: Variable, values: Any) -> Any:
     """A variable's values from its column's. ``xp`` is NumPy or jax.numpy."""
+    if variable.function.startswith("^"):
+        return values ** int(variable.function[1:])
     function = {"log": xp.log, "sqrt": xp.sqrt}.get(variable.function)
     return values if function is None else function(values)
 

@@ -29,6 +29,7 @@ class Choice(NamedTuple):
     temperature: float = 1.0  # multiplies every sd
     values: Values | None = None
     under: int = 0  # a node of the tree that has all of ``available`` below it
+    limits: Any = None  # on a slate, which the agent fills a place at a time; kernels ignore them
 
     def filter(self) -> tuple[Ints, bool]:
         """Codes, and whether they are the allowed ones or the forbidden ones."""

@@ -68,6 +68,7 @@ class Setup:
     method: str = "auto"
     seed: int = 0
     period: str | float | None = None  # or "none"; by default the logs' times decide
+    priors: dict[str, str] = field(default_factory=dict)  # a formula's
 
     def start(self) -> Start:
         """Read the logs, choose the model and its clock, and compile it."""
@@ -157,7 +158,7 @@ class Setup:
         if reason:
             say(f"Rewards: {family}{reason}.")
         recipe = read_recipe(
-            formula, _data_frame(logs, columns), key, items, family, columns.trials
+            formula, _data_frame(logs, columns), key, items, family, columns.trials, self.priors
         )
         return Start(prior_of(recipe, method=self.method, seed=self.seed), logs, notes, formula)
 
@@ -180,7 +181,7 @@ class Setup:
 
     def _usual_formula(self, texts: list[str]) -> str:
         """The tree, and each context column both overall and within each top category."""
-        levels = self.sources.catalogue.levels
+        levels = [*map(term_name, self.sources.catalogue.levels)]
         terms = [f"(1 | {'/'.join([*levels, term_name(self._item)])})"]
         for name in self.sources.columns.context:
             x = term_name(name)

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from functools import cached_property
 from typing import Any, overload
 
@@ -31,11 +32,12 @@ class Hierarchy:
     ([-1, 0, 0, 1, 1], [3, 4, 2])
     """
 
-    def __init__(self, parts: outline.Outline) -> None:
+    def __init__(self, parts: outline.Outline, levels: Sequence[str] = ()) -> None:
         if not isinstance(parts, outline.Outline):
             raise ValueError("Build a Hierarchy with Hierarchy.from_paths or another constructor.")
         self._parent, self._leaves = _read_only(parts.parent), _read_only(parts.leaves)
         self._names, self._actions = parts.names, parts.actions
+        self._levels = tuple(map(str, levels))
 
     @classmethod
     def from_paths(
@@ -81,7 +83,7 @@ class Hierarchy:
         join
             As in `from_paths`.
         """
-        return cls.from_paths(outline.frame_paths(frame, levels), join=join)
+        return cls(outline.read_paths(outline.frame_paths(frame, levels), join), levels)
 
     @classmethod
     def from_networkx(cls, graph: Any) -> "Hierarchy":
@@ -134,6 +136,12 @@ class Hierarchy:
         """Each action's node, ``(K,)``."""
         return self._leaves
 
+    @property
+    def levels(self) -> tuple[str, ...]:
+        """The name of each depth from 1: its column's, if it came from one, or else ``level_1``."""
+        unnamed = range(len(self._levels) + 1, self.depth[-1] + 1)
+        return (*self._levels, *(f"level_{depth}" for depth in unnamed))[: self.depth[-1]]
+
     def to_networkx(self) -> Any:
         """The tree as a ``networkx.DiGraph`` that `from_networkx` reads back.
 
@@ -179,6 +187,13 @@ class Hierarchy:
         return f"Hierarchy({sizes}, height={self.depth[-1]})"
 
 
+def with_levels(tree: Hierarchy, levels: Sequence[str]) -> Hierarchy:
+    """The same tree, with these names for its depths."""
+    named = copy(tree)
+    named._levels = tuple(levels)  # noqa: SLF001
+    return named
+
+
 def level_starts(parent: Ints) -> list[int]:
     """The first node at each depth of a breadth-first tree, and then the number of nodes."""
     starts = [0]
@@ -192,7 +207,7 @@ def pack(tree: Hierarchy) -> tuple[dict[str, Any], Arrays]:
     names = tree._names  # noqa: SLF001
     if isinstance(names, _Positions):
         return {"branching": names.branching, "height": len(names.starts) - 2}, {}
-    fields = {"names": list(names)}
+    fields: dict[str, Any] = {"names": list(names), "levels": tree.levels}
     if tree.actions != tuple(names[leaf] for leaf in tree.leaves.tolist()):
         fields["actions"] = list(tree.actions)
     return fields, {"parent": tree.parent, "leaves": tree.leaves}
@@ -213,7 +228,8 @@ def unpack(fields: dict[str, Any], arrays: Arrays) -> Hierarchy:
     ):
         raise ValueError("The hierarchy's arrays do not describe a breadth-first tree.")
     actions = tuple(fields.get("actions") or (names[leaf] for leaf in leaves.tolist()))
-    return Hierarchy(outline.Outline(parent.copy(), names, leaves.copy(), actions))
+    parts = outline.Outline(parent.copy(), names, leaves.copy(), actions)
+    return Hierarchy(parts, fields.get("levels", ()))
 
 
 def _read_only(indices: Ints) -> Ints:

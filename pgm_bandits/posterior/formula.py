@@ -1,5 +1,6 @@
 """`from_formula`."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from pgm_bandits.formulas import settings
@@ -11,7 +12,7 @@ from pgm_bandits.posterior.posterior import Posterior
 
 def from_formula(
     formula: str, data: Any, *, action: str, items: Any = None, family: str | None = None,
-    period: Any = None,
+    period: Any = None, priors: Mapping[str, Any] | None = None,
 ) -> Posterior:  # fmt: skip
     """Compile a model from a formula in lme4's syntax. A formula is data: it never runs code.
 
@@ -35,13 +36,18 @@ def from_formula(
         otherwise the rewards decide, as they do for the command ``fit``.
     period
         Gives the model a clock, as in `compile`.
+    priors
+        By the names that ``explain()`` shows, in the data's units: ``"Normal(mean, sd)"`` for a
+        coefficient, and ``"HalfNormal(sd)"`` or a fixed number for an sd or the noise. NumPyro's
+        distributions of those names will do too.
 
     Returns
     -------
     Posterior
-        The prior, with no evidence. Its ``explain()`` states the default priors.
+        The prior, with no evidence. Its ``explain()`` states the priors.
     """
-    return prior_of(settings.read(formula, data, action, items, family), period=period)
+    recipe = settings.read(formula, data, action, items, family, priors=priors)
+    return prior_of(recipe, period=period)
 
 
 def prior_of(recipe: Recipe, **options: Any) -> Posterior:

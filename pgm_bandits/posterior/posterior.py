@@ -1,6 +1,7 @@
 """`Posterior`: what a compiled model and some evidence say about the actions."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -202,7 +203,10 @@ class Posterior:
         return best(self._inference, self._at(context, time), depth)
 
     def lift(self, of: Any, over: Any, context: Any = None, *, time: Any = None) -> "pd.DataFrame":
-        """How much more one action or category earns than another. Give labels, or paths.
+        """How much more one thing earns than another.
+
+        Each is a label, a category's path, a set of labels, or levels by their column, as in
+        ``{"brand": "acme"}`` or ``{"country": "de"}``. Several actions count as their average.
 
         Returns
         -------
@@ -211,9 +215,33 @@ class Posterior:
             earns something), each with its ``value``, a 95% interval from ``low`` to ``high``, and
             ``p_positive``.
         """
-        from pgm_bandits.posterior.questions.best import lift
+        from pgm_bandits.posterior.questions.lift import lift
 
-        return lift(self._inference, of, over, self._at(context, time))
+        return lift(self._inference, of, over, context, partial(self._at, time=time))
+
+    def effects(
+        self, action: Any = None, context: Any = None, *, time: Any = None
+    ) -> "pd.DataFrame":
+        """Every effect of a formula or a preset, or why one action earns what it does.
+
+        Returns
+        -------
+        DataFrame
+            ``term`` and ``level``, then ``mean``, ``std`` and a 95% interval from ``low`` to
+            ``high``, all from draws. They are on the scale of the link and in the data's own
+            units, with a fixed category's levels measured from its first.
+
+            With an ``action``, there is a row for each term at this ``context``, and the numbers
+            are what it adds to the expected reward. ``total`` is their running sum.
+        """
+        self._require_sites("effects")
+        from pgm_bandits.posterior.questions.effects import all_effects, made_up
+
+        if action is not None:
+            return made_up(self._inference, action, self._at(context, time))
+        if context is not None or time is not None:
+            raise ValueError("a context or a time is for one action's effects, so give the action")
+        return all_effects(self._inference)
 
     def predict(
         self, action: Any = None, context: Any = None, *, under: Any = None, time: Any = None

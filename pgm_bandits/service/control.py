@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pgm_bandits.agent.chooser import uniform_slates
 from pgm_bandits.agent.hierts import HierTS, state_of
+from pgm_bandits.agent.limits import even_chances, even_slates, length
 from pgm_bandits.base.arrays import Label
 from pgm_bandits.gaussian.choice import Choice
 from pgm_bandits.service.gain import BUCKETS
@@ -48,7 +48,7 @@ def choose(
         labels, contexts = learner.compiled.labels, learner.compiled.checks.slots(context, k)
         choice = state.requests.choice(**limits, ignore_unknown=False)
         learner.turn_to(time)
-        k, given = min(k, allowed := choice.count(len(labels))), None
+        k, given = length(k, choice, len(labels)), None
         if is_control and baseline:
             # It is served as it is. Where the model could not have, any action stands in.
             codes = np.array([*map(labels.find, baseline)])
@@ -63,14 +63,15 @@ def choose(
         if kept and len(kept[0]) == k and _allows(choice, [*map(labels.find, kept[0])]).all():
             return kept
         if is_control:
-            given = uniform_slates(1, k, choice, len(labels), state.stream)[0]
+            given = even_slates(1, k, choice, len(labels), state.stream)[0]
         codes, chances = state.chooser.decide(learner, contexts[:k], k, choice, state.stream, given)
+        if share and not baseline:
+            even = even_chances(codes, is_control, choice, len(labels), state.stream)
+            chances = (1 - share) * chances + share * even
     actions = [labels.values[code] for code in codes.tolist()]
     if share and baseline:
         is_same = [baseline[place : place + 1] == [x] for place, x in enumerate(actions)]
         chances = (1 - share) * chances + share * np.array(is_same)
-    elif share:
-        chances = (1 - share) * chances + share / allowed
     return actions, chances.tolist()
 
 

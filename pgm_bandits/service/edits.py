@@ -10,7 +10,7 @@ import pandas as pd
 from pgm_bandits.agent.hierts import HierTS, learner_of
 from pgm_bandits.base.arrays import Label
 from pgm_bandits.evidence.numbers import is_scalar
-from pgm_bandits.modelling.hierarchy import Hierarchy
+from pgm_bandits.modelling.hierarchy import Hierarchy, with_levels
 from pgm_bandits.modelling.outline import as_label
 from pgm_bandits.modelling.recipes import Recipe
 from pgm_bandits.posterior.posterior import Posterior
@@ -138,7 +138,9 @@ class Catalogue:
             tree = Hierarchy.from_paths(paths, join=self._join())
         if len(tree.actions) != len(paths):
             raise ValueError("add: an item cannot be the category of another")
-        return compiled_again(self._agent, self._recipe._replace(tree=tree))
+        return compiled_again(
+            self._agent, self._recipe._replace(tree=with_levels(tree, old.levels))
+        )
 
     @cached_property
     def _columns(self) -> dict[str, list[Any]]:

@@ -116,6 +116,14 @@ class Replica:
         """
         return _only(self.reward_many([{"id": id, "reward": reward, "action": action}]))
 
+    def unshown(self, id: str, actions: Sequence[Label] | None = None) -> Answer:
+        """Learn nothing from these places of a slate, or from all, since nobody saw them.
+
+        Say so within the decision's window. A reward for such a place still counts, whenever it
+        comes. Returns ``{"id", "actions"}``, with those that are now left out.
+        """
+        return requests.unshown(self._journal, self._keeper.current().default_reward, id, actions)
+
     def decide_many(self, calls: Sequence[Request]) -> list[Outcome]:
         """`decide` for each mapping of keywords, sharing commits: its answer, or its error."""
         follower = self._keeper.current()

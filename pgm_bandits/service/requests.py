@@ -23,6 +23,7 @@ LONGEST_ID = 128
 _LONG = 10_000  # numbers in an array that is too slow to spell out
 _LISTED = 12  # labels of a request's list that the journal keeps
 _USUAL = {"k": "1", "ignore_unknown": "False"}  # which a request may spell out or not
+_UNKNOWN = "id: no decision has this id, or it has been pruned"
 _as_text = json.JSONEncoder(sort_keys=True).encode
 
 Request = Mapping[str, Any]
@@ -155,9 +156,8 @@ def _read(
         )
     if rules.sticky and unit is not None:
         is_control = assigned and assigned.is_control
-        key = _hash(
-            [str(unit), bool(is_control), k, _plain(limits["under"]), words.levels(contexts)]
-        )
+        shape = k, _plain(limits["under"]), _plain(limits["max_per"])
+        key = _hash([str(unit), bool(is_control), *shape, words.levels(contexts)])
     asked = {"k": k if k > 1 else None, "unit": unit, "baseline": baseline, **choice}
     asked = {name: _brief(x) for name, x in asked.items() if x is not None and x is not False}
     record = {"id": id, "contexts": contexts, "asked": asked or None, "assigned": assigned}
@@ -210,12 +210,33 @@ def _reward(
     record: DecisionRow | None, words: Vocabulary, id: Any, reward: Any, action: Any = None
 ) -> Answer:
     if record is None:
-        raise UnknownDecision("id: no decision has this id, or it has been pruned")
+        raise UnknownDecision(_UNKNOWN)
     slate = record["actions"]
     place = _place(slate, action)
     reward = words.reward("reward", reward, slate[place], at_place(record["contexts"], place))
     record["rewards"][place] = reward
     return {"id": id, "action": slate[place], "reward": reward}
+
+
+def unshown(journal: Journal, default: float | None, id: Any, actions: Any) -> Answer:
+    """Take the ``default`` reward from these places. One that has earned was shown after all."""
+    if actions is not None and is_scalar(actions):
+        raise ValueError(f"actions: give a list of labels, such as [{actions!r}]")
+    left_out: list[Label] = []
+
+    def edit(records: dict[str, DecisionRow]) -> None:
+        if (record := records.get(id)) is None:
+            raise UnknownDecision(_UNKNOWN)
+        slate, rewards = record["actions"], record["rewards"]
+        for place in sorted({_place(slate, x) for x in (slate if actions is None else actions)}):
+            if rewards[place] in (default, None):
+                if record["taught"] and record["taught"][place] is not None:
+                    raise ValueError("id: its window has closed, and its places have been learned")
+                rewards[place] = None
+                left_out.append(slate[place])
+
+    journal.reward([id := id_of(journal, id)], edit)
+    return {"id": id, "actions": left_out}
 
 
 def _place(slate: list[Any], action: Any) -> int:

@@ -86,6 +86,7 @@ class Vocabulary:
         under: Any = None,
         values: Any = None,
         ignore_unknown: bool = False,
+        max_per: Any = None,
     ) -> dict[str, Any]:
         """The keywords of `HierTS.decide`."""
         if available is not None:
@@ -97,7 +98,8 @@ class Vocabulary:
         if isinstance(values, Mapping):
             known = self._known("values", values, ignore_unknown)
             values = {label: values[key] for key, label in known.items()}
-        return {"available": available, "exclude": exclude, "under": under, "values": values}
+        among = {"available": available, "exclude": exclude, "under": under}
+        return among | {"values": values, "max_per": max_per}
 
     def _excluded(self, given: Iterable[Any]) -> list[Label]:
         """What names neither an action nor a category is excluded already."""

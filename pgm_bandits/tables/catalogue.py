@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from pgm_bandits.base.arrays import Label
 from pgm_bandits.base.remarks import caution, count, say
-from pgm_bandits.modelling.hierarchy import Hierarchy
+from pgm_bandits.modelling.hierarchy import Hierarchy, with_levels
 from pgm_bandits.tables.delimited import DELIMITERS
 from pgm_bandits.tables.opening import TableFile
 from pgm_bandits.tables.paths import SEPARATOR, Layout, item_paths, split_ids
@@ -83,24 +83,33 @@ class Catalogue:
             layout = {"levels": layout["id"]}
         items, (join,) = item_paths(table, layout), layout.get("join", [None])
         paths = ((*path[:-1], label(path[-1])) for path in items) if self.integers else items
-        return Hierarchy.from_paths(paths, join=join), list(items.values())
+        tree, names = Hierarchy.from_paths(paths, join=join), layout.get("levels", [])
+        names = [*dict.fromkeys(names + layout.get("id", []))]
+        is_named = len(names) == tree.depth[-1] and "path" not in layout
+        return with_levels(tree, names if is_named else ()), list(items.values())
 
     def _label(self, text: str) -> Label:
         return int(text) if self.integers and re.fullmatch("0|-?[1-9][0-9]*", text) else text
 
     @property
     def levels(self) -> list[str]:
-        """A name for each depth of categories, from the top."""
+        """A column of `items` for each depth of categories: the user's own, if each has one."""
+        tree = self.tree
+        is_even = not tree.nodes[0] and (tree.depth[tree.leaves] == tree.depth[-1]).all()
+        return [*tree.levels[:-1]] if is_even else self._numbered
+
+    @property
+    def _numbered(self) -> list[str]:
         depth = int(self.tree.depth[-1]) + len(self.tree.nodes[0])
         return [f"level_{j}" for j in range(1, depth)]
 
     @cached_property
     def items(self) -> RawTable:
-        """A row for each action, in their order, with its categories as the columns `levels`."""
+        """A row for each action, in their order, with its categories as ``level_1`` and on."""
         table, nodes = self.table.take(np.array(self._built[1])), list(self.tree.nodes)
         depths = zip_longest(*(nodes[leaf][:-1] for leaf in self.tree.leaves), fillvalue="")
         columns = [*(pa.array(map(str, x), TEXT) for x in depths), *table.columns]
-        return replace(table, names=self.levels + table.names, columns=columns)
+        return replace(table, names=self._numbered + table.names, columns=columns)
 
     def flat(self, name: str) -> "Catalogue":
         """The same items in no category, as the one column ``name``."""

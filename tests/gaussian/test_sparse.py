@@ -14,8 +14,7 @@ from pgm_bandits.families.links import IDENTITY
 from pgm_bandits.gaussian.choice import ANY, Choice, Values
 from pgm_bandits.gaussian.protocol import Potentials
 from pgm_bandits.gaussian.random import new_stream
-from pgm_bandits.gaussian.sparse.batch import SparseBatch
-from pgm_bandits.gaussian.sparse.graph import SparseGraph
+from pgm_bandits.gaussian.sparse.graph import SparseGraph, exact_batch
 from pgm_bandits.gaussian.sparse.lines import Lines
 from pgm_bandits.gaussian.sparse.threads import threads_for
 from pgm_bandits.modelling.structure import GaussianTerms, PlainDesign
@@ -102,7 +101,7 @@ def part(rows, which):
 def test_a_batch_has_the_dense_marginals_and_evidence(design, n):
     rows = design.rows(n)
     (mean, covariance, log_evidence), matrix = design.posterior(rows), design.matrix(*rows[:2])
-    found = SparseBatch(design.lines, *rows[:2]).marginals(ONE, *rows[2:])
+    found = exact_batch(design.lines, *rows[:2]).marginals(ONE, *rows[2:])
     np.testing.assert_allclose(found[0], matrix @ mean, atol=1e-9)
     np.testing.assert_allclose(found[1], (matrix @ covariance * matrix).sum(axis=1), atol=1e-9)
     assert found[2] == pytest.approx(log_evidence, abs=1e-9)

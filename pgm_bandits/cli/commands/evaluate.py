@@ -44,6 +44,8 @@ def evaluate(
     ] = None,
     names: Annotated[dict[str, Any], o.names("action", "reward", "context")],
     exclude: o.Exclude = None,
+    values: o.Values = None,
+    max_per: o.MaxPer,
     learn: Annotated[bool, Option("--learn", help="Let the replayed agent learn.")] = False,
     level: Annotated[float, Option(metavar="P", help="The intervals' coverage.")] = 0.95,
     draws: Annotated[int, Option(min=1, metavar="N", help="The agent's choices per row.")] = 100,
@@ -80,6 +82,7 @@ def evaluate(
 
     from pgm_bandits.logs.learning import has_served
     from pgm_bandits.logs.ledger import Ledger
+    from pgm_bandits.logs.lookups import read_values
     from pgm_bandits.logs.reading import LogReader
 
     agent = asking.load(state_file, model)
@@ -113,6 +116,8 @@ def evaluate(
             slate=file.text(slate) if slate else None,
             available=_menus(file, available) if available else None,
             exclude=LabelReader(agent.actions).typed(exclude),
+            values=None if values is None else read_values(agent, values, False),
+            max_per=max_per,
             learn=learn,
             level=level,
             draws=draws,

@@ -25,6 +25,10 @@ def fit(
     formula: Annotated[
         str | None, o.text("A model in lme4's syntax, on the columns of both files.", "'Y ~ ...'")
     ] = None,
+    priors: Annotated[
+        list[str] | None,
+        o.text("A formula's prior, as 'price=Normal(0, 1)', or a fixed sd.", "NAME=X", "--prior"),
+    ] = None,
     period: o.Period = None,
     play: o.Play,
     method: o.EngineOption = o.AUTO,
@@ -54,6 +58,8 @@ def fit(
         raise typer.BadParameter(
             "--formula needs a log, takes no --context or --set, and as --model only a family"
         )
+    if priors and not formula:
+        raise typer.BadParameter("--prior is for a --formula; a preset takes --set")
     if model is None and not logs:
         raise typer.BadParameter("give a log to choose the model from, or name one with --model")
     from pgm_bandits.logs.sources import Sources
@@ -63,22 +69,28 @@ def fit(
         catalogue, layout, logs or [], Columns().overridden(**names), reading, formula
     )
 
+    from pgm_bandits.agent.hierts import learner_of
     from pgm_bandits.logs.checking import check_logs
     from pgm_bandits.logs.priors import Setup
     from pgm_bandits.logs.states import locked
     from pgm_bandits.posterior.questions.check import scope
+    from pgm_bandits.posterior.reports.text import brief
 
     announce_compiling()
     with locked(out):
         if out.exists() and not force:
             raise ValueError(f"{out} exists. Add logs to it with `update`, or pass --force.")
-        start = Setup(sources, model, given, limits, seen, method.value, seed, period).start()
+        chosen = dict(each.rpartition("=")[::2] for each in priors or [])
+        start = Setup(
+            sources, model, given, limits, seen, method.value, seed, period, chosen
+        ).start()
         say(f"Fitting {count(sum(int(log.used.sum()) for log in start.logs), 'row')} ...")
         agent = start.agent(seed=seed, **{"horizon": "auto"} | play)
         agent.save(out)
-    say(agent.explain())
+    learner = learner_of(agent)
+    say(brief(learner.compiled, learner.evidence, learner.player.learned()))
     if logs and (result := check_logs(agent, start.logs, None)):
         say(scope(result))
         if result.term and start.formula:
             say(f"To mend it, fit with --formula {shlex.quote(f'{start.formula} + {result.term}')}")
-    say(f"Wrote {out}.")
+    say(f"Wrote {out}. Ask it with best, effects or explain.")

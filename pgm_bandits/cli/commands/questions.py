@@ -1,8 +1,9 @@
-"""The commands that ask a state a question: ``summary``, ``best``, ``lift`` and ``predict``."""
+"""The commands that ask a state a question: ``summary``, ``best``, ``effects`` and the like."""
 
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 import typer
 from typer import Argument
 
@@ -11,10 +12,10 @@ from pgm_bandits.base.errors import RowError
 from pgm_bandits.cli import asking
 from pgm_bandits.cli import options as o
 from pgm_bandits.cli.output import Format, draw, say, write_frame
-from pgm_bandits.logs.columns import Reading
-from pgm_bandits.tables.labels import LabelReader
+from pgm_bandits.logs.columns import Reading, split
+from pgm_bandits.tables.labels import LabelReader, plain
 
-_SHOWN = 15
+_SHOWN, _EXTREMES = 15, 5
 
 
 def summary(
@@ -96,7 +97,7 @@ def best(
 
 def lift(
     state_file: o.State,
-    of: Annotated[str, Argument(metavar="ONE", help="An item, or a category such as 'A > B'.")],
+    of: Annotated[str, Argument(metavar="ONE", help="Items, 'A > B', or COLUMN=LEVEL.")],
     over: Annotated[str, Argument(metavar="OTHER", help="What to measure it against.")],
     *,
     context: o.ContextValues = None,
@@ -104,22 +105,86 @@ def lift(
     model: o.SavedModel = None,
     form: o.Output = Format.TABLE,
 ) -> None:
-    """Show how much more one item or category earns than another, with a 95% interval.
+    """Show how much more one thing earns than another, with a 95% interval.
 
-    A relative lift of 0.1 is 10% more. A category counts as the average of its items.
+    A relative lift of 0.1 is 10% more. Several items count as their average.
 
     \b
     Examples:
       pgm-bandits lift shop.npz hp-2 hp-1
       pgm-bandits lift shop.npz "audio > headphones" tv
+      pgm-bandits lift shop.npz hp-1,hp-2 tv-1,tv-2
+      pgm-bandits lift shop.npz brand=acme brand=zen --context country=de
     """
+    from pgm_bandits.logs.states import Notes
+
     agent = asking.load(state_file, model)
-    items = LabelReader(agent.actions)
-    one, other = (
-        agent.actions[items.code(x)] if items.code(x) >= 0 else _node(agent, x) for x in (of, over)
+    one, other = _side(agent, of), _side(agent, over)
+    # A field that both sides give need not be given again.
+    fields = Notes.of(agent).context.names
+    both = [x for x in fields if all(isinstance(side, dict) and x in side for side in (one, other))]
+    given = [f"{x}={one[x]}" for x in both if f"{x}=" not in (context or "")]
+    at = asking.context(agent, ",".join(filter(None, [context, *given])))
+    write_frame(agent.posterior.lift(one, other, at, time=time).reset_index(), form)
+
+
+def _side(agent: "pb.HierTS", text: str) -> Any:
+    """A name is first taken whole, since it may hold a comma or an equals sign."""
+    from pgm_bandits.agent.hierts import learner_of
+
+    items, cells = LabelReader(agent.actions), split(text)
+    if items.code(text) >= 0:
+        return agent.actions[items.code(text)]
+    if len(cells) > 1 and all(items.code(cell) >= 0 for cell in cells):
+        return {agent.actions[items.code(cell)] for cell in cells}
+    tree = learner_of(agent).compiled.hierarchy
+    is_name = tree and any(
+        str(path[-1]) == text.split(">")[-1].strip() for path in tree.nodes if path
     )
-    table = agent.posterior.lift(one, other, asking.context(agent, context), time=time)
-    write_frame(table.reset_index(), form)
+    if not is_name and cells and all("=" in cell for cell in cells):
+        return {x.strip(): plain(level) for x, _, level in (cell.partition("=") for cell in cells)}
+    return _node(agent, text)
+
+
+def effects(
+    state_file: o.State,
+    item: Annotated[
+        str | None, Argument(metavar="ITEM", help="Say why this earns what it does.")
+    ] = None,
+    *,
+    context: o.ContextValues = None,
+    time: o.When = None,
+    term: Annotated[str | None, o.text("Only this term's effects.", "TERM")] = None,
+    form: o.Output = Format.TABLE,
+) -> None:
+    """Show every effect by its term and level, with a 95% interval.
+
+    A table shows only the extremes of a term with many levels. With ITEM, each row is what a term
+    adds to the item's expected reward, and total is their running sum.
+
+    \b
+    Examples:
+      pgm-bandits effects shop.npz --term "1|brand"
+      pgm-bandits effects shop.npz hp-1 --context household=17
+    """
+    agent = asking.load(state_file)
+    if item is not None:
+        (label,) = LabelReader(agent.actions).typed([item]) or [item]
+        write_frame(agent.posterior.effects(label, asking.context(agent, context), time=time), form)
+        return
+    table = agent.posterior.effects(context=context, time=time)
+    if term is not None:
+        is_asked = table["term"].str.replace(" ", "") == term.replace(" ", "")
+        if not is_asked.any():
+            raise ValueError(f"there is no term {term!r}; there are {[*table['term'].unique()]}")
+        table = table[is_asked]
+    elif form is Format.TABLE:
+        means = table.groupby("term", sort=False)["mean"]
+        edge = np.minimum(means.rank(method="first"), means.rank(method="first", ascending=False))
+        if hidden := (edge > _EXTREMES).sum():
+            say(f"Leaving out {hidden:,} levels that lie between the others; see --term.")
+        table = table[edge <= _EXTREMES]
+    write_frame(table, form)
 
 
 def predict(

@@ -24,9 +24,8 @@ def select(
     available: Annotated[list[str] | None, o.text("Choose among these.", "ITEM,...")] = None,
     exclude: o.Exclude = None,
     under: Annotated[str | None, o.text("Choose within this category.", "'A > B'")] = None,
-    values: Annotated[
-        str | None, o.text("Choose by this column, such as price, times reward.", "FILE:COLUMN")
-    ] = None,
+    values: o.Values = None,
+    max_per: o.MaxPer,
     skip_unknown: Annotated[
         bool, Option("--skip-unknown", help="Pass over items that the state does not know yet.")
     ] = False,
@@ -63,10 +62,10 @@ def select(
         choice["values"] = read_values(agent, values, skip_unknown)
     slates: Iterable[Iterable[tuple[Any, ...]]]  # an item, and perhaps its chance, for each place
     if propensity:
-        decisions = (agent.decide(x, k=top or 1, **choice) for _ in range(count))
+        decisions = (agent.decide(x, k=top or 1, max_per=max_per, **choice) for _ in range(count))
         slates = (zip(d.actions, d.propensities.tolist(), strict=True) for d in decisions)
     elif top:
-        slates = (zip(agent.rank(top, x, **choice)) for _ in range(count))
+        slates = (zip(agent.rank(top, x, max_per=max_per, **choice)) for _ in range(count))
     else:
         slates = [
             zip(agent.select_many(count, [x] * count if isinstance(x, list) else x, **choice))

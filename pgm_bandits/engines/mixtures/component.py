@@ -112,3 +112,4 @@ class Builder(NamedTuple):
 
     build: Callable[[Floats], Component]  # from the scales' factors
     work: float  # of each
+    room: float = 0.0  # the bytes of each, where those are far fewer than its work

@@ -4,6 +4,7 @@ import math
 from abc import abstractmethod
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -44,6 +45,11 @@ _SMALL_WORK, _LARGE_WORK = 1.5e6, 1.5e9
 _QUICK_WORK = 2e6  # of all the Gaussians behind a refreshed fit
 _FEWEST_EFFECTIVE, _FEWEST_EFFECTIVE_RUNNING = 25, 2.5
 _REMEDY = "Fewer distinct contexts or unknown scales, or scales that you give, would make it short."
+_STEPS = "crossed_steps"
+_CROSSED = (
+    ". Two large groups are crossed, so each has a factor of its own: given the scales, the means "
+    "are those of one factor, but the variances are approximate"
+)
 
 
 class MixtureEngine(Engine):
@@ -128,9 +134,9 @@ class MixtureEngine(Engine):
                 structure, latent=replace(structure.latent, scales=self.latent.scales)
             )
         if structure.tree is None:
-            from pgm_bandits.gaussian.sparse.graph import SparseSolver  # which imports SciPy
+            from pgm_bandits.gaussian.sparse.solver import SparseSolver  # which imports SciPy
 
-            return SparseSolver(structure)
+            return SparseSolver(structure, must_be_exact=self.is_exact)
         # A clock's own recursion is for a tree without gains. The vector tree takes any.
         is_scalar = not (
             structure.context.width or (structure.clock and (structure.tree.gain != 1).any())
@@ -142,8 +148,17 @@ class MixtureEngine(Engine):
         static = self._static_solver
         return ClockSolver(self.structure, static, self._unit) if self.structure.clock else static
 
-    def describe(self) -> str:
-        return self.solver.description + ", with the scales drawn by MCMC" * self.runs_chains
+    def describe(self, found: Diagnostics) -> str:
+        text = self.solver.description + ", with the scales drawn by MCMC" * self.runs_chains
+        return text + _CROSSED * any(name.endswith(_STEPS) for name in found.figures)
+
+    @staticmethod
+    def noted(mixture: Mixture, batch: Any) -> Mixture:
+        """With a figure that tells if the ``batch`` of its rows was solved as two crossed sides."""
+        if not (steps := getattr(getattr(batch, "static", batch), "most_steps", 0)):
+            return mixture
+        found = mixture.diagnostics
+        return replace(mixture, diagnostics=replace(found, figures=found.figures | {_STEPS: steps}))
 
     @property
     def scales(self) -> Scales:

@@ -57,7 +57,7 @@ class MixtureFit(Fit):
         self._builder = builder = engine.builder(
             evidence, mixture.potentials, not self._latent.scales
         )
-        kept = lru_cache(max(1, int(_KEPT / builder.work)))
+        kept = lru_cache(max(1, int(_KEPT / (builder.room or builder.work))))
         self._built = kept(partial(_build, engine, builder))
         fewest = max(_FEWEST_AVERAGED, 9 * min(mixture.u.shape[1], 7))  # as `Mixture.thin` likes
         self._n_averaged = int(np.clip(_AVERAGED / builder.work, fewest, _MOST_AVERAGED))
@@ -262,7 +262,16 @@ class MixtureFit(Fit):
 
     def sample_sites(self, n: int, rng: np.random.Generator) -> dict[str, Floats]:
         mixture = self._in_detail()
-        return self._in_full(mixture.u, rng.choice(len(mixture.u), n, p=mixture.weight), rng)[0]
+        is_dear = min(n, len(mixture.u)) * self._builder.work > 4 * _DETAILED and not mixture.chain
+        u, weight = self._thinned() if is_dear else (mixture.u, mixture.weight)
+        return self._in_full(u, rng.choice(len(u), n, p=weight), rng)[0]
+
+    def expected(self, eta: Floats) -> Floats:
+        """At these values of ``η``, and the average of the family's own parameters."""
+        mixture = self._mixture
+        chosen, weight = mixture.thin(_SOME)
+        own = [self._latent.own_at(self._engine.factors(u)) for u in mixture.u[chosen]]
+        return self._family.expected(eta, weight @ np.array(own))
 
     def chains(self, rng: np.random.Generator, rows: Rows | None = None) -> Chains:
         mixture = self._in_detail()

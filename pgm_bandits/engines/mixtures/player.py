@@ -71,7 +71,7 @@ class MixturePlayer(Player):
         )
         player = cls._resumed(engine, evidence, mixture, state)
         player.block = float(state["block"])
-        player._component.restore(state)
+        player._component.restore(state)  # noqa: SLF001
         player.gaussian.restore(unnest("kernel", state))
         return player
 

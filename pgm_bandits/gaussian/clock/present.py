@@ -72,7 +72,7 @@ class PresentTree(ScalarTree):
         """Move the level to its posterior mean. The log density's slope is linear in it."""
         action, step = np.flatnonzero(self._held[:, 0]), math.sqrt(self._level_variance) + 1e-150
         (precision, target), start, slopes = self._held[action].T, self._level, []
-        for self._level in start, start + step:  # noqa: B020
+        for self._level in start, start + step:
             self._set(action)
             mean = [self.moments_one(each)[0] for each in action.tolist()]
             slopes.append((precision * (target - mean)).sum() - self._level / step**2)

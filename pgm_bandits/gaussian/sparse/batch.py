@@ -8,8 +8,8 @@ from scipy.linalg import lapack
 
 from pgm_bandits.base.arrays import Floats, Ints
 from pgm_bandits.base.jit import kernel, unsigned
-from pgm_bandits.gaussian.sparse.lines import Lines
-from pgm_bandits.gaussian.sparse.pattern import analyse
+from pgm_bandits.gaussian.sparse.lines import Matrix
+from pgm_bandits.gaussian.sparse.pattern import MOST_ENTRIES, analyse
 from pgm_bandits.gaussian.sparse.threads import threads_for
 
 _LOST_DIGITS = 1e9  # a pivot this much smaller than its entry of Q is not to be trusted
@@ -29,11 +29,11 @@ class Factor(NamedTuple):
 
 
 class SparseBatch:
-    """A `Batch`."""
+    """A `Batch`. Raises `TooLarge` if its factor would have more than the ``most`` entries."""
 
-    def __init__(self, lines: Lines, action: Ints, context: Floats) -> None:
-        self._matrix = lines.matrix(action, context)
-        self.pattern = pattern = analyse(self._matrix, len(lines.place))
+    def __init__(self, matrix: Matrix, n_columns: int, most: int = MOST_ENTRIES) -> None:
+        self._matrix = matrix
+        self.pattern = pattern = analyse(matrix, n_columns, most)
         pairs = float(np.square(np.diff(pattern.first)).sum()) / 2
         tail = len(pattern.used) - pattern.lead
         self.work = 40_000 + pairs + 10 * len(pattern.column) + tail**3 / 90 + 2 * tail**2
@@ -61,14 +61,39 @@ class SparseBatch:
 
     def means(self, factor: Factor, precision: Floats, target: Floats) -> tuple[Floats, float]:
         """Each row's mean, and the misfit ``|y - A eps|²_D + |eps|²`` at the mean ``eps``."""
-        pattern, eps = self.pattern, factor.solved.copy()
-        if len(factor.tail):
-            lead = pattern.lead
-            eps[lead:], _ = lapack.dtrtrs(factor.tail.T, eps[lead:], lower=True, trans=1)
-        mean = _substitute(
-            pattern.first, pattern.column, factor.value, factor.diagonal, len(target), eps
-        )
+        mean = self._back(factor, eps := factor.solved.copy(), len(target))
         return mean, float(np.sum(precision * (target - mean) ** 2) + np.sum(eps * eps))
+
+    def _back(self, factor: Factor, eps: Floats, n: int) -> Floats:
+        """Multiply ``eps`` by ``R⁻¹`` in place, and return the last ``n`` rows' values."""
+        pattern, lead = self.pattern, self.pattern.lead
+        if len(factor.tail):
+            eps[lead:], _ = lapack.dtrtrs(factor.tail.T, eps[lead:], lower=True, trans=1)
+        first = pattern.first[-(n + lead + 1) :]
+        return _substitute(first, pattern.column, factor.value, factor.diagonal, n, eps)
+
+    def solved(self, factor: Factor, right: Floats) -> Floats:
+        """``Q⁻¹ right`` on the columns that the rows touch, and 0 on the others, ``(E,)``."""
+        (used, _, first, index, *_, lead), out = self.pattern, np.zeros(len(right))
+        _forward(first[-(lead + 1) :], index, factor.value, factor.diagonal, eps := right[used])
+        if len(factor.tail):
+            eps[lead:], _ = lapack.dtrtrs(factor.tail.T, eps[lead:], lower=True)
+        self._back(factor, eps, 0)
+        out[used] = eps
+        return out
+
+    def entries(self, factor: Factor) -> tuple[Ints, Ints, Floats]:
+        """The rows, columns and values of ``R``, among all ``E`` columns."""
+        used, _, first, index, *_, lead = self.pattern
+        first, pivots, (i, j) = (
+            first[-(lead + 1) :],
+            np.arange(lead),
+            np.triu_indices(len(factor.tail)),
+        )
+        row = np.concatenate([pivots, pivots.repeat(np.diff(first)), lead + i])
+        column = np.concatenate([pivots, index[first[0] :], lead + j])
+        value = factor.diagonal[:lead], factor.value[first[0] :], factor.tail[i, j]
+        return used[row], used[column], np.concatenate(value)
 
     def log_evidences(
         self, factors: Floats, precision: Floats, target: Floats, noise_kind: Ints
@@ -85,12 +110,15 @@ class SparseBatch:
     ) -> tuple[Floats, Floats, float]:
         factor = self.factor(factors, precision, target)
         mean, misfit = self.means(factor, precision, target)
+        return mean, self.variances(factor), factor.log_evidence(misfit)
+
+    def variances(self, factor: Factor) -> Floats:
+        """Each row's. This overwrites the factor's tail."""
         if len(factor.tail):
             with threads_for(len(factor.tail)):
                 lapack.dpotri(factor.tail.T, lower=True, overwrite_c=True)
         _, _, first, index, *by_column, _ = self.pattern
-        variance = _variances(first, index, *by_column, factor.value, factor.diagonal, factor.tail)
-        return mean, variance, factor.log_evidence(misfit)
+        return _variances(first, index, *by_column, factor.value, factor.diagonal, factor.tail)
 
 
 @kernel
@@ -132,6 +160,15 @@ def _eliminate(
             for i in range(j, m):
                 tail[j - lead, i - lead], row[i] = row[i], 0.0
     return gross
+
+
+@kernel
+def _forward(first: Ints, index: Ints, value: Floats, diagonal: Floats, eps: Floats) -> None:
+    """Begin to multiply ``eps`` by ``R⁻ᵀ``, with R's sparse rows."""
+    for j in range(len(first) - 1):
+        eps[j] /= diagonal[j]
+        for q in range(unsigned(first[j]), unsigned(first[j + 1])):
+            eps[np.uint32(index[q])] -= value[q] * eps[j]
 
 
 @kernel

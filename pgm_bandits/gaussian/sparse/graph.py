@@ -1,6 +1,7 @@
 """The exact posterior of a Gaussian that is no tree."""
 
 import math
+from collections.abc import Callable
 from typing import Any, cast
 
 import numpy as np
@@ -10,34 +11,15 @@ from pgm_bandits.base.cells import Cells
 from pgm_bandits.base.jit import plain
 from pgm_bandits.gaussian.choice import Choice
 from pgm_bandits.gaussian.planner import in_chunks, no_choice
-from pgm_bandits.gaussian.protocol import CALL_WORK, Gaussian, Potentials, Solver, requests
+from pgm_bandits.gaussian.protocol import CALL_WORK, Gaussian, Potentials, requests
 from pgm_bandits.gaussian.sparse import draws as kernels
 from pgm_bandits.gaussian.sparse import rotations
 from pgm_bandits.gaussian.sparse.batch import SparseBatch
 from pgm_bandits.gaussian.sparse.lines import Lines, Without
 from pgm_bandits.gaussian.sparse.pattern import MOST_ENTRIES, too_large
-from pgm_bandits.modelling.structure import GaussianTerms, Structure
 
 _FEW_ROWS = 1_000  # that may wait to be pooled
 _FEW_QUERIES = 3e6  # of work, up to which solving for each row beats a new factor for them all
-
-
-class SparseSolver(Solver):
-    """For a `GaussianTerms`: crossed effects, item features, and whatever else is no tree."""
-
-    description = "a sparse Cholesky factor"
-
-    def __init__(self, structure: Structure) -> None:
-        assert isinstance(structure.latent, GaussianTerms)
-        self.lines = Lines(structure.latent, structure.n_actions, structure.context.sizes)
-        self.size = structure.latent.n_columns + structure.n_actions
-        self.work = 200_000 + 30.0 * self.size
-
-    def batch(self, action: Ints, context: Floats) -> SparseBatch:
-        return SparseBatch(self.lines, action, context)
-
-    def gaussian(self, factors: Floats, potentials: Potentials, batch: Any = None) -> "SparseGraph":
-        return SparseGraph(self.lines, factors, potentials, batch)
 
 
 class SparseGraph(Gaussian):
@@ -52,7 +34,7 @@ class SparseGraph(Gaussian):
         lines: Lines,
         factors: Floats,
         potentials: Potentials,
-        batch: SparseBatch | None = None,
+        batch: Any = None,
     ) -> None:
         self._lines, self._factors, self._design = lines, factors, lines.terms.design
         self.noise_shape = (n_columns := len(lines.place),)
@@ -68,7 +50,7 @@ class SparseGraph(Gaussian):
         self._scratch = self._new_scratch()
         self._misfit = 0.0
         self._pooled, self._waiting = potentials, list[tuple[Any, ...]]()
-        if not self._start_from(batch or SparseBatch(lines, *potentials[:2]), *potentials[2:]):
+        if not self._start_from(batch or exact_batch(lines, *potentials[:2]), *potentials[2:]):
             self._pooled = Potentials._make(column[:0] for column in potentials)
             self.add(potentials)
 
@@ -112,26 +94,23 @@ class SparseGraph(Gaussian):
     def add_one(
         self, action: int, context: Floats, x: Floats, precision: float, target: float
     ) -> None:
-        row = (
-            int(action),
-            plain(context),
-            plain(x),
-            math.sqrt(precision),
-            float(target),
-            *self._work,
-        )
-        table, is_retry = self._lines.table, False
-        while (misfit := rotations.add_row(self._factor, table, self._loading, *row, is_retry)) < 0:
+        self._rotate_in(self._loading, (int(action), plain(context), plain(x)), precision, target)
+        self._waiting.append((action, *context.tolist(), precision, precision * target))
+        if len(self._waiting) > max(_FEW_ROWS, len(self._pooled.action)):
+            self._pool()
+
+    def _rotate_in(self, loading: Floats, row: tuple, precision: float, target: float) -> None:
+        """Multiply in the potential of a ``row``: its action, context and features."""
+        given = self._lines.table, loading, *row, math.sqrt(precision), float(target), *self._work
+        is_retry = False
+        while (misfit := rotations.add_row(self._factor, *given, is_retry)) < 0:
             if (size := int(self._factor[0]["size"].sum())) > MOST_ENTRIES:
                 raise too_large(size)
             self._grow(len(self._factor[1]))
             is_retry = True
         self._misfit += misfit
         for column in self._own:
-            self._always[column.item(action)] = 1
-        self._waiting.append((action, *context.tolist(), precision, precision * target))
-        if len(self._waiting) > max(_FEW_ROWS, len(self._pooled.action)):
-            self._pool()
+            self._always[column.item(row[0])] = 1
 
     def _pool(self) -> Potentials:
         """One potential for each distinct action and context."""
@@ -148,29 +127,40 @@ class SparseGraph(Gaussian):
 
     def moments_one(self, action: int, context: Floats, x: Floats) -> tuple[float, float]:
         row = int(action), plain(context), plain(x), *self._work
-        return rotations.row_moments(self._factor, self._lines.table, self._loading, *row)
+        return rotations.one_moments(self._factor, self._lines.table, self._loading, *row)
 
     def row_moments(self, action: Ints, context: Floats) -> tuple[Floats, Floats]:
-        if len(action) * (CALL_WORK / 3 + self.size) < _FEW_QUERIES:
-            rows = zip(action, context, self._design.features(context), strict=True)
-            mean, variance = np.reshape([self.moments_one(*row) for row in rows], (-1, 2)).T
-            return mean, variance
-        return self._marginals(self._lines, action, context)
+        return self._marginals(action, context, None)
 
     def renewed_moments(
         self, action: Ints, context: Floats, is_fresh: np.ndarray, factors: Floats
     ) -> tuple[Floats, Floats]:
         """`row_moments`, if the rows had new copies of some columns, ``(E,)``, at these factors."""
-        lines = cast(Lines, Without(self._lines, len(action), is_fresh))
-        mean, variance = self._marginals(lines, action, context)
+        mean, variance = self._marginals(action, context, is_fresh)
         fresh = self._lines.rows(factors, action, context)[:, self._lines.place[is_fresh]]
         return mean, variance + (fresh * fresh).sum(axis=1)
 
-    def _marginals(self, lines: Lines, action: Ints, context: Floats) -> tuple[Floats, Floats]:
+    def _solves_each(self, n: int) -> bool:
+        """Whether to solve for each of ``n`` rows, rather than make a factor with room for all."""
+        return n * self.size < _FEW_QUERIES
+
+    def _marginals(
+        self, action: Ints, context: Floats, is_left_out: np.ndarray | None
+    ) -> tuple[Floats, Floats]:
+        lines, loading = self._lines, self._loading
+        if self._solves_each(len(action)):
+            if is_left_out is not None:
+                loading = loading * ~is_left_out[lines.terms.column]
+            rows = plain(action, np.int64), plain(context), plain(self._design.features(context))
+            mean, variance = rotations.row_moments(self._factor, lines.table, loading, *rows)
+            return mean, variance
+        if is_left_out is not None:
+            lines = cast(Lines, Without(lines, len(action), is_left_out))
         none = np.zeros(len(action))
         pairs = zip((action, context, none, none), self._pool(), strict=True)
         both = Potentials._make(map(np.concatenate, pairs))
-        mean, variance, _ = _query(lines, *both[:2]).marginals(self._factors, *both[2:])
+        batch = kept_batch(exact_batch, lines, *both[:2])
+        mean, variance, _ = batch.marginals(self._factors, *both[2:])
         return mean[: len(action)], variance[: len(action)]
 
     def moments(self, context: Floats) -> tuple[Floats, Floats]:
@@ -243,9 +233,13 @@ class SparseGraph(Gaussian):
         return *by_column, np.zeros(lines.terms.start[-1]), np.empty(lines.n_actions)
 
 
-def _query(lines: Lines, action: Ints, context: Floats) -> SparseBatch:
+def exact_batch(lines: Lines, action: Ints, context: Floats) -> SparseBatch:
+    return SparseBatch(lines.matrix(action, context), len(lines.place))
+
+
+def kept_batch(make: Callable[..., Any], lines: Lines, action: Ints, context: Floats) -> Any:
     """The last is kept, since every Gaussian of a mixture is asked about the same rows."""
-    last, key = lines.last_query, (action.tobytes(), context.tobytes())
+    last, key = lines.last_batch, (make, action.tobytes(), context.tobytes())
     if last is None or last[0] != key:
-        last = lines.last_query = key, SparseBatch(lines, action, context)
+        last = lines.last_batch = key, make(lines, action, context)
     return last[1]

@@ -11,6 +11,8 @@ from pgm_bandits.base.jit import inline, kernel, plain, signed, unsigned
 from pgm_bandits.gaussian.sparse.plan import Plan, plan
 from pgm_bandits.modelling.structure import GaussianTerms
 
+_FEW_LINES = 256  # of a term whose columns are cheap to share; a category with more is large
+
 
 class Matrix(NamedTuple):
     """Some rows of ``A``, before the scales' factors. A row may hold a column twice."""
@@ -19,6 +21,31 @@ class Matrix(NamedTuple):
     column: Ints
     kind: Ints
     value: Floats
+
+
+class Sides(NamedTuple):
+    """The columns of a model whose context has a large category, whose levels we call visitors.
+
+    The last columns are shared, such as an intercept. The rest are the visitors' or the items'.
+    """
+
+    is_visitors: np.ndarray  # (E,)
+    n_own: int  # how many are not shared
+
+
+def _sides(terms: GaussianTerms, sizes: tuple[int, ...], spans: Ints) -> np.ndarray | None:
+    """Whether each column is the visitors', and whether it is shared, ``(2, E)``."""
+    if max(sizes, default=0) <= _FEW_LINES:
+        return None
+    lines, has_visitor = np.diff(terms.start), terms.stride[:, np.argmax(sizes)] > 0
+    # An item's category need be shared only if visitors have tastes that fine.
+    finest = (lines // spans)[has_visitor].max(initial=1)
+    is_small = (lines <= _FEW_LINES) & ((spans > 1) | (lines <= finest))
+    term = np.repeat(np.arange(len(lines)), np.diff(terms.first[terms.start]))
+    is_visitors, is_shared = (
+        np.bincount(terms.column, x[term], terms.n_columns) > 0 for x in (has_visitor, is_small)
+    )
+    return np.array([is_visitors, is_shared & ~is_visitors])
 
 
 class Lines:
@@ -30,7 +57,7 @@ class Lines:
 
     def __init__(self, terms: GaussianTerms, n_actions: int, sizes: tuple[int, ...]) -> None:
         self.terms, self.n_actions = terms, n_actions
-        self.last_query: Any = None  # a cache that the Gaussians of one model share
+        self.last_batch: Any = None  # a cache that the Gaussians of one model share
         share = np.zeros(terms.n_columns)
         always = np.zeros(terms.n_columns, np.uint8)
         # Each term's lines for one class of actions.
@@ -43,7 +70,9 @@ class Lines:
             weight = np.repeat(np.repeat(members / span, span), np.diff(first))
             share += np.bincount(terms.column[first[0] : first[-1]], weight, terms.n_columns)
             always[terms.column[first[0] : first[-1]]] |= span == 1
-        order = np.argsort(share.round(9), kind="stable")
+        sides = _sides(terms, sizes, self.spans)
+        order = np.lexsort([share.round(9), *([] if sides is None else [sides[1]])])
+        self.sides = None if sides is None else Sides(sides[0, order], int((~sides[1]).sum()))
         self.place = np.empty(terms.n_columns, np.int32)  # of each of the model's columns
         self.place[order] = np.arange(terms.n_columns)
         self.always = always[order]  # whether a term that reads no category has the column
@@ -76,7 +105,7 @@ class Lines:
 class Without:
     """`Lines` whose first ``n`` rows leave out some of the model's columns."""
 
-    last_query = None
+    last_batch = None
 
     def __init__(self, lines: Lines, n: int, is_left_out: np.ndarray) -> None:
         self._lines, self._n, self.place = lines, n, lines.place

@@ -31,8 +31,8 @@ class Pattern(NamedTuple):
     lead: int
 
 
-def analyse(matrix: Matrix, n_columns: int) -> Pattern:
-    """Raises `TooLarge` if the factor would fill in past the limit."""
+def analyse(matrix: Matrix, n_columns: int, most: int) -> Pattern:
+    """Raises `TooLarge` if the factor would fill in past the ``most`` entries."""
     is_used = np.zeros(n_columns, bool)
     is_used[matrix.column] = True
     columns = np.flatnonzero(is_used)
@@ -41,8 +41,8 @@ def analyse(matrix: Matrix, n_columns: int) -> Pattern:
     keys, slot = np.unique(row * m + (is_used.cumsum() - 1)[matrix.column], return_inverse=True)
     row, index = np.divmod(keys, max(m, 1))
     first = np.searchsorted(row, np.arange(n + 1))
-    first, index, size = _fill(first, index.astype(np.int32), m, MOST_ENTRIES)
-    if size > MOST_ENTRIES:
+    first, index, size = _fill(first, index.astype(np.int32), m, most)
+    if size > most:
         raise too_large(size)
     by_column, entry, source = _transpose(first, index, m)
     return Pattern(columns, slot, first, index, by_column, entry, source, len(first) - 1 - n)
@@ -51,8 +51,9 @@ def analyse(matrix: Matrix, n_columns: int) -> Pattern:
 def too_large(size: int) -> TooLarge:
     return TooLarge(
         f"The factor of this model's precision would fill in to {size:,} entries or more, and the "
-        f"limit is {MOST_ENTRIES:,}. That happens when two effects with thousands of levels each "
-        "are crossed; drop one, nest it in the other, or pool its rare levels."
+        f"limit is {MOST_ENTRIES:,}. That happens when effects with thousands of levels each are "
+        "crossed. Two can be, if the scales are learned and one is a category of the context; "
+        "otherwise drop one, nest it in another, or pool its rare levels."
     )
 
 

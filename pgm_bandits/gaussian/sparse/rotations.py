@@ -198,9 +198,8 @@ def solve_transposed(factor: tuple, row: Floats) -> None:
             _subtract(heads[j], index, value, row, row[j])
 
 
-@pinned
-@kernel
-def row_moments(
+@inner
+def _moments(
     factor: tuple, table: tuple, loading: Floats, action: int, context: Floats, features: Floats,
     row: Floats, columns: Ints,
 ) -> tuple[float, float]:  # fmt: skip
@@ -224,6 +223,29 @@ def row_moments(
                 columns[i - 1] = columns[i]
             size -= 1
     return mean, variance
+
+
+@pinned
+@kernel
+def one_moments(
+    factor: tuple, table: tuple, loading: Floats, action: int, context: Floats, features: Floats,
+    row: Floats, columns: Ints,
+) -> tuple[float, float]:  # fmt: skip
+    return _moments(factor, table, loading, action, context, features, row, columns)
+
+
+@kernel
+def row_moments(
+    factor: tuple, table: tuple, loading: Floats, action: Ints, context: Floats, features: Floats
+) -> Floats:
+    """The means and the variances of ``n`` rows, ``(2, n)``."""
+    out, size = np.empty((2, len(action))), len(factor[0])
+    row, columns = np.zeros(size), np.empty(size, np.int32)
+    for i in range(len(action)):
+        out[0, i], out[1, i] = _moments(
+            factor, table, loading, action[i], context[i], features[i], row, columns
+        )
+    return out
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""Which is best, and by how much: actions, or categories as the average of their actions."""
+"""Which is best: actions, or categories as the average of their actions."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -15,14 +15,12 @@ from pgm_bandits.engines.answers import (
     Contest,
     Tally,
 )
-from pgm_bandits.evidence.numbers import count, is_scalar
-from pgm_bandits.modelling.categories import actions_below, ancestors
-from pgm_bandits.posterior.compiled import Compiled
+from pgm_bandits.evidence.numbers import count
+from pgm_bandits.modelling.categories import ancestors
 from pgm_bandits.posterior.inference import Inference
 from pgm_bandits.posterior.questions.categories import (
     hierarchy_of,
     node_labels,
-    node_named,
 )
 
 _DRAWN_VALUES, _KEPT_VALUES, _FEWEST_KEPT = 5e7, 2**24, 300
@@ -48,48 +46,12 @@ def best(inference: Inference, context: Floats, depth: int | None) -> pd.DataFra
     else:
         rows, group = np.unique(ancestors(tree, depth)[allowed], return_inverse=True)
         labels = node_labels(list(tree.nodes), tree.leaves, labels)
-        contest = _Averages(inference, group, allowed, context, rng).contest()
+        contest = Averages(inference, group, allowed, context, rng).contest()
     table = pd.DataFrame({"label": [labels[i] for i in rows.tolist()], **contest._asdict()})
     return table.sort_values(["p_best", "mean"], ascending=False, kind="stable")
 
 
-def lift(inference: Inference, of: Any, over: Any, context: Floats) -> pd.DataFrame:
-    """The frame of `Posterior.lift`, from joint draws of the two averages."""
-    compiled = inference.compiled
-    members = [_actions(compiled, name) for name in (of, over)]
-    # A category earns what can be served of it, unless that is nothing.
-    members = [
-        x if np.isin(x, inference.retired).all() else np.setdiff1d(x, inference.retired)
-        for x in members
-    ]
-    group, rng = (
-        np.repeat([0, 1], list(map(len, members))),
-        np.random.default_rng(compiled.options.seed),
-    )
-    averages = _Averages(inference, group, np.concatenate(members), context, rng)
-    (one, other), (mean, base) = np.concatenate(list(averages.many([0, 1]))).T, averages.mean
-    ahead = np.mean(one > other)
-    rows = {"difference": (mean - base, *np.quantile(one - other, [TAIL, 1 - TAIL]), ahead)}
-    rows["relative"] = (np.nan,) * 4
-    if np.mean(other > 0) > 0.999:  # a share of something that may be 0 has no bounds
-        rows["relative"] = (mean / base - 1, *np.quantile(one / other - 1, [TAIL, 1 - TAIL]), ahead)
-    table = pd.DataFrame.from_dict(rows, "index", columns=["value", "low", "high", "p_positive"])
-    return table.rename_axis("lift")
-
-
-def _actions(compiled: Compiled, name: Any) -> Ints:
-    if is_scalar(name) and (compiled.hierarchy is None or compiled.labels.find(name) >= 0):
-        return np.array([compiled.labels.code(name)])
-    tree = hierarchy_of(compiled, "a category's path")
-    try:
-        return actions_below(tree, node_named(tree, name))
-    except ValueError:
-        raise ValueError(
-            f"{name!r} is no action or category; give a label as summary() shows it, or a path"
-        ) from None
-
-
-class _Averages:
+class Averages:
     """``G`` averages of expected rewards: ``action[i]`` counts in ``group[i]``."""
 
     def __init__(

@@ -1,7 +1,9 @@
 """The draws of ``to_arviz()``, with labelled coordinates, for ArviZ 0.x and 1.x."""
 
 import math
+import re
 from collections.abc import Collection
+from itertools import product
 from typing import Any
 
 import arviz as az
@@ -9,6 +11,9 @@ import numpy as np
 
 from pgm_bandits.engines.protocol import Chains
 from pgm_bandits.evidence.rows import Rows
+from pgm_bandits.formulas.coefficients import each_site, level_names
+from pgm_bandits.formulas.effects import Effects
+from pgm_bandits.modelling.recipes import Recipe
 from pgm_bandits.modelling.structure import GaussianTree
 from pgm_bandits.posterior.compiled import Compiled
 from pgm_bandits.posterior.inference import Inference
@@ -16,6 +21,8 @@ from pgm_bandits.posterior.inference import Inference
 EXPECTED, _REWARD = "expected_reward", "reward"
 _MOST_ROWS = 40_000
 _RESERVED = ("chain", "draw")
+# A preset's or a formula's sites that only serve to make its others.
+_INTERNAL = re.compile(r"(rate\.|size\.)?(relative_.*|theta_z|z\(.*\|.*\)|cholesky\(.*\|.*\))")
 
 
 def export(inference: Inference, rows: Rows | None) -> Any:
@@ -29,6 +36,11 @@ def export(inference: Inference, rows: Rows | None) -> Any:
         )
     replicas = (chains := fit.chains(rng, rows)).replicas
     draws, axes = dict(chains.sites), _first_axes(compiled, chains)
+    labelled: dict[str, dict[str, Any]] = {}
+    if compiled.recipe:
+        draws = {name: x for name, x in draws.items() if not _INTERNAL.fullmatch(name)}
+        labelled = _ready_axes(compiled.recipe, draws)
+        axes = {site: axis for site, axis in axes.items() if site in draws.keys() - labelled}
     if chains.expected is not None and EXPECTED not in draws:
         draws[EXPECTED], axes[EXPECTED] = chains.expected, "action"
     names = _variable_names(draws)
@@ -40,8 +52,11 @@ def export(inference: Inference, rows: Rows | None) -> Any:
         wanted = [f"{name}_dim_{i}" for i in range(draws[name].ndim - 2)]
         if site in axes:
             wanted[0] = axes[site]
+        wanted = [axis.replace("/", ".") for axis in labelled.get(site, wanted)]
         dims[name] = [_unused(dim, draws) for dim in wanted]
     coords = {_unused(axis, draws): _labels(compiled, axis) for axis in set(axes.values())}
+    for site, own in labelled.items():
+        coords |= dict(zip(dims[names[site]], own.values(), strict=True))
 
     groups = {"posterior": draws} | ({"sample_stats": chains.stats} if chains.stats else {})
     if rows is not None and replicas is not None:
@@ -71,6 +86,38 @@ def export(inference: Inference, rows: Rows | None) -> Any:
     return data
 
 
+def _ready_axes(recipe: Recipe, draws: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """By site, a preset's or a formula's axes and their labels. Levels to come leave ``draws``."""
+    if not recipe.is_formula:
+        depths = {"depth": ["(root)", *recipe.tree.levels]}
+        return {site: depths for site in draws if site.endswith("scale")}
+    effects, found = Effects(recipe), {}
+    for (name, _, _, levels), part in product(each_site(effects), ("", "rate.", "size.")):
+        if (site := part + name) in draws and levels.shape:
+            places, codes = effects.level_codes(levels)
+            own = [x for x in levels.categories if x not in levels.fields]
+            sizes = [len(effects.levels[x]) for x in levels.fields]
+            flat = draws[site].reshape(*draws[site].shape[:2], -1)[..., places]
+            values = flat.reshape(*flat.shape[:2], *[-1] * bool(own), *sizes)
+            axes = {
+                x: level_names(effects, (x,), np.c_[:n])
+                for x, n in zip(levels.fields, sizes, strict=True)
+            }
+            if own:
+                codes = codes[:: math.prod(sizes), [*map(levels.categories.index, own)]]
+                axes = {":".join(own): level_names(effects, tuple(own), codes)} | axes
+            # In the order of the formula, where the model has the catalogue's axis first.
+            firsts = [*map(levels.categories.index, [*own[:1], *levels.fields])]
+            order = np.argsort(firsts)
+            draws[site] = values.transpose(0, 1, *(2 + order))
+            found[site] = {[*axes][j]: _as_coordinate([*axes.values()][j]) for j in order}
+    return found
+
+
+def _as_coordinate(labels: Any) -> Any:
+    return np.array(labels, object) if len(set(map(type, labels))) > 1 else list(labels)
+
+
 def _variable_names(sites: Collection[str]) -> dict[str, str]:
     """Each site's own name, unless ArviZ reserves it or netCDF would read it as a path."""
     names = {site: site for site in sites}
@@ -87,9 +134,7 @@ def _unused(name: str, taken: Collection[str]) -> str:
 def _labels(compiled: Compiled, axis: str) -> Any:
     if axis == "node" and compiled.hierarchy is not None:
         return [" > ".join(map(str, path)) or "(root)" for path in compiled.hierarchy.nodes]
-    labels = compiled.labels.values
-    is_mixed = len(set(map(type, labels))) > 1
-    return np.array(labels, object) if is_mixed else list(labels)
+    return _as_coordinate(compiled.labels.values)
 
 
 def _first_axes(compiled: Compiled, chains: Chains) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """The text of ``explain()``."""
 
 import math
+import re
 import textwrap
 from collections.abc import Sequence
 
@@ -36,7 +37,7 @@ def explain(
     lines = [
         ("Engine", ENGINES[engine.name].description),
         ("Why", compiled.why),
-        ("Solver", ". ".join(filter(None, [engine.describe(), structure.not_a_tree]))),
+        ("Solver", ". ".join(filter(None, [engine.describe(diagnostics), structure.not_a_tree]))),
         ("Baseline", _BASELINES.get(compiled.options.pooling, "")),
     ]
     if (recipe := compiled.recipe) and recipe.is_formula:
@@ -56,7 +57,7 @@ def explain(
         ("Evidence", _evidence(counts)),
     ]
     if counts.any() and learned:
-        lines.append(("Scales", "median (90% interval)\n" + _estimates(learned)))
+        lines.append(("Scales", "median (90% interval)\n" + _estimates(compiled, learned)))
     if not engine.is_exact and counts.any():
         figures = {**diagnostics.figures, "rows_not_yet_refitted": pending}
         lines.append(("Fit", ", ".join(f"{k}={_figure(v)}" for k, v in figures.items())))
@@ -70,12 +71,27 @@ def explain(
     )
 
 
+def brief(compiled: Compiled, evidence: Evidence, learned: Learned) -> str:
+    """What has been learned, without how."""
+    lines = [
+        ("Evidence", _evidence(evidence.counts())),
+        ("Clock", _clock(compiled.structure, evidence, learned)),
+    ]
+    return "\n".join(_line(name, text) for name, text in lines if text)
+
+
 def _line(name: str, text: str) -> str:
     wrapped = (line for part in text.splitlines() for line in textwrap.wrap(part, _WIDTH - 12))
     return f"  {name:<10}" + ("\n" + " " * 12).join(wrapped)
 
 
-def _estimates(learned: Learned) -> str:
+def _estimates(compiled: Compiled, learned: Learned) -> str:
+    if (recipe := compiled.recipe) and not recipe.is_formula:  # a preset's go by depth
+        names = {f"scale[{j}]": f"scale[{x}]" for j, x in enumerate(recipe.tree.levels, 1)}
+        learned = {
+            re.sub(r"scale\[\d+\]$", lambda match: names.get(match[0], match[0]), name): found
+            for name, found in learned.items()
+        }
     width = max(map(len, learned))
     return "\n".join(
         f"{name:<{width}}  {median:.3g} ({low:.3g} to {high:.3g})"

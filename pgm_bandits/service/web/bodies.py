@@ -24,6 +24,7 @@ Id = Annotated[str, Field(min_length=1, max_length=LONGEST_ID)]
 Text = Annotated[str, Field(max_length=1000)]
 Number = Annotated[float, Field(ge=-LARGEST, le=LARGEST)]
 LabelValue = Text | int
+Most = Annotated[int, Field(ge=1, le=MOST_PLACES)]
 Unit = Annotated[str, Field(min_length=1, max_length=1000)] | int
 LabelList = Annotated[list[LabelValue], _up_to(MOST_LABELS)]
 Value = Text | Annotated[int, Field(ge=-(2**63), lt=2**63)] | Number | bool | None
@@ -58,7 +59,7 @@ class DecisionRequest(_Strict):
     """Your own id for the decision. A retry gets the same answer, and another request 409."""
     context: RequestContext | None = None
     """The model's fields by name. A list as a field's value gives each place its own."""
-    k: Annotated[int, Field(ge=1, le=MOST_PLACES)] = 1
+    k: Most = 1
     """The places in the slate."""
     available: LabelList | None = None
     exclude: LabelList | None = None
@@ -69,6 +70,8 @@ class DecisionRequest(_Strict):
     """Choose by value times expected reward."""
     ignore_unknown: bool = False
     """Pass over unknown labels in `available` and `values`, as `exclude` always does."""
+    max_per: Annotated[dict[Text, Most], _up_to(MOST_PLACES)] | Most | None = None
+    """The most places for one category, by its level's name or depth. A number is for the top."""
     unit: Unit | None = None
     """The visitor. A unit stays in one group, and may keep its answer."""
     baseline: Annotated[list[LabelValue], _up_to(MOST_PLACES)] | None = None
@@ -87,6 +90,12 @@ class RewardRequest(_Strict):
     reward: Number
     action: LabelValue | None = None
     """Which action of a slate earned it."""
+
+
+class UnshownRequest(_Strict):
+    id: Id
+    actions: Annotated[list[LabelValue], _up_to(MOST_PLACES)] | None = None
+    """Those of the slate that nobody saw. By default, all."""
 
 
 class EditRequest(_Strict):

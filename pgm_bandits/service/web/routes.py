@@ -81,6 +81,11 @@ def make_app(replica: Replica, token: str | None = None) -> FastAPI:
         """Record a reward. A repeat changes nothing, and another value revises it."""
         return answer(await rewards.submit(vars(body)))
 
+    @app.post("/unshown", response_model=bodies.UnshownRequest)
+    async def unshown(body: bodies.UnshownRequest) -> Response:
+        """Learn nothing from places that nobody saw. Say so within the decision's window."""
+        return answer(await in_turn("unshown", replica.unshown, body.id, body.actions))
+
     @app.post("/items", response_model=bodies.EditAnswer)
     async def items(body: bodies.EditRequest) -> Response:
         """Add, retire and reinstate items, on every replica."""

@@ -108,7 +108,7 @@ def sampled_policy(
     the draws. Smoothing, as in ``HierTS.propensities``, would not.
     """
     k, n_actions, members = log.k, agent.n_actions, groups(requests.of_row)
-    is_quick = agent.is_batched and requests.contexts.shape[1] == 1
+    is_quick = agent.is_batched and requests.contexts.shape[1] == 1 and not agent.has_limits
     total, factor = POOLED if is_quick else POOLED_SLOWLY
     sizes = np.bincount(requests.of_row)
     most = np.maximum(sizes * max(total / log.size, 1), factor * per_row)

@@ -27,6 +27,7 @@ class DecisionLog(NamedTuple):
     request: Ints  # the rows that are known to answer one request; without ids, each row alone
     menu: Ints  # into ``menus``
     menus: list[Ints | None]  # the distinct sets of available codes, sorted; None for all
+    valued_range: tuple[float, float] | None = None  # once the rewards are multiplied by values
 
     @property
     def size(self) -> int:
@@ -39,11 +40,20 @@ class DecisionLog(NamedTuple):
 
     @property
     def is_clicks(self) -> bool:
-        return bool(np.isin(self.reward, (0, 1)).all())
+        return not self.valued_range and bool(np.isin(self.reward, (0, 1)).all())
 
     def reward_range(self) -> tuple[float, float]:
         """What a reward might be. A log without a click does not rule one out."""
-        return (0.0, 1.0) if self.is_clicks else (self.reward.min(), self.reward.max())
+        if self.is_clicks:
+            return 0.0, 1.0
+        return self.valued_range or (self.reward.min(), self.reward.max())
+
+    def valued(self, worth: Floats) -> "DecisionLog":
+        """With each reward times its action's value."""
+        ends = np.outer(self.reward_range(), [worth.min(), worth.max()])
+        return self._replace(
+            reward=self.reward * worth[self.action], valued_range=(ends.min(), ends.max())
+        )
 
     def by_slate(self, values: Floats) -> Floats:
         """The sum over each slate's rows."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pgm_bandits.agent.hierts import HierTS
+from pgm_bandits.agent.hierts import Amounts, HierTS, MostPer
 from pgm_bandits.base.arrays import Floats, Label
 from pgm_bandits.base.errors import warn
 from pgm_bandits.base.progress import progress
@@ -42,6 +42,8 @@ def evaluate(
     available: Sequence[Collection[Label] | None] | None = None,
     actions: Collection[Label] | None = None,
     exclude: Collection[Label] | None = None,
+    values: Amounts = None,
+    max_per: MostPer = None,
     reward_model: Posterior | None = None,
     learn: bool = False,
     level: float = 0.95,
@@ -74,6 +76,9 @@ def evaluate(
         The labels of an array of probabilities. By default ``0 .. K - 1``.
     exclude
         Labels that an agent or a posterior may not choose.
+    values, max_per
+        As an agent or a posterior would be given them in `HierTS.rank`. With ``values``, the
+        estimates are of value times reward.
     reward_model
         A prior over the same actions, conditioned on four fifths of the log to predict the other
         fifth for the doubly robust estimate. By default a ridge regression per action.
@@ -111,7 +116,9 @@ def evaluate(
             raise ValueError(_OWN_LABELS)
         labels = Labels(target.actions)
         log = checked_log(labels, *columns)
-        agent = StandIn(target, log.k, exclude, int(rng.integers(2**63)))
+        rules = {"exclude": exclude, "values": values, "max_per": max_per}
+        agent = StandIn(target, log.k, rules, int(rng.integers(2**63)))
+        worth = agent.worth(log.action)
         spec = agent.compiled.structure.context
         rows = agent.compiled.checks.rows(action, reward, context, None, None)
         refuse_learned("the target", agent.evidence, rows)
@@ -119,8 +126,11 @@ def evaluate(
         requests = requests_of(log, coded)
         policy = sampled_policy(agent, requests, log, draws, rng)
     else:
-        if exclude is not None or learn:
-            raise ValueError("exclude= and learn= need an agent or a posterior as the target")
+        if not (exclude is values is max_per is None) or learn:
+            raise ValueError(
+                "exclude=, values=, max_per= and learn= need an agent or a posterior as the target"
+            )
+        worth = None
         labels, chances = _labelled(target, actions)
         log = checked_log(labels, *columns)
         if context is not None and np.ndim(chances) < 2 and reward_model is None:
@@ -136,12 +146,17 @@ def evaluate(
     else:
         model = _own_model(reward_model, labels, action, reward, context)
 
+    if worth is not None:
+        model = reward_models.valued(model, worth)
+
     weight = policy.of_logged / log.propensity
     predictions = reward_models.cross_fit(model, policy, log, rng)
     if learn:
         kept = _replay(agent, requests, log, coded, rng)
     else:  # rejection sampling: a row is kept with a chance in proportion to its weight
         kept = rng.random(log.size) * weight.max() < weight
+    if worth is not None:
+        log = log.valued(worth)
     support = support_of(policy, log, weight, labels)
     for problem in support.problems:
         warn(problem)

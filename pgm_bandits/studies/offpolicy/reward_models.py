@@ -106,6 +106,16 @@ def conditioned(prior: Inference, rows: Rows) -> RewardModel:
     return RewardModel(rows.context, learn)
 
 
+def valued(model: RewardModel, worth: Floats) -> RewardModel:
+    """The same predictions, times each action's value."""
+
+    def learn(training: Ints) -> Predict:
+        predict = model.learn(training)
+        return lambda rows, action: worth[action] * predict(rows, action)
+
+    return RewardModel(model.context, learn)
+
+
 def plain_context(context: Any, n: int) -> tuple[Floats, list[bool]]:
     """A context that no model describes, and which of its fields are categories: those of text."""
     if context is None:

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from pgm_bandits.agent.hierts import HierTS, state_of
+from pgm_bandits.agent.limits import even_slates, length
 from pgm_bandits.base.arrays import Floats, Ints
 from pgm_bandits.base.errors import RowError
 from pgm_bandits.gaussian.choice import Choice
+from pgm_bandits.gaussian.random import next_seed
 from pgm_bandits.policies import Thompson
 from pgm_bandits.posterior.posterior import Posterior
 
@@ -19,9 +21,13 @@ _MOST_BLOCKS = 16  # draws of the scales behind the answers to one request
 class StandIn:
     """It chooses as the agent would: by its policy, or by the method that a subclass overrides."""
 
-    def __init__(self, target: HierTS | Posterior, k: int, exclude: Any, seed: int) -> None:
+    def __init__(
+        self, target: HierTS | Posterior, k: int, rules: dict[str, Any], seed: int
+    ) -> None:
+        """``rules`` are the ``exclude``, ``values`` and ``max_per`` of every request."""
         self.agent = agent = deepcopy(target) if isinstance(target, HierTS) else HierTS(target)
-        self._state, self._exclude = state_of(agent), exclude
+        self._state = state_of(agent)
+        self._rules = {name: rule for name, rule in rules.items() if rule is not None}
         self._state.learner.background = False
         self._state.reseed(seed)
         self._state.learner.turn_to(None)
@@ -29,9 +35,20 @@ class StandIn:
         self.evidence = self._state.learner.evidence
         self._method = _overridden(agent, k)
         self.is_batched = self._method is None and type(agent.policy) is Thompson
-        self.floor = 0.0 if self._method else agent.floor  # that `slates` leaves out
         self._chooser = replace(self._state.chooser, floor=0.0)
-        self._everything = self._state.requests.choice(None, exclude, None, None, False)
+        self._everything = self._state.requests.choice(
+            available=None, under=None, ignore_unknown=False, **rules
+        )
+        self.has_limits = bool(self._everything.limits) and k > 1
+        # Under limits the floor is not even in every place, so its slates are drawn with the rest.
+        self._drawn_floor = agent.floor * self.has_limits
+        self.floor = 0.0 if self._method else agent.floor - self._drawn_floor  # `slates` lacks it
+
+    def worth(self, logged: Ints) -> Floats | None:
+        """Each action's value, if there are any. Those that were logged must have one too."""
+        if "values" not in self._rules:
+            return None
+        return self._state.requests.values_of(logged, self._rules["values"])
 
     def choice(self, menu: Ints | None, row: int) -> Choice:
         """What the agent may choose of a row's available actions."""
@@ -40,11 +57,11 @@ class StandIn:
         codes = np.setdiff1d(menu, self._everything.filter()[0], assume_unique=True)
         if not len(codes):
             raise RowError(row, "every available action is excluded or retired")
-        return Choice(available=codes)
+        return self._everything._replace(available=codes, exclude=None)
 
     def slates(self, contexts: Floats, n: int, k: int, choice: Choice) -> Ints:
         """``n`` independent slates, ``(n, k)``, or shorter if fewer actions are allowed."""
-        k, learner = min(k, choice.count(self.n_actions)), self._state.learner
+        k, learner = length(k, choice, self.n_actions), self._state.learner
         if self._method:
             request = self._request(contexts[:k], choice)
             return np.array([self._ask(self._method, k, *request) for _ in range(n)])
@@ -57,11 +74,15 @@ class StandIn:
                 self._chooser.slates(learner, contexts[:k], size, k, choice, self._state.stream)
             )
             left -= size
-        return np.concatenate(parts)
+        slates, stream = np.concatenate(parts), self._state.stream
+        if self._drawn_floor:
+            is_even = np.random.default_rng(next_seed(stream)).random(n) < self._drawn_floor
+            slates[is_even] = even_slates(int(is_even.sum()), k, choice, self.n_actions, stream)
+        return slates
 
     def serve(self, contexts: Floats, k: int, choice: Choice) -> Ints:
         """One slate as a user would get it, floor and all."""
-        k = min(k, choice.count(self.n_actions))
+        k = length(k, choice, self.n_actions)
         return self._ask(self._method or "rank", k, *self._request(contexts[:k], choice))
 
     def learn(self, action: int, reward: float, context: Floats) -> None:
@@ -75,9 +96,10 @@ class StandIn:
 
     def _request(self, contexts: Floats, choice: Choice) -> tuple[Any, dict[str, Any]]:
         """Only the keywords that are needed, since an override may not take the others."""
-        options = {} if self._exclude is None else {"exclude": self._exclude}
+        options = dict(self._rules)
         if choice.available is not None:
-            options = {"available": [self.agent.actions[code] for code in choice.available]}
+            options.pop("exclude", None)
+            options["available"] = [self.agent.actions[code] for code in choice.available]
         return self._decoded(contexts), options
 
     def _ask(self, method: str, k: int, context: Any, options: dict[str, Any]) -> Ints:

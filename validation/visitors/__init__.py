@@ -1,0 +1,1 @@
+"""Thousands of visitors crossed with thousands of items."""
