@@ -24,6 +24,7 @@ from benchmarks import (
     serving,
     shapes,
     tails,
+    visitors,
 )
 from benchmarks.report import Report, Setup
 
@@ -38,6 +39,7 @@ SECTIONS = {
     "families": families.run,
     "clock": clock.run,
     "tails": tails.run,
+    "visitors": visitors.run,
     "samplers": samplers.run,
     "graphs": graphs.run,
     "questions": questions.run,

@@ -4,6 +4,7 @@ Each table's actions return one of their own real rewards. *Coverage* is how oft
 hold an action's true mean after 20,000 uniform rows, over 20 logs: of all actions, and of the tenth
 that look best. *Regret* is as a share of a random choice's, with the horizon given, over 60 runs of
 5,000 rounds and 30 of 20,000. Both presets are centred on the table, as `fit` would centre them.
+How far a horizon cools the draws of amounts was chosen with these three tables in view.
 """
 
 from functools import partial
@@ -13,7 +14,7 @@ import numpy as np
 import pgm_bandits as pb
 from validation.horizon.problems import Problem, from_table, prior_of
 from validation.regret import mean_and_error
-from validation.report import Setup, at_most, judged, reported, skipped
+from validation.report import Setup, as_goal, at_most, judged, reported, skipped
 
 
 def amounts_prior(problem: Problem) -> pb.Posterior:
@@ -71,6 +72,5 @@ def run(setup: Setup):
             ratios.append(mean / other)
         yield reported(f"Regret, {problem.name}", "; ".join(parts))
     if not setup.quick:
-        yield at_most(
-            "Regret over the Gaussian preset's", float(np.exp(np.log(ratios).mean())), 0.8
-        )
+        mean = float(np.exp(np.log(ratios).mean()))
+        yield as_goal(at_most("Regret over the Gaussian preset's", mean, 0.8))

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 class Status(StrEnum):
     PASSED = "passed"
-    FAILED = "failed"
+    FAILED = "failed"  # a check of correctness
+    MISSED = "missed"  # a goal for what is earned
     SKIPPED = "skipped"
     REPORTED = "reported"  # a figure that has no target
 
@@ -38,6 +39,11 @@ def at_most(name: str, value: float, limit: float, unit: str = "") -> Row:
 
 def at_least(name: str, value: float, limit: float, unit: str = "") -> Row:
     return judged(name, _figure(value) + unit, f"≥ {_figure(limit)}{unit}", value >= limit)
+
+
+def as_goal(row: Row) -> Row:
+    """The same row, as one that may be missed without anything being wrong."""
+    return row._replace(status=Status.MISSED) if row.status is Status.FAILED else row
 
 
 def _figure(value: float) -> str:

@@ -68,7 +68,7 @@ def write_page(path: Path, results: dict[str, Result | None], shown: Collection[
 
 
 def _shown(status: Status) -> str:
-    return "**failed**" if status is Status.FAILED else status
+    return f"**{status}**" if status in (Status.FAILED, Status.MISSED) else status
 
 
 def _verdict(row: Row) -> str:

@@ -14,6 +14,7 @@ from pgm_bandits.gaussian.choice import Choice
 _FEWEST_REWARDS, _ACTIONS_PER_REWARD, _LONGEST_WAIT = 30, 60, 20
 _AUTO_FIRST, _AUTO_GROWTH = 1_000.0, 2.0
 _COLDEST_FOR_MOVES = 0.5
+_SKEWED_SHARE, _COLDEST = 0.75, 0.4
 
 
 @dataclass
@@ -65,6 +66,8 @@ class Horizon:
             outlook, left = learner.player.outlook(context), self.left(learner)
             ceiling = learner.evidence.extent.ceiling
             temperature = affordable_temperature(outlook, choice, left, ceiling)
+            if outlook.is_skewed:  # its widest draws promise far more than they go on to earn
+                temperature = min(temperature, max(_SKEWED_SHARE * temperature, _COLDEST))
             if periods := learner.evidence.periods:
                 # What a reward tells of a move serves few decisions, and of a lasting value, all.
                 served = min(left, periods.usual_trials() * max(outlook.lasts, 1.0))

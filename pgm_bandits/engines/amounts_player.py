@@ -92,7 +92,7 @@ class AmountsPlayer(Player):
         sd = np.hypot((1 - rate) * chance.sd, size.sd)
         noise = np.sqrt((1 - rate + self._scatter.relative) / rate)
         drift = math.hypot(chance.move, size.move), min(chance.lasts, size.lasts)
-        return Outlook(np.log(rate) + size.mean, sd, noise, links.LOG, *drift)
+        return Outlook(np.log(rate) + size.mean, sd, noise, links.LOG, *drift, is_skewed=True)
 
     def observe_one(self, evidence: Any, row: Row) -> None:
         (rate, size), (action, y, context, weight, trials) = self._parts(evidence), row

@@ -76,6 +76,7 @@ class Outlook(NamedTuple):
     link: int | None = IDENTITY
     move: float = 0.0  # with a clock, the sd of an action's passing moves ...
     lasts: float = math.inf  # ... and the periods in which one fades
+    is_skewed: bool = False  # whether draws of the expected reward have a long upper tail
 
 
 class Player(ABC):

@@ -20,7 +20,7 @@ TRIALS, ORDERS, SUM, SQUARES = range(4)
 _SINGLES, _TOTALS, _ROWS = slice(0, 4), slice(4, 8), 8
 _DOUBT = 5.0  # the orders that a guess at their scatter is worth
 _CORRECTIONS = 8
-_OWN_DOUBT = 20.0  # and that the scatter of all cells is worth, against one cell's own
+_OWN_DOUBT = 50.0  # and that the scatter of all cells is worth, against one cell's own
 
 
 class Scatter(NamedTuple):
@@ -160,9 +160,9 @@ class Part:
         return shape * (orders + more_orders), shape * (total + more)
 
     def shape(self, orders: Any, total: Any, squares: Any) -> Any:
-        """A cell whose orders scatter more than most, as one huge order makes them, says less."""
+        """A cell's own, shrunk toward the shared one. So one huge order makes its cell say less."""
         shared, (own, freedom) = self._scatter.relative, _pearson(orders, total, squares)
-        return 1 / np.maximum((own + _OWN_DOUBT * shared) / (freedom + _OWN_DOUBT), shared)
+        return (freedom * orders / (orders + shared) + _OWN_DOUBT) / (own + _OWN_DOUBT * shared)
 
     def totals_one(self, action: int) -> tuple[float, float]:
         block, lump = self.orders.table[action].tolist(), self._scatter.lump

@@ -25,7 +25,7 @@ def misfits(compiled: Compiled, evidence: Evidence) -> list[str]:
     """Sentences about data that the prior ill suits, each naming the setting to change."""
     if (recipe := compiled.recipe) is None or not (rows := evidence.rows()).size:
         return []
-    rows = rows._replace(context=rows.context[:, : compiled.structure.context.width])
+    rows = rows._replace(context=rows.context[:, : -1 if evidence.periods else None])
     if recipe.is_formula:
         return _formula_misfits(recipe.settings, rows)
     check = {"gaussian": _reward_misfit, "amounts": _amount_misfit}.get(recipe.name, _rate_misfit)

@@ -54,6 +54,7 @@ def test_fit_names_the_remedy_and_the_remedy_mends_it(run):
     ads_log(0, 0.5).to_csv("log.csv", index=False)
     ads_log(0, 0.0).to_csv("clean.csv", index=False)
     options = "-o s.npz --levels ad --action ad --reward clicks --trials shown --force"
+    options += " --period none --model clicks"
     said = run(f"fit ads.csv log.csv {options}").err
     assert "warning: The totals by ad:day vary" in said
     assert (
@@ -125,3 +126,28 @@ def test_evaluate_reads_a_journals_export_as_it_is(run, posterior, top):
     found = {row["estimate"]: row["value"] for row in json.loads(done.out)}
     assert found["ips"] == pytest.approx(0.75 * 5.5 + 0.25 * 55) and "warning" not in done.err
     assert found["lift"] == pytest.approx(found["doubly_robust"] - found["logged"])
+
+
+def test_effects_priors_and_limits(run):
+    items = pd.DataFrame({"dept": [*"aabb"], "brand": [*"pqpq"], "sku": [*"wxyz"]})
+    items.to_csv("items.csv", index=False)
+    log = pd.DataFrame({"sku": [*"wxyz"] * 50, "land": ["de"] * 100 + ["fr"] * 100})
+    log.assign(y=[0, 2, 0, 2] * 25 + [1, 3, 1, 3] * 25).to_csv("log.csv", index=False)
+    said = run(
+        "fit items.csv log.csv -o s.npz --action sku --model gaussian --prior noise=1",
+        *("--formula", "y ~ land + brand + (1 | dept/sku)"),
+        *("--prior", "sd(1|dept)=0.01", "--prior", "sd(1|dept:sku)=0.01"),
+    ).err
+    assert "200 observations on 4 actions" in said and "Engine" not in said
+    table = frame(run("effects s.npz --term brand --format csv"))
+    assert table["mean"].tolist() == pytest.approx([0, 2], abs=0.02)
+    table = frame(run("effects s.npz x --context land=fr --format csv"))
+    assert table["total"].iloc[-1] == pytest.approx(3, abs=0.02)
+    assert "1|dept:sku" in run("effects s.npz").out
+    assert "no term 'size'" in run("effects s.npz --term size", code=1).err
+    for sides, gap in ("land=fr land=de", 1), ("x,z brand=p --context land=de", 2):
+        assert frame(run(f"lift s.npz {sides} --format csv")).value[0] == pytest.approx(
+            gap, abs=0.02
+        )
+    chosen = frame(run("select s.npz --top 3 --max-per dept=1 --context land=de --format csv"))
+    assert sorted(chosen.action) == ["x", "z"]

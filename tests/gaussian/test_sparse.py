@@ -191,7 +191,7 @@ def test_an_action_may_have_several_own_columns_and_an_offset(size=200, n=30_000
 def test_ties_at_infinity_reach_every_block():
     design, at = Design(3, 150, 20, 3), np.ones((2000, 2))
     graph = design.gaussian(design.rows(5))
-    chosen = graph._best(1, at, at, np.full((2000, 1), np.inf), ANY, new_stream(0))
+    chosen = graph.best(1, at, at, np.full((2000, 1), np.inf), ANY, new_stream(0))
     assert len(np.unique(chosen)) == 150
 
 

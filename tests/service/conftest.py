@@ -59,8 +59,9 @@ def state(tmp_path):
 
 @pytest.fixture
 def replica(database):
-    def replica(path, **settings):
-        return stack.enter_context(Replica(path, database, **settings))
+    def replica(path, period="none", **settings):
+        """Without a clock, whose fits would take most of a test's time."""
+        return stack.enter_context(Replica(path, database, period=period, **settings))
 
     with ExitStack() as stack:
         yield replica

@@ -9,7 +9,12 @@ import pandas as pd
 import pytest
 
 import pgm_bandits as pb
+from pgm_bandits.agent.hierts import learner_of
+from pgm_bandits.agent.migration import carry
 from pgm_bandits.cli.app import main
+from pgm_bandits.posterior.binding import with_clock
+from pgm_bandits.posterior.inference import Inference
+from pgm_bandits.posterior.posterior import inference_of
 from pgm_bandits.service.schema import tables_of
 
 PATHS = [("audio", "hp-1"), ("audio", "hp-2"), ("video", "tv-1"), ("video", "=tv,'2\"")]
@@ -59,14 +64,23 @@ PRIORS = {
 }
 
 
+def unclocked(posterior):
+    """The same rows, in the same model without a clock."""
+    timed = inference_of(posterior)
+    if not timed.compiled.structure.clock:
+        return posterior
+    still = with_clock(timed.compiled, None)
+    return pb.Posterior(Inference(still, carry(timed.evidence, timed.compiled, still, drop=False)))
+
+
 def assert_same(found, wanted, context=None, rtol=1e-9):
-    found, wanted = (each.summary(context)[["n", "mean", "std"]] for each in (found, wanted))
+    found, wanted = (unclocked(x).summary(context)[["n", "mean", "std"]] for x in (found, wanted))
     np.testing.assert_allclose(found, wanted, rtol, 1e-12)
 
 
 def counted(replica):
     """The weight of all that it has learned."""
-    return replica.posterior.summary()["n"][0]
+    return learner_of(replica._keeper.sync().agent).evidence.counts().sum()
 
 
 def run(*arguments):

@@ -185,5 +185,5 @@ def test_a_hopeless_baseline_holds_up_no_other_request():
         state_of(agent).stream.copy(),
         dict.fromkeys(["available", "exclude", "under", "values"]),
     )
-    assert choose(agent, None, 1, limits, Assignment(0.5, True, 0), [0], None) == ([0], [0.5])
+    assert choose(agent, None, 1, limits, Assignment(0.5, True, 0), [0], None, None) == ([0], [0.5])
     assert state_of(agent).stream[3] - stream[3] == kernels.PILOT + kernels.FEWEST_DRAWS

@@ -94,7 +94,7 @@ def assert_nothing_is_lost(customers, servers, where, capsys):
         for _ in range(6):  # a new connection may reach another worker
             with connect() as web:
                 found = pd.DataFrame(web.get(f"{server.url}/beliefs").json())
-            columns = ["n", "mean", "std"]
+            columns = ["n", "observed"]
             np.testing.assert_allclose(found[columns], wanted.summary()[columns], rtol=1e-9)
         assert server.stop() == 0
         assert not re.search(f"Traceback|{PASSWORD}", server.log.read_text())

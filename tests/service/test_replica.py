@@ -201,7 +201,9 @@ def test_any_history_leaves_rows_weighed_by_their_age(
     monkeypatch.setattr(records, "PAGE", 2)
     TABLES.all.drop_all(sql._engine)
     path, now, rows = state(), 0, []
-    ours = Replica(path, database, window=20, default_reward=default or "none", half_life=32)
+    ours = Replica(
+        path, database, window=20, default_reward=default or "none", half_life=32, period="none"
+    )
     try:
         for step, n, value in [*steps, ("wait", 20, 0)]:
             if step == "decide":
@@ -216,7 +218,7 @@ def test_any_history_leaves_rows_weighed_by_their_age(
                 wait(n)
                 now += n
                 if step == "restart":
-                    ours = Replica(path, database, window=20)
+                    ours = Replica(path, database, window=20, period="none")
         wanted = PRIORS["gaussian"]()
         for time, action, reward in (rows := [row for row in rows if row[2] is not None]):
             wanted = wanted.condition(action, reward, weight=2 ** ((time - now) / 32))

@@ -246,6 +246,7 @@ def test_fuzzing_by_the_schema_gives_no_server_error(client, kind, database, con
     web.post("/decisions", json={"id": "x", "k": 4, "context": context})
     # Random text never names a decision or an item, so it would stop at the first check.
     plausible = {"/decisions": {"context": context}, "/rewards": {"id": "x", "action": PATHS[0][1]}}
+    plausible["/unshown"] = {"id": "x"}
     operations = [schema["/beliefs"]["GET"], *(schema[path]["POST"] for path in plausible)]
     cases = [x.as_strategy(generation_mode=mode) for x in operations for mode in GenerationMode]
 

@@ -1,13 +1,25 @@
-"""Other libraries as agents. All see rewards standardised by the problem's own centre and size."""
+"""Against other libraries.
+
+Regret after 1,000 rounds, ± a standard error, with given scales and standardised rewards. Each
+peer has 2 to 4 settings, and plays a table at the one that did best on the other four. Ours has
+`horizon=1000` and 200 runs. Vowpal Wabbit (VW) has 4 runs and MABWiser 10. The posterior of
+bayesianbandits is the same as ours, so its UCB, a quantile of 100 draws, is played as a policy of
+ours for 100 runs. A test holds that policy to the library's own.
+"""
 
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 
 import numpy as np
-from scipy import sparse
+from scipy.special import ndtri
 
-from validation.horizon.problems import Problem
+import pgm_bandits as pb
+from validation.horizon.problems import Problem, prior_of, real_problems
+from validation.regret import mean_and_error
+from validation.report import Setup, as_goal, judged
+
+_SAMPLES = 100
 
 
 class _Peer:
@@ -72,51 +84,58 @@ class Mabwiser(_Peer):
             policy._fit_arm(arm, *row)  # noqa: SLF001
 
 
-class BayesianBandits(_Peer):
-    """UCB on path features, scaled so that its posterior is that of the given scales."""
-
-    def start(self, paths: np.ndarray, level: float, seed: int) -> None:
-        from bayesianbandits import NormalRegressor, UpperConfidenceBound
-
-        problem = self.problem
-        scales = np.array(problem.scales)[problem.tree.depth[paths]] / problem.size
-        rows = np.indices(paths.shape)[0]
-        self.rows = sparse.csr_array((scales.ravel(), (rows.ravel(), paths.ravel())))
-        self.features = self.rows.tocsc()
-        beta = (problem.size / problem.noise) ** 2
-        self.model = NormalRegressor(alpha=1.0, beta=beta, sparse=True, random_state=self.rng)
-        self.policy = UpperConfidenceBound(level, samples=100)
-
-    def choose(self) -> int:
-        samples = self.model.sample_marginal(self.features, size=self.policy.samples)
-        return self.policy.select(samples.T[:, None], range(len(self.labels)), self.rng)[0]
-
-    def learn(self, action: int, reward: float) -> None:
-        self.model.partial_fit(self.rows[[action]].tocsc(), np.array([reward]))
-
-
 @dataclass(frozen=True)
-class FixedQuantile:
-    """bayesianbandits' UCB with unlimited samples, which is cheap as a policy of ours."""
+class SampledQuantile:
+    """bayesianbandits' UCB. The quantile of its draws is an order statistic, drawn directly."""
 
     level: float
 
+    def scores(self, mean: np.ndarray, sd: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        rank = 1 + self.level * (_SAMPLES - 1)
+        return mean + sd * ndtri(rng.beta(rank, _SAMPLES + 1 - rank, len(mean)))
+
     def choose(self, belief, k: int):
-        return belief.best(belief.quantile(self.level), k)
+        return belief.best(self.scores(belief.mean(), belief.std(), belief.rng), k)
 
 
 def grids(problem: Problem) -> dict[str, tuple[list, int]]:
-    """For each peer that is installed: an agent for each setting, and the runs that it gets."""
-    square = [f"--squarecb --gamma_scale {gamma}" for gamma in (100, 1000)]
+    """For ours and each peer that is installed: an agent for each setting, and its runs."""
+    options = ["--epsilon 0.05", "--squarecb --gamma_scale 100", "--squarecb --gamma_scale 1000"]
     flat = [("EpsilonGreedy", 0.05), ("EpsilonGreedy", 0.2), ("UCB1", 0.1), ("UCB1", 0.3)]
     peers = {
-        "VW ε-greedy": ("vowpalwabbit", VowpalWabbit, ["--epsilon 0.05", "--epsilon 0.2"], 6),
-        "SquareCB": ("vowpalwabbit", VowpalWabbit, square, 6),
-        "MABWiser": ("mabwiser", Mabwiser, flat, 20),
-        "bayesianbandits": ("bayesianbandits", BayesianBandits, [0.68, 0.9], 8),
+        "VW": ("vowpalwabbit", VowpalWabbit, options, 4),
+        "MABWiser": ("mabwiser", Mabwiser, flat, 10),
     }
     return {
+        "ours": ([partial(pb.HierTS, horizon=1000)], 200),
+        "bayesianbandits": ([SampledQuantile(level) for level in (0.68, 0.9)], 100),
+    } | {
         name: ([partial(peer, problem, setting) for setting in settings], runs)
         for name, (module, peer, settings, runs) in peers.items()
         if find_spec(module)
-    } | {"exact UCB": ([FixedQuantile(level) for level in (0.68, 0.9, 0.99)], 40)}
+    }
+
+
+def regrets(problem: Problem, agents: list, runs: int, rounds: int) -> list[tuple[float, float]]:
+    options = {"rounds": rounds, "runs": runs, "environment": problem.environment, "workers": 1}
+    results = (pb.simulate(prior_of(problem, "given"), seed=1, agents=x, **options) for x in agents)
+    return [mean_and_error(each.regret[:, -1]) for each in results]
+
+
+def run(setup: Setup):
+    problems, rounds = real_problems(setup), setup.size(quick=50, full=1000)
+    found: dict[str, list] = {}  # by peer: (tables, settings, mean and error)
+    for problem in problems:
+        for name, (agents, runs) in [*grids(problem).items()][: setup.size(quick=2, full=None)]:
+            found.setdefault(name, []).append(
+                regrets(problem, agents, setup.size(quick=2, full=runs), rounds)
+            )
+    for i, problem in enumerate(problems):
+        picked = {}
+        for name, table in found.items():
+            elsewhere = np.log(np.delete(table, i, axis=0)[..., 0]).sum(axis=0)
+            picked[name] = table[i][elsewhere.argmin()]
+        text = ", ".join(f"{name} {mean:,.0f}±{se:,.0f}" for name, (mean, se) in picked.items())
+        (ours, error), *others = picked.values()
+        is_beaten = any(ours - mean > 2 * np.hypot(error, se) for mean, se in others)
+        yield as_goal(judged(problem.name, text, "none lower by 2 errors", not is_beaten))

@@ -25,7 +25,7 @@ NO_LIKELIHOOD = (
 )
 RUNNING_SWEEPS = 16  # of a refit
 _FEW_CHAINS, _MANY_CHAINS = 4, 16  # many share the cost of Python, where a sweep is cheap
-_CHEAP = 2.5e5  # work
+_CHEAP, _QUICK = 2.5e5, 3e8  # work: of a sweep, and of a rough fit
 _MOST_DRAWS, _FEWEST_DRAWS, _BUDGET = 4_000, 600, 4e9  # the last is the work that buys draws
 _ENOUGH, _PATIENCE = 250, 3e10  # effective draws, and the work that may go into reaching them
 _PRIOR_SHARE = 0.2  # of those, since few read more of a prior than one draw
@@ -88,6 +88,19 @@ def advanced(
     walkers.sweep()
     shared = np.concatenate([chain["shared"][1 - KEPT_DRAWS :], walkers.shared.T])
     return replace(mixture, u=walkers.u(), chain=chain | {"shared": shared})
+
+
+def continued(
+    engine: "MixtureEngine", likelihood: Likelihood | None, mixture: Mixture,
+    rng: np.random.Generator,
+) -> Mixture:  # fmt: skip
+    """As many more draws of a player's chain as are quick, since its one would be a poor fit."""
+    walkers, draws = Walkers(engine, likelihood, mixture.u, rng), []
+    walkers.reference = Reference(mixture.chain["centre"], mixture.chain["root"])
+    for _ in range(int(np.clip(_QUICK / (walkers.work + walkers.overhead), 4, KEPT_DRAWS))):
+        walkers.sweep()
+        draws.append(walkers.u()[0])
+    return replace(mixture, u=np.array(draws), weight=np.full(len(draws), 1 / len(draws)))
 
 
 def _warm_up(walkers: Walkers, advance: Advance) -> Sweep:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pgm_bandits.base.arrays import Arrays, Floats
+from pgm_bandits.base.arrays import Arrays, Floats, unnest
 from pgm_bandits.base.errors import FitError
 from pgm_bandits.base.progress import steps
 from pgm_bandits.engines.mixtures import chains
@@ -213,9 +213,12 @@ class MixtureEngine(Engine):
         self, evidence: Evidence, mixture: Mixture, start: Fitted | None, phase: float
     ) -> Mixture:
         """A player's chain, one sweep on. The ``phase`` seeds the sweep."""
-        is_empty, rng = not len(evidence.observed()), np.random.default_rng(int(phase * 2**53))
-        likelihood = None if is_empty else self.likelihood(evidence.at_full_strength(), start)
-        return chains.advanced(self, likelihood, mixture, rng)
+        rng = np.random.default_rng(int(phase * 2**53))
+        return chains.advanced(self, self._in_a_sweep(evidence, start), mixture, rng)
+
+    def _in_a_sweep(self, evidence: Evidence, start: Fitted | None) -> Likelihood | None:
+        is_empty = not len(evidence.observed())
+        return None if is_empty else self.likelihood(evidence.at_full_strength(), start)
 
     def sample_scales(
         self, likelihood: Likelihood, evidence: Evidence, previous: Mixture | None, size: int
@@ -288,10 +291,12 @@ class MixtureEngine(Engine):
     def refresh(self, evidence: Evidence, state: Arrays) -> MixtureFit:
         if not self.latent.scales or state["work"] < 4 * _SMALL_WORK:
             return self.fit(evidence)
-        running, start = (
-            Mixture(state["u"], state["weight"]),
-            self.player_kind.start_in(evidence, state),
-        )
+        running = Mixture(state["u"], state["weight"], chain=unnest("chain", state))
+        start = self.player_kind.start_in(evidence, state)
+        if running.chain:
+            likelihood, rng = self._in_a_sweep(evidence, start), np.random.default_rng(self.seed)
+            mixture = chains.continued(self, likelihood, running, rng)
+            return MixtureFit(self, evidence, replace(mixture, potentials=start))
         chosen, weight = running.thin(int(np.clip(_QUICK_WORK / self.solver.work, 2, 32)))
         return MixtureFit(self, evidence, Mixture(running.u[chosen], weight, potentials=start))
 

@@ -48,6 +48,8 @@ class VectorBatch:
     def marginals(
         self, factors: Floats, precision: Floats, target: Floats
     ) -> tuple[Floats, Floats, float]:
+        if not len(precision):  # as for a clock, before any row has come
+            return precision, precision, 0.0
         sums, centre = self._sums(precision, target)
         (log_evidence,), steps = self._up(factors[None], sums[None], centre)
         d = len(centre)

@@ -88,7 +88,7 @@ def _misfit(facts: Facts) -> str | None:
                 abs(theirs - ours) / error,
                 (
                     f"The model no longer fits: {subject} earned {theirs:.3g} on average, and it "
-                    f"expects {ours:.3g}. Serve with --half-life, or fit again on recent rows."
+                    f"expects {ours:.3g}. Serve with a shorter --period, or fit again."
                 ),
             )
     return worst[1] or None
