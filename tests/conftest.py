@@ -8,6 +8,8 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
 os.environ.setdefault("MPLBACKEND", "Agg")
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # which cost more than they save here
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the workers have the cores
 
 
 def pytest_configure(config):

@@ -1,6 +1,6 @@
 """Every exported name with its signature, and every command with its flags.
 
-``public_surface.txt`` is today's. ``released_surface.txt`` is that of 0.1, and never changes.
+``public_surface.txt`` is today's. ``released_surface.txt`` is that of 0.2, which holds all of 0.1's.
 """
 
 import dataclasses

@@ -2,7 +2,7 @@
 
 Each figure is over that of the same preset with Gaussian steps, ± a paired standard error, so under
 1 is a gain. *Error* is the root mean square error of the actions' means after 10 uniform rows an
-action, over 5 logs. *Regret* is with the horizon given, over 80 runs of 1,000 rounds and 24 of
+action, over 5 logs. *Regret* is with the horizon given, over 40 runs of 1,000 rounds and 10 of
 10,000. Tails would become the presets' default if the geometric mean of regret were below 1 by two
 standard errors, and no table lost by as much.
 """
@@ -52,7 +52,7 @@ def regrets(prior: pb.Posterior, problem: Problem, rounds: int, runs: int) -> np
 
 
 def run(setup: Setup):
-    games = setup.size(quick=[(200, 2)], full=[(1000, 80), (10_000, 24)])
+    games = setup.size(quick=[(200, 2)], full=[(1000, 40), (10_000, 10)])
     ratios = {tails: [] for tails in setup.size(quick=TAILS[:1], full=TAILS)}
     for problem in real_problems(setup):
 

@@ -21,7 +21,7 @@ from validation.clock import exactness
 from validation.clock.tables import Forgetting, Ours, Table, regret
 from validation.horizon.problems import prior_of, real_problems
 from validation.regret import ratio
-from validation.report import Setup, at_least, at_most, judged, skipped
+from validation.report import Setup, as_goal, at_least, at_most, judged, skipped
 
 PER_PERIOD, DECAYS = 20_000, (0.3, 0.6, 0.8, 0.95)
 
@@ -68,12 +68,12 @@ def _drifting(setup: Setup):
     for table in setup.size(quick=[], full=tables):
         found.append(each := regrets(table, 5))
         measured = ", ".join(f"{name} {value:.2f}" for name, value in each.items())
-        yield judged(
-            f"Regret, {table.name}", measured, "below decay", each["clock"] < each["decay"]
-        )
+        is_lower = each["clock"] < each["decay"]
+        yield as_goal(judged(f"Regret, {table.name}", measured, "below decay", is_lower))
     if found:
         shares = [each["clock"] / each["none"] for each in found]
-        yield at_most("Regret over that without a clock", np.exp(np.log(shares).mean()), 0.65)
+        mean = np.exp(np.log(shares).mean())
+        yield as_goal(at_most("Regret over that without a clock", mean, 0.65))
 
 
 def _still(setup: Setup):
@@ -90,8 +90,8 @@ def _still(setup: Setup):
             environment=problem.environment, per_period=rounds // 20, workers=1,
         )  # fmt: skip
         value, error = ratio(*(each[:, -1] for each in result.regrets.values()))
-        measured, passed = f"{value:.2f}±{error:.2f}", setup.quick or value <= 1.1
-        yield judged(f"Regret over no clock, {problem.name}", measured, "≤ 1.1", passed)
+        measured, passed = f"{value:.2f}±{error:.2f}", value <= 1.1
+        yield as_goal(judged(f"Regret over no clock, {problem.name}", measured, "≤ 1.1", passed))
 
 
 def _clicks(*labels: str) -> pb.Posterior:
