@@ -3,14 +3,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 DATA_OPTION := $(if $(DATA),--data $(DATA))
+WORKERS ?= -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test test-lowest test-highest lint validate notebooks benchmark
+.PHONY: demo test test-slow test-lowest test-highest lint docs validate notebooks benchmark
 
 demo: $(VENV)/has-core
 	$(BIN)/pgm-bandits demo $(OPTIONS)
 
 test: $(VENV)/has-test
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile $(OPTIONS)
+	$(BIN)/pytest $(WORKERS) -m "not slow" $(OPTIONS)
+
+test-slow: $(VENV)/has-test
+	$(BIN)/pytest $(WORKERS) -m slow $(OPTIONS)
 
 # The tests that lean hardest on other libraries, with those at their floors or at their newest.
 SLICE := tests/base/test_float64.py tests/compiler/test_rules.py tests/compiler/test_contract.py \
@@ -36,6 +40,9 @@ lint: $(VENV)/has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/has-dev
+	$(BIN)/mkdocs build --quiet
 
 validate: $(VENV)/has-test
 	$(BIN)/python -m validation $(DATA_OPTION) $(OPTIONS)

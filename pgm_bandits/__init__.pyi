@@ -27,3 +27,5 @@ from .studies.plots import plot_regret as plot_regret
 from .studies.plots import plot_tree as plot_tree
 from .studies.simulation.result import Simulation as Simulation
 from .studies.simulation.study import simulate as simulate
+
+__version__: str

@@ -63,6 +63,7 @@ def extends(new, old):
     """Whether ``new`` is ``old``, with at most some further parameters that have defaults."""
     new, old = (line.removesuffix(")").replace("(", ", ", 1).split(", ") for line in (new, old))
     positional = old[: old.index("*")] if "*" in old else old
+    new = [x.partition("=")[0] if x.partition("=")[0] in old else x for x in new]  # now optional
     is_kept = new[: len(positional)] == positional and set(old) <= set(new)
     return is_kept and all("=" in part for part in set(new) - {*old, "*"})
 

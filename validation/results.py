@@ -58,10 +58,10 @@ def write_page(path: Path, results: dict[str, Result | None], shown: Collection[
             table = _table(["What", "Measured", "Target"], cells)
             parts += [f"## {result.title}", result.method, table]
         else:
-            link = f"[{result.title}](../validation/results/{name}.json)"
-            others.append(f"- {link}: {_tally(result.rows)}")
+            others.append(f"- {result.title} (`{name}`): {_tally(result.rows)}")
     machines = "; ".join(sorted({result.machine for result in present.values()}))
-    parts += ["## Other checks", "Each record has its method and figures.", "\n".join(others)]
+    where = "Their methods and figures are in `validation/results/`."
+    parts += ["## Other checks", where, "\n".join(others)]
     parts.append(f"Measured on: {machines}.")
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("\n\n".join(filter(None, parts)) + "\n", encoding="utf-8")

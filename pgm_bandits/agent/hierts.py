@@ -25,6 +25,7 @@ from pgm_bandits.policies import Policy, Thompson
 from pgm_bandits.posterior.binding import with_pooling
 from pgm_bandits.posterior.compiled import Pooling
 from pgm_bandits.posterior.inference import Inference
+from pgm_bandits.posterior.misfits import refuse_means
 from pgm_bandits.posterior.posterior import MOST_VALUES, Posterior, inference_of
 from pgm_bandits.posterior.reports import text
 
@@ -411,6 +412,8 @@ class HierTS:
         with learner.lock:
             if learner.compiled is not compiled:
                 evidence = carry(evidence, compiled, learner.compiled, drop=False)
+            if not learner.evidence.size:
+                refuse_means(learner.compiled, evidence)
             learner.merge(evidence)
 
     def decay(self, factor: float) -> None:
@@ -460,7 +463,7 @@ class HierTS:
         """Write the agent to a file. If the write fails or is killed, the old file stays whole.
 
         The file holds no code, so some agents need their model or their policy again: see `load`.
-        It warns if another process has written the file since this agent read it.
+        If someone else has written the file since this agent read it, that raises `StateFileError`.
         """
         contents.save(self._state, path)
 

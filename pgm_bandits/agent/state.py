@@ -30,7 +30,7 @@ class AgentState:
     stream: Stream
     metadata: dict[str, Any] = field(default_factory=dict)
     # The file that it was last read from or written to, and what that file was like then.
-    origin: tuple[Path, tuple[int, ...]] | None = None
+    origin: tuple[Path, str] | None = None
 
     def __post_init__(self) -> None:
         self.save_lock = threading.Lock()

@@ -14,6 +14,7 @@ from typing import Annotated, Any
 
 import typer
 
+from pgm_bandits import __version__
 from pgm_bandits.base.errors import ApproximationWarning, FitError
 from pgm_bandits.base.remarks import REMARKS
 from pgm_bandits.cli.commands.checks import check, compare
@@ -48,9 +49,7 @@ for command in (
 
 def _show_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        print(f"pgm-bandits {version('pgm-bandits')}")
+        print(f"pgm-bandits {__version__}")
         raise typer.Exit
 
 

@@ -8,7 +8,7 @@ from pgm_bandits.engines.protocol import Fit
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.posterior.binding import with_levels
 from pgm_bandits.posterior.compiled import Compiled, Pooling
-from pgm_bandits.posterior.misfits import misfits
+from pgm_bandits.posterior.misfits import misfits, refuse_means
 
 
 class Inference:
@@ -44,6 +44,7 @@ class Inference:
 
 def infer(compiled: Compiled, evidence: Evidence, retired: Ints = NONE) -> Inference:
     """Fit new evidence, with a warning if a preset ill suits it."""
+    refuse_means(compiled, evidence)
     for problem in misfits(compiled, evidence):
         warn(problem)
     return Inference(compiled, evidence, retired).fitted()

@@ -23,9 +23,8 @@ _STEPS = np.linspace(0, 1, 65)
 
 def misfits(compiled: Compiled, evidence: Evidence) -> list[str]:
     """Sentences about data that the prior ill suits, each naming the setting to change."""
-    if (recipe := compiled.recipe) is None or not (rows := evidence.rows()).size:
+    if (recipe := compiled.recipe) is None or not (rows := _untimed(evidence)).size:
         return []
-    rows = rows._replace(context=rows.context[:, : -1 if evidence.periods else None])
     if recipe.is_formula:
         return _formula_misfits(recipe.settings, rows)
     check = {"gaussian": _reward_misfit, "amounts": _amount_misfit}.get(recipe.name, _rate_misfit)
@@ -33,6 +32,26 @@ def misfits(compiled: Compiled, evidence: Evidence) -> list[str]:
     if recipe.name == "gaussian" and recipe.settings["noise"] is None:
         found.append(_noise_misfit(rows))
     return [f"{problem} in presets.{recipe.name}." for problem in found if problem]
+
+
+def refuse_means(compiled: Compiled, evidence: Evidence) -> None:
+    """One mean for each action, weighted by its count, would fit a noise of next to nothing."""
+    if not (recipe := compiled.recipe) or recipe.settings.get("family", recipe.name) != "gaussian":
+        return
+    noise = recipe.settings.get("noise") or recipe.settings.get("given", {}).get("noise")
+    if noise or not evidence.counts().sum() >= 2 * evidence.size > 0:
+        return
+    if ((rows := _untimed(evidence)).reward % 1).any() and _noise_misfit(rows):
+        raise ValueError(
+            "each reward looks like a mean with its count as the weight, and means cannot tell the "
+            "noise. For a rate, give the total as the reward, with trials= and a model of clicks. "
+            "Else give single rewards, or give the model the sd of one as its noise"
+        )
+
+
+def _untimed(evidence: Evidence) -> Rows:
+    rows = evidence.rows()
+    return rows._replace(context=rows.context[:, :-1]) if evidence.periods else rows
 
 
 def _formula_misfits(settings: dict[str, Any], rows: Rows) -> list[str]:
@@ -79,9 +98,8 @@ def _noise_misfit(rows: Rows) -> str | None:
         return None
     beyond = " beyond what the context explains" * bool(rows.context.size)
     return (
-        f"The rewards never vary within an action{beyond}, as when each row is a mean with a "
-        "weight, so the data cannot tell the noise and the posterior is far too sure; give single "
-        "rewards, or set noise= to the sd of one reward"
+        f"The rewards never vary within an action{beyond}, so the noise is learned as next to "
+        "nothing; if they are means, give single rewards, or set noise= to the sd of one reward"
     )
 
 

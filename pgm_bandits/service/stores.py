@@ -61,11 +61,7 @@ class StateFile(Store):
         return status.st_ino, status.st_mtime_ns, status.st_size
 
     def edition(self) -> str:
-        path = self._path
-        with path.open("rb") as file, archive.damage_named(path), zipfile.ZipFile(file) as entries:
-            checksums = str([entry.CRC for entry in entries.infolist()]).encode()
-            own = hashlib.blake2b(checksums, digest_size=6).hexdigest()
-            return json.loads(entries.read("header.json")).get("edition", own)
+        return archive.edition(self._path)
 
     def read(self) -> tuple[str, HierTS]:
         """The edition is read first: should the file change meanwhile, it is loaded again."""

@@ -133,9 +133,11 @@ def test_a_loaded_preset_refits_without_jax_in_forked_workers(preset, width, tai
     assert first != second
 
 
-def test_saving_over_another_writer_warns(tmp_path):
+def test_saving_over_another_writer_is_refused(tmp_path):
     pb.HierTS(prior()).save(path := tmp_path / "agent")
     ours, theirs = pb.HierTS.load(path), pb.HierTS.load(path)
+    theirs.update("a1", 1.0)
     theirs.save(path)
-    with pytest.warns(UserWarning, match="has changed since"):
+    with pytest.raises(pb.StateFileError, match="has changed since"):
         ours.save(path)
+    assert pb.HierTS.load(path).posterior.summary()["n"][0] == 1

@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -87,3 +88,15 @@ def test_a_rate_warns_when_the_prior_would_hardly_ever_give_it(kind, trials, sca
         tail = min(mass @ law.cdf(events), mass @ law.sf(events - 1))
         if not 1e-5 < tail < 2e-3:
             assert bool(said(model, kind, [0], events, trials=trials)) == (tail < 1e-5), events
+
+
+def test_rates_weighted_by_their_counts_are_refused():
+    log = pd.DataFrame({"sku": ["a1", "a2"], "rate": [0.3, 0.2], "n": [10, 10]})
+    columns = {"action": "sku", "reward": "rate", "weight": "n"}
+    preset = pb.compile(presets.gaussian(T), actions=T)
+    for start in preset, pb.from_formula("rate ~ (1 | sku)", log, action="sku"):
+        for learn in start.condition_frame, pb.HierTS(start).update_frame:
+            with pytest.raises(ValueError, match="with trials="):
+                learn(log, **columns)
+    told = pb.from_formula("rate ~ (1 | sku)", log, action="sku", priors={"noise": 0.43})
+    assert told.condition_frame(log, **columns).best().p_best.max() < 0.7

@@ -1,5 +1,6 @@
 """The container: a zip archive of one JSON header and NumPy arrays, replaced atomically."""
 
+import hashlib
 import io
 import json
 import os
@@ -89,6 +90,13 @@ def read_header(path: FilePath) -> dict[str, Any]:
     """All but the arrays, without loading the agent."""
     with _opened(path) as (_, header):
         return header | {"metadata": dict(header["metadata"])}
+
+
+def edition(path: FilePath) -> str:
+    """A digest of the file, which a server's snapshots of it keep: its journal has all they add."""
+    with _opened(path) as (archive, header):
+        checksums = str([entry.CRC for entry in archive.infolist()]).encode()
+        return header.get("edition", hashlib.blake2b(checksums, digest_size=6).hexdigest())
 
 
 @contextmanager

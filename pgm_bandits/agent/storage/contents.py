@@ -17,7 +17,7 @@ from pgm_bandits.agent.state import AgentState
 from pgm_bandits.agent.storage import archive, first_format, model, second_format
 from pgm_bandits.agent.storage.archive import Contents, FilePath, damage_named
 from pgm_bandits.base.arrays import nest, unnest
-from pgm_bandits.base.errors import StateFileError, warn
+from pgm_bandits.base.errors import StateFileError
 from pgm_bandits.evidence.protocol import Evidence
 from pgm_bandits.gaussian.random import new_stream
 from pgm_bandits.modelling.recipes import Model
@@ -29,17 +29,16 @@ _OUR_POLICIES = {
 
 
 def save(state: AgentState, path: FilePath) -> None:
-    """Write the agent, and warn if that overwrites the work of another process."""
+    """Write the agent, unless that would overwrite the work of another process."""
     with state.save_lock:  # so that an older state cannot land on top of a newer one
         with state.learner.lock:
             contents = pack(state)
-        before = _identity(path)
+        before = state.origin and _identity(path)
         if state.origin and before and state.origin[0] == before[0] and state.origin != before:
-            warn(
-                f"{path} has changed since this agent loaded or saved it, and what the other "
-                "writer added is now lost. To lose nothing, send all rewards through one process: "
-                "`pgm-bandits update`, whose runs take turns, or `pgm-bandits serve`.",
-                UserWarning,
+            raise StateFileError(
+                f"{path} has changed since this agent loaded or saved it, so nothing was written. "
+                "Save to another file, or load it again and add your rows to that. Writers can "
+                "take turns with `pgm-bandits update` or pgm_bandits.logs.editing."
             )
         archive.write(path, contents)
         state.origin = _identity(path)
@@ -68,12 +67,12 @@ def load(
     return state
 
 
-def _identity(path: FilePath) -> tuple[Path, tuple[int, ...]] | None:
-    """Every save makes a new file, so these tell one save from another."""
-    if not (path := Path(path).resolve()).is_file():
+def _identity(path: FilePath) -> tuple[Path, str] | None:
+    """What tells one save from another, unless there is no agent to lose."""
+    try:
+        return Path(path).resolve(), archive.edition(path)
+    except (OSError, StateFileError):
         return None
-    status = path.stat()
-    return path, (status.st_ino, status.st_mtime_ns, status.st_size)
 
 
 def pack(state: AgentState) -> Contents:
