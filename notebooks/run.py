@@ -18,7 +18,7 @@ from PIL import Image
 
 FOLDER = Path(__file__).resolve().parent
 # Appended to each notebook's cell that is tagged "parameters".
-QUICK_SIZES = "ROUNDS, RUNS, DRAWS, HEIGHTS = 50, 3, 400, [2]"
+QUICK_SIZES = "ROUNDS, RUNS, DRAWS, HEIGHTS, WEEKS = 50, 3, 400, [2], [3, 4]"
 
 
 def execute(notebook: NotebookNode, **variables: str) -> None:
@@ -72,6 +72,9 @@ def main() -> int:
             parser.error(f"there is no file {path}")
 
     paths = options.notebooks or sorted(FOLDER.glob("*.ipynb"))
+    if "PGM_BANDITS_DATA" not in os.environ:
+        paths = [x for x in paths if not nbformat.read(x, as_version=4).metadata.get("needs_data")]
+        print("Passing over those that need the outside data in PGM_BANDITS_DATA")
     try:
         if options.quick:
             # At these sizes, XLA's optimiser has little to gain.
