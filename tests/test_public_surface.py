@@ -1,6 +1,6 @@
 """Every exported name with its signature, and every command with its flags.
 
-``public_surface.txt`` is today's. ``released_surface.txt`` is that of 0.2, which holds all of 0.1's.
+``public_surface.txt`` is today's. ``released_surface.txt`` is the last release's.
 """
 
 import dataclasses
@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import typer
 
 import pgm_bandits as pb
@@ -87,5 +88,6 @@ assert state() == before and jax.numpy.ones(1).dtype == "float32"
 """
 
 
+@pytest.mark.slow
 def test_importing_and_compiling_change_no_global_state():
     subprocess.run([sys.executable, "-c", IMPORT_EVERYTHING], check=True)

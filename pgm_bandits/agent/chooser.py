@@ -15,7 +15,7 @@ from pgm_bandits.base.arrays import Floats, Ints, Label, Stream
 from pgm_bandits.engines.chances.counting import counted
 from pgm_bandits.gaussian.choice import Choice
 from pgm_bandits.gaussian.random import next_seed, uniform
-from pgm_bandits.policies import Policy, Thompson
+from pgm_bandits.policies import BayesUCB, Greedy, Policy, Thompson
 
 _FEW_SLATES = 16  # that are quicker to fill one by one
 _MOST_BLOCKS = 64  # draws of the scales behind one batch of requests
@@ -118,7 +118,10 @@ class Chooser:
             tempered = self._tempered(learner, contexts[0], choice)
             found = player.decide(k, slate, contexts, tempered, stream)
         slate, chances = found or counted(
-            lambda n: self.slates(learner, contexts, n, k, choice, stream), slate, allowed
+            lambda n: self.slates(learner, contexts, n, k, choice, stream),
+            slate,
+            allowed,
+            is_steady=type(self.policy) in (Greedy, BayesUCB),
         )
         even = even_chances(slate, is_even, choice, n_actions, stream) if self.floor else 0.0
         return slate, (1 - self.floor) * chances + self.floor * even

@@ -5,10 +5,7 @@ two apart. A snapshot in a file names the edition that it continues, in a header
 writer leaves out; a file that names none is a new edition, called after its contents.
 """
 
-import hashlib
-import json
 import tempfile
-import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import pgm_bandits as pb
 from pgm_bandits.agent import horizon, race
 from pgm_bandits.engines.protocol import Outlook
+from pgm_bandits.families.links import IDENTITY
 from pgm_bandits.gaussian.choice import ANY, Choice, Values
 from tests.examples import normal_on
 from validation.regret import lead
@@ -167,4 +168,5 @@ def test_any_outlook_gives_a_temperature_that_ignores_units(seed, n, power, link
         return race.affordable_temperature(outlook, choice, 100.0, 3 * unit)
 
     assert 0.06 <= at(1.0) <= 1
-    assert link or at(2.0**power) == pytest.approx(at(1.0))
+    if link == IDENTITY:  # logits and logs have no units to change
+        assert at(2.0**power) == pytest.approx(at(1.0))

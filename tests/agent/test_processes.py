@@ -16,6 +16,8 @@ from pgm_bandits.agent.hierts import learner_of
 from pgm_bandits.engines.mixtures.engine import MixtureEngine
 from tests.examples import T, log_for, prior
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def held(monkeypatch):

@@ -152,6 +152,7 @@ assert not {"jax", "numpyro", "arviz", "matplotlib"} & set(sys.modules)
 
 
 @pytest.mark.parametrize("case", ["exact", "exact-context", "ep", "gibbs"])
+@pytest.mark.slow
 def test_a_new_process_without_jax_makes_the_same_choices(case, tmp_path):
     agent = pb.HierTS(prior(case), seed=0)
     play(agent, case, 20)

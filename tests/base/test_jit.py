@@ -9,6 +9,8 @@ import pytest
 
 from pgm_bandits.base import jit
 
+pytestmark = pytest.mark.slow
+
 HELPER = """
 from pgm_bandits.base.jit import inline
 @inline

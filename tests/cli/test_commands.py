@@ -154,7 +154,7 @@ def test_fit_needs_only_column_names(run):
     write("items.csv", [["path"], *([" > ".join(path)] for path in PATHS)])
     done = run("fit items.csv log.csv -o s.npz --action sku --reward click")
     assert "clicks preset, since every reward is 0 or 1" in done.err and "learned" in done.err
-    assert re.search(r"scale\S* +[\d.]+ \([\d.]+ to [\d.]+\)", done.err)
+    assert re.search(r"scale\[level_3\] +[\d.]+ \([\d.]+ to [\d.]+\)", run("explain s.npz").out)
     assert run("select s.npz").out == "007\n"
 
 
@@ -256,6 +256,7 @@ def test_an_agent_with_integer_labels_keeps_them(run):
     assert json.loads(run("select s.npz --exclude 7 --format json").out) == [{"action": 9}]
 
 
+@pytest.mark.slow
 def test_two_updates_at_once_lose_nothing(t):
     def start(item):
         log = write(f"{item}.csv", [["action", "reward"], [item, 1]])

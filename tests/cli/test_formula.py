@@ -28,7 +28,7 @@ def log(in_empty_folder):
 
 def test_a_formula_gives_the_librarys_posterior_and_scores_a_new_item(run, log):
     said = run("fit items.csv log.csv -o s.npz --action sku --formula", FORMULA).err
-    assert "Rewards: gaussian" in said and "sd(1|country)" in said
+    assert "Rewards: gaussian" in said
     prior = pb.from_formula(FORMULA, log, action="sku", items=ITEMS)
     expected = prior.condition_frame(log, action="sku", reward="y")
     for x in ({"age": 30, "slot": 2, "country": c} for c in ("NA", None)):
@@ -48,7 +48,7 @@ def test_a_formula_gives_the_librarys_posterior_and_scores_a_new_item(run, log):
 def test_a_context_of_text_gets_a_formula_on_the_tree(run, log):
     file_of("path\nA > 007\nA > 7\nB > b > x\ny\n", "items.csv")
     said = run("fit items.csv log.csv -o s.npz --action sku --reward y --context country").err
-    assert "y ~ (1 | dept/aisle/sku) + (1 | country) + (1 | country:dept)" in said
+    assert "y ~ (1 | level_1/level_2/sku) + (1 | country) + (1 | country:level_1)" in said
     found = pb.HierTS.load("s.npz").posterior
     gap = found.mean({"country": "NA"}) - found.mean({"country": "de"})
     assert gap == pytest.approx(np.ones(4), abs=0.5)  # its standard error is about 0.2

@@ -118,6 +118,7 @@ assert "jax" not in sys.modules
 """
 
 
+@pytest.mark.slow
 def test_a_state_with_learned_scales_serves_and_learns_without_jax(run):
     file_of("action,reward\na1,1\na2,0\nb1,0\n", "log.csv")
     assert "learned" in run("fit items.csv log.csv -o s.npz").err

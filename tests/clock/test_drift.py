@@ -204,6 +204,7 @@ class Stuck:
         pass
 
 
+@pytest.mark.slow
 def test_on_real_routes_it_predicts_and_earns(data_dir):
     table = Table.read(data_dir / "drift" / "routes.csv")
     assert study.coverage(table, True, [3, 6]).min() > 0.82

@@ -12,6 +12,7 @@ from numpyro import handlers
 from numpyro.contrib.control_flow import scan
 from numpyro.distributions.transforms import AffineTransform
 from numpyro.infer.reparam import LocScaleReparam
+from scipy import stats
 
 import pgm_bandits as pb
 from pgm_bandits.compiler.tree import proof as tree
@@ -252,7 +253,12 @@ def test_gaussian_models_that_are_not_trees(name):
     if name != "crossed":  # whose scale of 1e-12 is too much for the dense oracle
         data, prior = rows(), pb.compile(model, actions=K)
         found = prior.condition(data[0], data[2]).log_evidence()
-        assert name == "zero_sum" or found == pytest.approx(dense_evidence(model, *data), rel=1e-9)
+        if name == "zero_sum":  # which has no density for the dense oracle to take
+            covariance = (np.eye(K) - 1 / K)[np.ix_(data[0], data[0])] + np.eye(len(data[0]))
+            wanted = stats.multivariate_normal(cov=covariance).logpdf(data[2])
+        else:
+            wanted = dense_evidence(model, *data)
+        assert found == pytest.approx(wanted, rel=1e-9)
 
 
 CONTEXTUAL = {

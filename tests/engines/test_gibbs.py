@@ -103,6 +103,7 @@ def weighted(model):
 
 
 @pytest.mark.parametrize("model", [student, learned_df, horseshoe, noises, crossed, sloped])
+@pytest.mark.slow
 def test_the_posterior_is_that_of_dense_conditioning(model):
     context, at = (SLOPE[:, None], [0.0]) if model is sloped else (None, None)
     start = pb.compile(
@@ -218,6 +219,7 @@ def amounts(tails):
     return pb.compile(pb.presets.amounts(T, tails=tails), actions=T)
 
 
+@pytest.mark.slow
 def test_amounts_take_tails_through_migration_saving_and_questions(tmp_path):
     rng, agent = np.random.default_rng(0), pb.HierTS(amounts(None), seed=0)
     action = rng.choice(["a1", "a2"], 2000)

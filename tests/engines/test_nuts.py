@@ -18,6 +18,8 @@ from pgm_bandits.gaussian.random import new_stream
 from tests.engines.handmade import NO_CONTEXT, compilations, evidence_of, rows_of, structure_of
 from tests.engines.schools import EFFECTS, ORDER, WEAK, K, schools, schools_by_quadrature
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def engine():

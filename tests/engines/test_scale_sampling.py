@@ -72,6 +72,7 @@ def quadrature(name, n_groups, means, points=70):
         ("half_cauchy", 1, (1.0, 0.3)),
     ],
 )
+@pytest.mark.slow
 def test_the_posterior_is_that_of_quadrature(name, n_groups, truth):
     means = means_of(n_groups, truth)
     posterior = prior(name, n_groups).condition(range(K), means, weight=np.full(K, ROWS))

@@ -26,6 +26,8 @@ from tests.engines.handmade import (
 )
 from tests.engines.schools import EFFECTS, ORDER, WEAK, K, schools, schools_scale
 
+pytestmark = pytest.mark.slow
+
 TREE = pb.Hierarchy.balanced(10, 2)
 LEAVES = np.arange(100)
 

@@ -23,7 +23,7 @@ R_COLUMNS = {"1": np.ones(len(DATA)), "x": DATA["x"], "z": DATA["z"]} | {
     for level in VALUES[name]
 }
 # Where R would drop a square or a whole product without a word, and where there is no model.
-REFUSALS = "square in a column|has no column|a group has terms|the limit is 23"
+REFUSALS = "write I|has no column|a group has terms|the limit is 23"
 
 
 def outcomes(check):
@@ -95,7 +95,7 @@ def test_fixed_effects_span_every_level_of_each_of_rs_terms():
 
     def check(text, terms, _):
         ours = []
-        for column, (_, _, fields), _ in effects_of(f"{text} + (1 | sku)").fixed:
+        for column, (_, _, fields, _), _ in effects_of(f"{text} + (1 | sku)").fixed:
             cells = itertools.product(*map(levels, fields))
             ours += [values_of(column) * r_values([":".join(["1", *cell])])[0] for cell in cells]
         cells = (itertools.product(*map(levels, term.split(":"))) for term in terms)

@@ -284,7 +284,7 @@ WIDE = pd.DataFrame({"y": np.arange(3000.0), "a": range(3000), "b": range(3000)}
         ("y ~ price", {"items": ITEMS.replace("a", "b")}, "'b' more than one value of 'price'"),
         ("y ~ price", {"items": ITEMS.replace("a", None)}, "has a missing value"),
         ("y ~ log(price)", {"items": ITEMS.replace(40, 0)}, "not finite where price is 0"),
-        ("y ~ x + x:x", {}, "multiplies x by itself.*square in a column"),
+        ("y ~ x + x:x", {}, "multiplies x by itself.*write I"),
         ("y ~ (slot * price * price | dept)", {}, "multiplies price by itself"),
         ("y ~ log(dept)", {}, "'dept' is a category"),
         ("y ~ day", {"data": LOG.assign(day=pd.Timestamp(0))}, "convert it first"),
@@ -316,6 +316,7 @@ assert not {"jax", "formulae"} & set(sys.modules)
 """
 
 
+@pytest.mark.slow
 def test_a_saved_agent_plays_and_refits_without_jax(tmp_path):
     agent, path = pb.HierTS(shop().condition_frame(LOG, **NAMES), seed=0), tmp_path / "shop.npz"
     agent.save(path)

@@ -73,7 +73,7 @@ def test_trials_are_named_as_in_glmer():
         ("y ~ (1 | log(g))", "a group has"),
         ("y ~ (0 | g)", "a group has"),
         ("y ~ 2 + x", "not allowed"),
-        ("y ~ x^2", "square in a column"),
+        ("y ~ x^2", "write I"),
         ("y ~ 1/x", "one side of a '/' has no column"),
         ("y ~ a + x:1", "one side of a ':' has no column"),
         ("y ~ x - (z - (1 | g))", "can only be added"),

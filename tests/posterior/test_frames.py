@@ -252,6 +252,7 @@ def test_boolean_clicks_and_an_empty_frame():
     assert not prior().condition_frame(log[:0], **NAMES).mean().any()
 
 
+@pytest.mark.slow
 def test_a_cluster_reduces_the_log_without_the_model_or_jax():
     cluster = LocalCluster(
         n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None

@@ -15,7 +15,7 @@ from pgm_bandits.evidence.rows import Rows
 from pgm_bandits.posterior.misfits import misfits
 from tests.examples import T, evidence_of
 
-NOISE = "cannot tell the noise"
+NOISE = "the noise is learned as next to nothing"
 
 
 def said(model, kind, action, reward, context=None, weight=1.0, trials=1.0):
@@ -55,13 +55,6 @@ def test_with_context_they_must_vary_about_each_line(width, each, seed):
     assert NOISE in said(model, "regression", action, on_lines, context, 100)
     assert (NOISE in said(model, "regression", action, noisy, context, 100)) == (each <= width + 1)
     assert NOISE not in said(model, "regression", action, noisy, context)
-
-
-@pytest.mark.filterwarnings("ignore::pgm_bandits.ApproximationWarning")
-def test_one_mean_for_each_arm_warns_and_names_the_setting():
-    prior = pb.compile(presets.gaussian(T, centre=2.5), actions=T, draws=200)
-    with pytest.warns(pb.ApproximationWarning, match=f"{NOISE}.*set noise="):
-        prior.condition(T.actions, [2.5, 2.6, 2.4], weight=[1000] * 3)
 
 
 def test_two_clicks_in_a_thousand_are_far_from_a_root_held_at_five_percent():

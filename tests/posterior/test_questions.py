@@ -188,6 +188,7 @@ def test_a_new_action_is_what_a_refit_would_give(kind, category):
     )
 
 
+@pytest.mark.slow
 def test_a_new_action_keeps_its_categorys_prior_where_that_is_not_gaussian():
     def model(action, context=None, reward=None):
         mean = numpyro.sample("mean", dist.Beta(1, 1).expand([2]))[np.array([0, 0, 1])]

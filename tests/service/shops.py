@@ -78,9 +78,10 @@ def assert_same(found, wanted, context=None, rtol=1e-9):
     np.testing.assert_allclose(found, wanted, rtol, 1e-12)
 
 
-def counted(replica):
-    """The weight of all that it has learned."""
-    return learner_of(replica._keeper.sync().agent).evidence.counts().sum()
+def counted(learner):
+    """The weight of all that a replica or an agent has learned."""
+    agent = learner if isinstance(learner, pb.HierTS) else learner._keeper.sync().agent
+    return learner_of(agent).evidence.counts().sum()
 
 
 def run(*arguments):

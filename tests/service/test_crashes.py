@@ -21,6 +21,8 @@ import pgm_bandits as pb
 from tests.service.servers import PASSWORD, until
 from tests.service.shops import PRIORS, assert_same, run
 
+pytestmark = pytest.mark.slow
+
 WINDOW = "--window", "0.3", "--default-reward", "0"
 HOME = "--name", "home"
 

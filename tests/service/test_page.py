@@ -164,6 +164,7 @@ def chromium():
         yield browser
 
 
+@pytest.mark.slow
 def test_in_a_browser_behind_the_token(replica, tmp_path):
     tree = pb.Hierarchy.from_paths([(NASTY, "x" * 300), (NASTY, f"{NASTY}!"), ("b", "c")])
     pb.HierTS(gaussian(tree)).save(tmp_path / "shop")

@@ -4,9 +4,12 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 import pgm_bandits as pb
 from tests.service.shops import counted, on_both
+
+pytestmark = pytest.mark.slow
 
 FORKING = """
 import faulthandler, os, sys, threading, time

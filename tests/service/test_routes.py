@@ -240,6 +240,7 @@ def test_metrics_hold_no_text_of_a_user(client):
     [("clicks", "sqlite", None), ("segments", "postgresql", HERE)],
     indirect=["database"],
 )
+@pytest.mark.slow
 def test_fuzzing_by_the_schema_gives_no_server_error(client, kind, database, context):
     web, statuses = client(kind), set()
     schema = schemathesis.openapi.from_dict(web.get("/openapi.json").json())

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import pgm_bandits as pb
+from tests.service.servers import until
 from tests.service.shops import PRIORS, SILENT, TREE, assert_same, counted, gaussian
 
 DAY, START = 86_400, np.datetime64(1_700_000_000, "s")
@@ -30,7 +31,8 @@ def test_it_is_the_clocked_model_of_its_rows_and_follows_a_change(state, replica
     np.testing.assert_allclose(found, wanted.mean(time=now), atol=0.02)
     assert found["hp-1"] < found["hp-2"] - 0.3  # over all days it has earned 2.25
     asked = [{"available": ["hp-1", "hp-2"]}] * 200
-    assert sum(x["actions"] == ["hp-2"] for x in ours.decide_many(asked)) > 120
+    # The running fit follows in the background.
+    until(lambda: sum(x["actions"] == ["hp-2"] for x in ours.decide_many(asked)) > 120)
     ours.close()
     np.testing.assert_allclose(pb.HierTS.load(path).posterior.mean(time=now), found, atol=0.02)
 

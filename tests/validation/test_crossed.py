@@ -1,4 +1,8 @@
+import pytest
+
 from validation import crossed
+
+pytestmark = pytest.mark.slow
 
 
 def test_lme4s_crossed_fit_is_reproduced(data_dir):

@@ -14,6 +14,8 @@ from validation.paper import lemmas
 from validation.paper.zooming import Zooming, laplacian_distances
 from validation.results import MARKER
 
+pytestmark = pytest.mark.slow
+
 seeds = st.integers(0, 2**32)
 
 

@@ -43,10 +43,14 @@ def estimate(run: Floats, more: Callable[[int], Floats], most: int) -> Floats:
 
 
 def counted(
-    slates: Callable[[int], Ints], slate: Ints | None, n_actions: int
+    slates: Callable[[int], Ints], slate: Ints | None, n_actions: int, is_steady: bool = False
 ) -> tuple[Ints, Floats]:
-    """A ``slate``, or else a new one, and its chances, from any policy's ``slates(n)``."""
+    """A ``slate``, or else a new one, and its chances, from any policy's ``slates(n)``.
+
+    A policy that ``is_steady`` varies only where actions tie, so a run of one slate is enough.
+    """
     run = slates(FEWEST_DRAWS)
     served = run[0] if slate is None else slate
     hits = (run == served) * 1.0
-    return served, estimate(hits, lambda n: slates(n) == served, longest_run(n_actions))
+    most = FEWEST_DRAWS if is_steady and (run == run[0]).all() else longest_run(n_actions)
+    return served, estimate(hits, lambda n: slates(n) == served, most)
