@@ -160,9 +160,13 @@ class Part:
         return shape * (orders + more_orders), shape * (total + more)
 
     def shape(self, orders: Any, total: Any, squares: Any) -> Any:
-        """A cell's own, shrunk toward the shared one. So one huge order makes its cell say less."""
+        """A cell whose orders scatter more than most, as one huge order makes them, says less.
+
+        One whose orders scatter less says no more, since its large ones may be still to come.
+        """
         shared, (own, freedom) = self._scatter.relative, _pearson(orders, total, squares)
-        return (freedom * orders / (orders + shared) + _OWN_DOUBT) / (own + _OWN_DOUBT * shared)
+        shown = freedom * orders / (orders + shared)
+        return 1 / np.maximum((own + _OWN_DOUBT * shared) / (shown + _OWN_DOUBT), shared)
 
     def totals_one(self, action: int) -> tuple[float, float]:
         block, lump = self.orders.table[action].tolist(), self._scatter.lump
