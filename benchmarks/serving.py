@@ -19,7 +19,7 @@ from tests.service.servers import PostgreSQL, Server
 
 SCRIPT = Path(__file__).with_name("serving.lua")
 CONNECTIONS = 1, 32
-MINUTES = 10  # of steady load, which hold snapshots and refits
+MINUTES = 2  # of steady load, which hold snapshots and refits
 
 
 def _state(setup: Setup, folder: Path) -> Path:

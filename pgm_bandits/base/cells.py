@@ -3,7 +3,7 @@
 import numpy as np
 
 from pgm_bandits.base.arrays import Floats, Ints
-from pgm_bandits.base.jit import inline, kernel, plain
+from pgm_bandits.base.jit import brief, inline, kernel, plain
 
 _AT_ONCE = 2**16  # room is made for a piece of a batch at a time, since most keys are repeats
 
@@ -82,7 +82,7 @@ def _look_up(known: Floats, slots: Ints, count: int, keys: Floats, add: bool, ou
     return count
 
 
-@kernel
+@brief
 def _look_up_one(known: Floats, slots: Ints, first: float, rest: Floats) -> int:
     """The cell of the key ``[first, *rest]``, without adding it."""
     key, out = np.empty((1, 1 + len(rest))), np.empty(1, np.int64)

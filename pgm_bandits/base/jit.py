@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -40,12 +40,15 @@ def kernel(function: Any = None, **options: Any) -> Any:
     if function is None:
         return lambda function: kernel(function, **options)
     function.__qualname__ += f"_{_digest(Path(function.__code__.co_filename))}"
-    options |= {"nogil": True, "error_model": "numpy"}
+    options |= {"nogil": options.get("nogil", True), "error_model": "numpy"}
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # no folder is writable, so each process compiles for itself
         return numba.njit(**options)(function)
 
+
+# For a step of a microsecond. To release the GIL would be to wait for it again, often under a lock.
+brief = partial(kernel, nogil=False)
 
 # Called only by other kernels, and allocates nothing, so it needs no atomic reference counts.
 _INNER: dict[str, Any] = {

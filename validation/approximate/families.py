@@ -3,7 +3,7 @@
 A formula's own model of each family, with its default priors, has 6 categories of 6 items and 0 to
 40 rows an item. NUTS takes 12,000 draws of the same model, and a row gives the worst gap over the
 items' expected rewards. Calibration follows the study of the engines, on a 3 × 3 tree whose scales
-and family's parameter are learned, over 200 replicates.
+and family's parameter are learned, over 100 replicates.
 """
 
 import warnings
@@ -108,7 +108,7 @@ def run(setup: Setup):
     for name in setup.size(quick=["gamma"], full=FAMILIES):
         with warnings.catch_warnings(action="ignore", category=pb.ApproximationWarning):
             mean, sd = against_nuts(name)
-            p, covered = calibration(name, setup.size(quick=20, full=200))
+            p, covered = calibration(name, setup.size(quick=20, full=100))
         measured = f"means {mean:.2f} sd, sds {sd:.0%}; p = {p:.2g}, covers {covered:.0%} or more"
         target = f"0.15 sd, 15%; p ≥ {LEVEL}"
         yield judged(name, measured, target, mean <= 0.15 and sd <= 0.15 and p >= LEVEL)

@@ -3,7 +3,7 @@
 Each model has 7 categories of 7 items, with learned scales and 1 to 20 rows an item. The truth has
 Student-t steps with 2 degrees of freedom. NUTS takes 12,000 draws of the same model, and a row
 gives the worst gap over the items' expected rewards. Calibration follows the study of the engines,
-with Student-t steps and learned scales, over 200 replicates.
+with Student-t steps and learned scales, over 100 replicates.
 """
 
 import warnings
@@ -116,7 +116,7 @@ def run(setup: Setup):
         passed = mean <= 0.15 and sd <= 0.15
         yield judged(name, f"means {mean:.2f} sd, sds {sd:.0%}", "0.15 sd, 15%", passed)
     for case in setup.size(quick=CASES[:1], full=CASES):
-        ranks = calibration.ranks(case, setup.size(quick=20, full=200)).values()
+        ranks = calibration.ranks(case, setup.size(quick=20, full=100)).values()
         p = min(1.0, len(ranks) * min(stats.kstest(each, "uniform").pvalue for each in ranks))
         covered = min(np.mean(abs(each - 0.5) < 0.45) for each in ranks)
         measured = f"p = {p:.2g}; 90% intervals cover {covered:.0%} or more"

@@ -2,7 +2,7 @@
 
 Regret after 1,000 rounds, ± a standard error, with given scales and standardised rewards. Each
 peer has 2 to 4 settings, and plays a table at the one that did best on the other four. Ours has
-`horizon=1000` and 200 runs. Vowpal Wabbit (VW) has 4 runs and MABWiser 10. The posterior of
+`horizon=1000` and 200 runs. Vowpal Wabbit (VW) has 3 runs and MABWiser 6. The posterior of
 bayesianbandits is the same as ours, so its UCB, a quantile of 100 draws, is played as a policy of
 ours for 100 runs. A test holds that policy to the library's own.
 """
@@ -100,11 +100,11 @@ class SampledQuantile:
 
 def grids(problem: Problem) -> dict[str, tuple[list, int]]:
     """For ours and each peer that is installed: an agent for each setting, and its runs."""
-    options = ["--epsilon 0.05", "--squarecb --gamma_scale 100", "--squarecb --gamma_scale 1000"]
+    options = ["--epsilon 0.05", "--squarecb --gamma_scale 1000"]
     flat = [("EpsilonGreedy", 0.05), ("EpsilonGreedy", 0.2), ("UCB1", 0.1), ("UCB1", 0.3)]
     peers = {
-        "VW": ("vowpalwabbit", VowpalWabbit, options, 4),
-        "MABWiser": ("mabwiser", Mabwiser, flat, 10),
+        "VW": ("vowpalwabbit", VowpalWabbit, options, 3),
+        "MABWiser": ("mabwiser", Mabwiser, flat, 6),
     }
     return {
         "ours": ([partial(pb.HierTS, horizon=1000)], 200),

@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from pgm_bandits.base.arrays import Floats, Ints
-from pgm_bandits.base.jit import inline, kernel
+from pgm_bandits.base.jit import brief, inline, kernel
 from pgm_bandits.families.tilting import Code, likelihood, potential, tilt
 
 
@@ -29,7 +29,7 @@ def _log_mass(mean: float, variance: float, precision: float, target: float) -> 
     return -(math.log(widening) + precision * (target - mean) ** 2 / widening) / 2.0
 
 
-@kernel
+@brief
 def refresh(
     code: Code, own: Floats, y: float, trials: float, weight: float, offset: float,
     mean: float, variance: float, precision: float, target: float,

@@ -21,9 +21,8 @@ from pgm_bandits.modelling.timed import Timeless
 from pgm_bandits.modelling.topology import scalar_tree
 
 _FIRST_SETTLING = 16  # rows; each later one waits until they have doubled
-_SLIGHT = (
-    0.1  # sds of the best-known action's rows: a smaller move is not worth a pass over the tree
-)
+_SLIGHT = 0.1  # sds of the best-known action's rows: a smaller move is not worth a whole pass
+_PATH_OVER_PASS = 100  # the cost of one action's moments by themselves, over their share of all
 
 
 class PresentTree(ScalarTree):
@@ -74,7 +73,10 @@ class PresentTree(ScalarTree):
         (precision, target), start, slopes = self._held[action].T, self._level, []
         for self._level in start, start + step:
             self._set(action)
-            mean = [self.moments_one(each)[0] for each in action.tolist()]
+            if len(action) * _PATH_OVER_PASS > len(self._held):
+                mean = self.moments()[0][action]
+            else:
+                mean = np.array([self.moments_one(each)[0] for each in action.tolist()])
             slopes.append((precision * (target - mean)).sum() - self._level / step**2)
         move = step * slopes[0] / max(slopes[0] - slopes[1], 1 / step)
         self._level, self._due = start, 2 * self._changes

@@ -12,7 +12,7 @@ import math
 import numpy as np
 
 from pgm_bandits.base.arrays import Floats, Ints
-from pgm_bandits.base.jit import Records, inline, inner, kernel, pinned, signed
+from pgm_bandits.base.jit import Records, brief, inline, inner, kernel, pinned, signed
 from pgm_bandits.gaussian.scalar.bounds import refresh
 
 BELIEF = np.dtype(
@@ -97,7 +97,7 @@ def start(
             node.sd *= abs(node.slope)
 
 
-@kernel
+@brief
 def update_path(
     nodes: Records,
     branches: Records,
@@ -148,7 +148,7 @@ def update_many(
 
 
 @pinned
-@kernel
+@brief
 def path_moments(nodes: Records, beliefs: Records, here: int) -> tuple[float, float]:
     """The posterior mean and variance of one node's θ, summed up its path."""
     mean, variance, weight = 0.0, 0.0, 1.0

@@ -11,7 +11,17 @@ import math
 import numpy as np
 
 from pgm_bandits.base.arrays import Floats, Ints
-from pgm_bandits.base.jit import Records, inline, inner, kernel, pinned, reducing, signed, unsigned
+from pgm_bandits.base.jit import (
+    Records,
+    brief,
+    inline,
+    inner,
+    kernel,
+    pinned,
+    reducing,
+    signed,
+    unsigned,
+)
 from pgm_bandits.gaussian.sparse.lines import entries
 from pgm_bandits.gaussian.sparse.pattern import DENSE_SHARE
 
@@ -226,7 +236,7 @@ def _moments(
 
 
 @pinned
-@kernel
+@brief
 def one_moments(
     factor: tuple, table: tuple, loading: Floats, action: int, context: Floats, features: Floats,
     row: Floats, columns: Ints,
