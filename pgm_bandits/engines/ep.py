@@ -145,6 +145,7 @@ class _Search(Likelihood):
     ) -> None:
         self.sweeps, self.batch, self.work = sweeps, sweeps.batch, _WARM_SWEEPS * sweeps.work
         self.best, self._best_value = sweeps.aligned(start), -math.inf
+        self.saving = max(self.work / (3 * self.batch.work), 1.0) if sweeps.has_nearby else 1.0
         self.calls = self.failures = self.most_sweeps = 0
         self._engine, self._keys = engine, evidence.keys(sweeps.cell)
         self._latest: dict[int | None, Floats] = {}  # each chain's potentials

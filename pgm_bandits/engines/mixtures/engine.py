@@ -250,7 +250,11 @@ class MixtureEngine(Engine):
         running = int(np.clip(_SMALL_WORK / 4 / work, 16 + 4 * len(start), 128))
         wanted, repairs = (max(size / 4, 1.5 * _FEWEST_EFFECTIVE), 24) if size else (8, 4)
         rng = np.random.default_rng(seed)
-        with steps("Fitting the scales", (size or running) + 4 * stencil, work, _REMEDY) as advance:
+        total, usual = (
+            (size or running) + 4 * stencil,
+            work / (likelihood.saving if likelihood else 1),
+        )
+        with steps("Fitting the scales", total, usual, _REMEDY) as advance:
 
             def density(u: Floats) -> Floats:
                 values, batch = np.empty(len(u)), int(1e8 / work) + 1 if law.tape else _UNTAPED

@@ -41,6 +41,7 @@ class Likelihood(ABC):
 
     batch: Batch
     work: float  # of one log evidence
+    saving = 1.0  # how many times less that takes on average, where a shortcut serves most
     sweep_work: tuple[float, float]  # in a chain: of `settle`, and of one log evidence
     # Where the noise has local scales: each row's weight, and the kind of its noise.
     noises: tuple[Floats, Ints] = np.empty(0), np.empty(0, np.int32)

@@ -44,6 +44,7 @@ class Sweeps:
         self.batch = solver.batch(*rows)
         tilts = _TILT_WORK * len(lines) * (1 if family.on_grid else 2)
         self.work = 15_000 + 3 * self.batch.work + tilts  # of one sweep
+        self.has_nearby = len(self.cell) >= 2 * _SAMPLED
 
     def _rewards(self, factors: Floats) -> tuple[Any, ...]:
         """The kernels' first arguments."""
@@ -87,8 +88,9 @@ class Sweeps:
         To first order that is the change in the Gaussian part alone. A sample of the cells tells
         the rest, and the result is NaN where that is too large. None if it would save little.
         """
-        if (stride := len(self.cell) // _SAMPLED) < 2:
+        if not self.has_nearby:
             return None
+        stride = len(self.cell) // _SAMPLED
         (first, lines, offsets), own = self._cells, self._latent.own_at(factors)
         counts, is_sampled = np.diff(first), np.zeros(len(self.cell), bool)
         is_sampled[np.random.default_rng(0).choice(len(counts), len(counts) // stride, False)] = (
