@@ -210,7 +210,8 @@ class HierTS:
             choice = state.requests.choice(
                 available, exclude, under, values, ignore_unknown, max_per
             )
-            learner.turn_to(time)
+            if time is not None or learner.evidence.periods:  # a round would notice the call
+                learner.turn_to(time)
             code = state.chooser.first(learner, context, choice, state.stream)
             return learner.compiled.labels.values[code]
 
