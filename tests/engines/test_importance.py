@@ -34,3 +34,16 @@ def test_only_a_costly_density_that_is_nearly_normal_gets_fewer_draws():
     assert len(found.u) < 100 and len(sample(narrow, 256).u) == 256
     assert len(sample(half_normals, 256, is_costly=True).u) > 200
     np.testing.assert_allclose(found.weight @ found.u, np.log(SDS), atol=0.0015)
+
+
+def test_no_draw_in_a_thin_tail_keeps_much_weight():
+    """A little of the mass lies where the Laplace approximation seldom goes."""
+
+    def density(u):
+        near, far = (-((u - centre) ** 2).sum(axis=1) / 2 for centre in (0, np.array([4, -4])))
+        return np.logaddexp(near, far + np.log(0.02))
+
+    peak, is_log = find_peak(density, np.zeros(2)), np.zeros(2, bool)
+    rngs = map(np.random.default_rng, range(200))
+    heaviest = [importance_sample(density, peak, is_log, 256, 64, 24, x).weight.max() for x in rngs]
+    assert max(heaviest) <= 8 / 256

@@ -1,7 +1,8 @@
 """Adaptive importance sampling over a few unknown scales.
 
 The first proposal is the Laplace approximation, and the second has the moments of the draws so far.
-While too few are effective, as along a curved ridge, another is added around the heaviest draw.
+While too few are effective, as along a curved ridge, or one outweighs many, another is added
+around the heaviest draw.
 Every draw is kept, and weighed against the mixture of all the proposals.
 
 A scale ``σ`` is sampled as ``v = log(1 + √(σ / σ_mode))``. That is like a square root near zero,
@@ -21,6 +22,7 @@ _WIDTH = 0.6  # a logistic of this scale has an sd of 1.09, and tails heavier th
 _WIDE, _MANY = 0.05, 4  # an sd of v, and how many such scales compound the misfit of a proposal
 _KNOTS = np.array([0.2, 0.5, 0.72, 0.95])  # of v: 0.05, 0.4, 1.1 and 2.5 times the scale's mode
 _NEARLY_NORMAL = 0.75  # the share of draws that are effective
+_LUMP, _LUMP_DRAWS, _CAREFUL = 0.025, 8, 200  # a weight, in draws too; the size that heeds one
 _ENOUGH = 48  # stratified and mirrored draws of such a density
 
 
@@ -159,7 +161,10 @@ def importance_sample(
     if size > first:
         sampler.add(*(moments := sampler.matched(*moments)), size - first)
     for repair in range(repairs):
-        if effective_size(weight := normalise(sampler.log_weight)) >= wanted:
+        weight = normalise(sampler.log_weight)
+        # One heavy draw in a tail hardly lowers the effective size, yet widens every interval.
+        has_lump = weight.max() > max(_LUMP, _LUMP_DRAWS / len(weight)) and repair < 2
+        if effective_size(weight) >= wanted and (is_costly or size < _CAREFUL or not has_lump):
             break
         heaviest = sampler.u[weight.argmax()]
         local = curvature(density, heaviest, peak.spacing) if repair % 3 != 2 else None
