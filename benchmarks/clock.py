@@ -14,6 +14,7 @@ from scipy.special import expit
 import pgm_bandits as pb
 from benchmarks.games import ClickGame
 from benchmarks.report import Report, Setup, cpu_seconds
+from pgm_bandits.agent.hierts import learner_of
 
 _PERIODS = 20
 
@@ -50,6 +51,7 @@ def _stall(setup: Setup, tree: pb.Hierarchy) -> float:
             action = agent.select(time=period + 1)
             agent.update(action, game.reward(action, None), time=period + 1)
             longest = max(longest, (time.perf_counter() - start) * (period > 1))
+    learner_of(agent).wait()  # or its refit would count in the next figure
     return 1e3 * longest
 
 

@@ -50,6 +50,13 @@ def noises(action, reward=None):
     numpyro.sample("reward", dist.Normal(item[action], noise[action]), obs=reward)
 
 
+def noises_for_nuts(action, reward=None):
+    """The same model, without the funnels in which NUTS diverges."""
+    noise = jnp.exp(_scale("spread") * numpyro.sample("z", dist.Normal().expand([K])))
+    item = _around() + _scale("narrow") * numpyro.sample("item", dist.Normal().expand([K]))
+    numpyro.sample("reward", dist.Normal(item[action], noise[action]), obs=reward)
+
+
 def crossed(action, reward=None):
     brand = numpyro.sample("brand", dist.Laplace(0.0, 0.3).expand([5]))[np.arange(K) % 5]
     item = numpyro.sample("item", dist.StudentT(4.0, _around(), _scale("narrow")))
@@ -104,6 +111,7 @@ def against_nuts(model, kind: str, draws: int) -> tuple[float, float]:
     action = np.repeat(range(K), rng.choice([1, 3, 8, 20], K))
     given = REWARDS[kind](truth[action], rng)
     ours = pb.compile(model, actions=TREE, method="gibbs").condition(action, **given)
+    model = noises_for_nuts if model is noises else model
     theirs = pb.compile(model, actions=TREE, method="nuts", draws=draws).condition(action, **given)
     gap = np.abs(ours.mean() - theirs.mean()) / theirs.std()
     return gap.max(), np.abs(ours.std() / theirs.std() - 1).max()
