@@ -115,7 +115,7 @@ for child in range(2):
         learner_of(agent).wait()
         text = agent.explain()
         assert "Warning" not in text and "Scales" in text and agent.posterior.mean(context).all()
-        agent.save(sys.argv[1])
+        agent.save(f"{sys.argv[1]}-{child}")
         assert "jax" not in sys.modules
         print(first, flush=True)
         os._exit(0)
