@@ -7,6 +7,7 @@ import dataclasses
 import inspect
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -58,6 +59,11 @@ def surface():
 def test_the_public_surface_is_pinned():
     pinned = (Path(__file__).parent / "public_surface.txt").read_text().splitlines()
     assert sorted(surface()) == sorted(pinned)
+
+
+def test_the_package_knows_its_version():
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text("utf-8"))
+    assert pb.__version__ == project["project"]["version"]
 
 
 def extends(new, old):
