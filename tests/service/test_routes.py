@@ -254,7 +254,7 @@ def test_fuzzing_by_the_schema_gives_no_server_error(client, kind, database, con
     def fuzz(case):
         variants = [None if isinstance(case.body, NotSet) else case.body]
         if isinstance(case.body, dict):
-            variants += [case.body | plausible[case.path]]
+            variants += [plausible[case.path], case.body | plausible[case.path]]
             variants += [plausible[case.path] | {key: x} for key, x in case.body.items()]
         for body in variants:
             content = body if isinstance(body, bytes | None) else json.dumps(body)
