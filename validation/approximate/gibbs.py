@@ -2,10 +2,13 @@
 
 Each model has 7 categories of 7 items, with learned scales and 1 to 20 rows an item. The truth has
 Student-t steps with 2 degrees of freedom. NUTS takes 12,000 draws of the same model, and a row
-gives the worst gap over the items' expected rewards. Calibration follows the study of the engines,
-with Student-t steps and learned scales, over 100 replicates.
+gives the worst gap over the items' expected rewards. Amounts are compared by their logs, since draws
+cannot pin down the sd of an item whose category has no orders. NUTS is given the orders' shape,
+which we take from their variance and not from the gamma likelihood. Calibration follows the study
+of the engines, with Student-t steps and learned scales, over 100 replicates.
 """
 
+import re
 import warnings
 
 import jax.numpy as jnp
@@ -105,6 +108,21 @@ CASES = [
 ]
 
 
+def shape_of(posterior: pb.Posterior) -> float:
+    return float(re.search(r"shape=([\d.]+)", posterior.explain())[1])
+
+
+def with_shape(model, shape: float):
+    def fixed(action, reward=None):
+        with (
+            numpyro.handlers.block(hide=["shape"]),
+            numpyro.handlers.substitute(data={"shape": shape}),
+        ):
+            model(action, reward=reward)
+
+    return fixed
+
+
 def against_nuts(model, kind: str, draws: int) -> tuple[float, float]:
     rng = np.random.default_rng(0)
     truth = trees.draw_leaves(SHAPE, [0, 0.5, 0.3], lambda n: rng.standard_t(2, n))
@@ -112,9 +130,15 @@ def against_nuts(model, kind: str, draws: int) -> tuple[float, float]:
     given = REWARDS[kind](truth[action], rng)
     ours = pb.compile(model, actions=TREE, method="gibbs").condition(action, **given)
     model = noises_for_nuts if model is noises else model
+    model = with_shape(model, shape_of(ours)) if kind == "amounts" else model
     theirs = pb.compile(model, actions=TREE, method="nuts", draws=draws).condition(action, **given)
-    gap = np.abs(ours.mean() - theirs.mean()) / theirs.std()
-    return gap.max(), np.abs(ours.std() / theirs.std() - 1).max()
+    if kind == "amounts":
+        logs = (np.log(each.sample(draws, seed=0)) for each in (ours, theirs))
+        moments = [(each.mean(axis=0), each.std(axis=0)) for each in logs]
+    else:
+        moments = [(each.mean(), each.std()) for each in (ours, theirs)]
+    (mean, sd), (true_mean, true_sd) = moments
+    return np.abs((mean - true_mean) / true_sd).max(), np.abs(sd / true_sd - 1).max()
 
 
 def run(setup: Setup):
