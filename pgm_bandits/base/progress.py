@@ -1,4 +1,4 @@
-"""Progress bars, shown on a terminal only, and a long fit's word on how long it will take."""
+"""Telling a user who waits why: progress bars, a long fit's forecast, and kernels compiling."""
 
 import statistics
 import sys
@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from typing import Any
 
 Advance = Callable[[int], None]  # counts some steps as done
@@ -14,6 +15,8 @@ Advance = Callable[[int], None]  # counts some steps as done
 _NOTICEABLE = 3e8  # counted work, in rough nanoseconds
 _LONG, _SETTLED = 10.0, 1.0  # seconds: worth a word, and enough to tell the pace by
 _RECENT = 5  # reports of progress, whose median pace a pause to compile does not sway
+
+_COMPILING = "Compiling for this machine, which may take a minute. Later runs reuse it ..."
 
 _is_within_a_fit = ContextVar("is_within_a_fit", default=False)
 
@@ -23,6 +26,27 @@ def progress(description: str, total: int | None = None, *, unit: str = "it") ->
     from tqdm import tqdm
 
     return tqdm(desc=description, total=total, unit=unit, disable=None, delay=1.0, leave=False)
+
+
+@cache
+def announce_compiling() -> None:
+    """From now on, tell a terminal or a notebook once if a kernel of ours is not in the cache."""
+    from numba.core import event
+
+    class Notice(event.Listener):
+        is_due = True
+
+        def on_start(self, started: event.Event) -> None:
+            is_ours = str(started.data["dispatcher"].py_func.__module__).startswith("pgm_bandits")
+            is_watched = sys.stderr and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+            if self.is_due and is_ours and is_watched:
+                self.is_due = False
+                print(_COMPILING, file=sys.stderr)
+
+        def on_end(self, _: event.Event) -> None:
+            pass
+
+    event.register("numba:compile", Notice())
 
 
 @contextmanager

@@ -1,13 +1,10 @@
 """A saved agent, and what was typed about it, as the agent takes it."""
 
-import sys
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pgm_bandits.base.arrays import Label
 from pgm_bandits.cli.options import numbers
-from pgm_bandits.cli.output import say
 from pgm_bandits.logs.columns import split
 from pgm_bandits.tables.labels import plain
 
@@ -15,29 +12,9 @@ if TYPE_CHECKING:
     from pgm_bandits.agent.hierts import HierTS
 
 
-@cache
-def announce_compiling() -> None:
-    """From now on, tell a terminal once if numba compiles a kernel that is not in its cache."""
-    from numba.core import event
-
-    class Notice(event.Listener):
-        is_due = True
-
-        def on_start(self, _: event.Event) -> None:
-            if self.is_due and sys.stderr.isatty():
-                self.is_due = False
-                say("Compiling for this machine, which may take a minute. Later runs reuse it ...")
-
-        def on_end(self, _: event.Event) -> None:
-            pass
-
-    event.register("numba:compile", Notice())
-
-
 def load(path: Path, model: str | None = None, seed: int | None = None) -> "HierTS":
     from pgm_bandits.logs.models import load_state
 
-    announce_compiling()
     return load_state(path, model, seed)
 
 

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pgm_bandits.base.arrays import Arrays, Floats, Ints, Stream
+from pgm_bandits.base.progress import announce_compiling
 from pgm_bandits.engines.answers import ENOUGH_DRAWS, TAIL, Contest, Part, Replicas, Tally
 from pgm_bandits.engines.newcomers import Newcomer
 from pgm_bandits.evidence.protocol import Evidence
@@ -273,6 +274,7 @@ class Engine(ABC):
     check_rows: Callable[[Rows], None] | None = None
 
     def __init__(self, structure: Structure, seed: int, draws: int | None = None) -> None:
+        announce_compiling()
         self.structure = structure
         self.seed = seed  # equal seeds and equal evidence give equal fits
         self.draws = draws  # in a finished Monte Carlo fit; None for the engine's default

@@ -11,6 +11,9 @@ import numpy as np
 
 from pgm_bandits.base.arrays import Floats, Ints
 from pgm_bandits.base.jit import kernel
+from pgm_bandits.families import lanes
+
+_NO_SKEW = 1e-6
 
 
 @kernel
@@ -56,8 +59,13 @@ def bend(z: float, c: float, t: float) -> float:
 @kernel
 def bend_draws(eta: Floats, mean: Floats, variance: Floats, skew: Floats) -> None:
     """Give Gaussian draws, ``(n, K)``, their skew in place. Each column keeps its order."""
+    rate, shift, size = np.zeros(len(skew)), np.zeros(len(skew)), np.zeros(len(skew))
     for a in range(len(skew)):
-        if skew[a] != 0.0 and variance[a] > 0.0:
+        if abs(skew[a]) > _NO_SKEW and variance[a] > 0.0:
             (c, t), sd = shape(skew[a]), math.sqrt(variance[a])
-            for i in range(len(eta)):
-                eta[i, a] = mean[a] + sd * bend((eta[i, a] - mean[a]) / sd, c, t)
+            rate[a], shift[a], size[a] = c / sd, c * c / 2.0, sd / t
+    for i in range(len(eta)):
+        row = eta[i]
+        for a in range(len(skew)):  # `bend`, in SIMD lanes
+            bent = size[a] * (lanes.exp(rate[a] * (row[a] - mean[a]) - shift[a]) - 1.0)
+            row[a] = mean[a] + bent if size[a] != 0.0 else row[a]

@@ -17,6 +17,7 @@ import numpy as np
 
 from pgm_bandits.base.arrays import Arrays, Floats, Ints, Stream
 from pgm_bandits.gaussian.choice import Choice
+from pgm_bandits.gaussian.random import normals
 from pgm_bandits.modelling.structure import Design, Structure
 
 _OFFSETS_AT_ONCE = 2**22  # bounds the memory of a batch of requests with per-action offsets
@@ -94,7 +95,9 @@ class Gaussian(ABC):
 
     def sample(self, n: int, rng: np.random.Generator, temperature: float = 1.0) -> Floats:
         """`draw`, with every sd multiplied by ``temperature``."""
-        return self.draw(temperature * rng.standard_normal((n, *self.noise_shape)))
+        noise = np.empty((n, *self.noise_shape))
+        normals(rng.integers(2**63, dtype=np.uint64), float(temperature), noise.reshape(-1))
+        return self.draw(noise)
 
     @abstractmethod
     def values(self, draws: Floats, context: Floats) -> Floats:

@@ -125,6 +125,13 @@ def gamma(key: np.uint64, index: int, shape: float) -> float:
 
 
 @kernel
+def normals(key: np.uint64, sd: float, out: Floats) -> None:
+    """Fill ``out``, ``(n,)``, several times faster than NumPy would."""
+    for i in range(len(out)):
+        out[i] = sd * normal(key, i)
+
+
+@kernel
 def uniform(stream: Stream) -> float:
     """Uniform on [0, 1), for Python callers."""
     return _fraction(next_key(stream))

@@ -1,11 +1,14 @@
 """What a fit says of its length, on a clock that the test turns. stderr is no terminal here."""
 
+import sys
 from types import SimpleNamespace
 
+import numba
 import pytest
 
+import pgm_bandits as pb
 from pgm_bandits.base import progress
-from pgm_bandits.base.progress import steps
+from pgm_bandits.base.progress import announce_compiling, steps
 
 
 @pytest.fixture
@@ -48,3 +51,19 @@ def test_a_part_of_a_fit_leaves_the_word_to_the_whole(said):
     with steps("The whole", 1, None, ""):
         assert said([3.0] * 100, work=3e9) == []
     assert len(said([3.0] * 100, work=3e9)) == 1
+
+
+def test_a_terminal_is_told_once_that_our_kernels_are_compiling(capsys, monkeypatch):
+    def compile_one(module):
+        function = lambda x: x + 1  # noqa: E731
+        function.__module__ = module
+        numba.njit(function)(1)
+        return capsys.readouterr().err.count("Compiling for this machine")
+
+    monkeypatch.setitem(numba.core.event._registered, "numba:compile", [])
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    announce_compiling.cache_clear()
+    pb.compile(pb.presets.clicks(tree := pb.Hierarchy.balanced(2, 1)), actions=tree).mean()
+    said = capsys.readouterr().err.count("Compiling for this machine")  # if the cache was cold
+    assert compile_one(__name__) == 0
+    assert said + compile_one("pgm_bandits") + compile_one("pgm_bandits") == 1

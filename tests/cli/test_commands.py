@@ -7,7 +7,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numba
 import numpy as np
 import pandas as pd
 import pytest
@@ -108,15 +107,6 @@ def test_windows_expands_wildcards_and_nothing_else(monkeypatch):
     rest = ["--retire", "$price,%price%,~", "--formula", "y ~ a*b", "none*.csv", "*"]
     assert _typed(["*.csv", *rest], is_windows=True) == ["a.csv", "b.csv", *rest]
     assert _typed(["*.csv"], is_windows=False) == ["*.csv"]
-
-
-def test_a_terminal_is_told_once_why_the_first_use_is_slow(run, t, capsys, monkeypatch):
-    run("select t.npz")
-    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    assert run("select t.npz").err == ""
-    for step in (1, 2):
-        numba.njit(lambda x: x + 1)(step)
-    assert capsys.readouterr().err.count("Compiling for this machine") == 1
 
 
 def test_labels_are_written_whatever_the_encoding_of_stdout(run):

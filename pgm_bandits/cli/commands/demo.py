@@ -7,7 +7,6 @@ from typing import Annotated, Any
 import typer
 
 import pgm_bandits as pb
-from pgm_bandits.cli.asking import announce_compiling
 from pgm_bandits.cli.output import Format, say, write_rows
 from pgm_bandits.cli.serving import needing_the_extra
 
@@ -41,7 +40,6 @@ def demo(
             raise typer.BadParameter(f"{page.parent} is no folder", param_hint="--page")
         with needing_the_extra():
             from pgm_bandits.service.rehearsal import rehearse
-    announce_compiling()
     flights = Flights.load()
     print(
         f"Which of {len(flights.tree.actions)} New York flight options is most often on time?\n"

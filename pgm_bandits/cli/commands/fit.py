@@ -8,7 +8,6 @@ import typer
 from typer import Option
 
 from pgm_bandits.cli import options as o
-from pgm_bandits.cli.asking import announce_compiling
 from pgm_bandits.cli.output import count, say
 from pgm_bandits.logs.columns import Columns, Seen
 
@@ -76,7 +75,6 @@ def fit(
     from pgm_bandits.posterior.questions.check import scope
     from pgm_bandits.posterior.reports.text import brief
 
-    announce_compiling()
     with locked(out):
         if out.exists() and not force:
             raise ValueError(f"{out} exists. Add logs to it with `update`, or pass --force.")

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 _DRAWN_VALUES, _FEWEST_FOR_LOSS = 5e7, 400  # drawn in full; beyond that only winners are found
 _CLOSE = 0.1  # in sds; components this near each other give a quantile to a hundredth of one
 _BISECTIONS, _UNBENDINGS = 12, 5
+_OUT_OF_REACH = ndtri([[1 - 1e-5]])
 _ENDS = ndtri([[TAIL], [1 - TAIL]])
 
 
@@ -35,7 +36,7 @@ def contest(
     """One pass over the components, since a large model keeps few of them built."""
     n, link = fit.affordable(_DRAWN_VALUES, _FEWEST_FOR_LOSS), family.link
     tally, (mean, wins) = Tally(len(allowed)), np.zeros((2, len(allowed)))
-    weights, ends = [], []
+    weights, ends, searched, lowest = [], [], 0, math.inf
     with progress("Finding the best", 100, unit="%") as bar:
         for weight, component in fit.components():
             moments, own = component.cumulants(context), component.own
@@ -50,10 +51,12 @@ def contest(
                 tops.append(eta.max(axis=1))
                 tally.add(family.expected(eta, own), weight / count)
             if n < ENOUGH_DRAWS:
-                so_far = tally.wins / tally.wins.sum(), n * sum(weights)
-                count = math.ceil(weight * _draws_needed(*so_far))
-                values = _skewed(link, moments, float(np.median(np.concatenate(tops))))
-                choice = _contenders(moments, allowed)._replace(values=values)
+                so_far = wins if searched else tally.wins
+                needed = _draws_needed(so_far / so_far.sum(), searched or count)
+                count, top = math.ceil(weight * needed), np.concatenate(tops)
+                searched, lowest = searched + count, min(lowest, top.min())
+                values = _skewed(link, moments, float(np.median(top)))
+                choice = _contenders(moments, allowed, lowest)._replace(values=values)
                 contexts = np.broadcast_to(context, (count, len(context)))
                 stream = new_stream(int(rng.integers(2**63)))
                 winners = component.gaussian.top_many(1, contexts, choice, stream)[:, 0]
@@ -87,11 +90,11 @@ def _draws_needed(chance: Floats, draws: float) -> float:
     return ENOUGH_DRAWS * max(4 * doubt * (1 - doubt), 0.2)
 
 
-def _contenders(moments: Cumulants, allowed: Ints) -> Choice:
-    """The actions that might win, if they are few. The others share a chance of 1e-4."""
-    mean, sd, n_actions = moments[0][allowed], np.sqrt(moments[1][allowed]), len(moments[0])
-    codes = allowed[mean - ndtri(5e-5 / len(mean)) * sd >= (mean - 4 * sd).max()]
-    if 20 * len(codes) < n_actions:
+def _contenders(moments: Cumulants, allowed: Ints, lowest: float) -> Choice:
+    """The actions that might reach the ``lowest`` winning value yet drawn, if they are few."""
+    n_actions = len(moments[0])
+    codes = allowed[_at(moments, _OUT_OF_REACH)[0, allowed] >= lowest]
+    if 0 < 8 * len(codes) < n_actions:
         return Choice(available=codes)
     return ANY if len(allowed) == n_actions else Choice(available=allowed)
 

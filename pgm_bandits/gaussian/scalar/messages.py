@@ -176,11 +176,15 @@ def all_moments(
 @kernel
 def draw_nodes(parent: Ints, place: Ints, beliefs: Records, noise: Floats, theta: Floats) -> None:
     """Algorithm 1: fill ``theta`` from standard normal ``noise``, both ``(n, M)``."""
+    slope, shift, sd = np.empty(len(parent)), np.empty(len(parent)), np.empty(len(parent))
+    for i in range(len(parent)):
+        slope[i], shift[i], variance = conditional(beliefs[place[i]])
+        sd[i] = math.sqrt(variance)
     for draw in range(len(noise)):
-        for i in range(len(parent)):
-            slope, shift, variance = conditional(beliefs[place[i]])
-            above = theta[draw, parent[i]] if i else 0.0
-            theta[draw, i] = slope * above + shift + math.sqrt(variance) * noise[draw, i]
+        value, z = theta[draw], noise[draw]
+        value[0] = shift[0] + sd[0] * z[0]
+        for i in range(1, len(parent)):
+            value[i] = slope[i] * value[np.uint64(parent[i])] + shift[i] + sd[i] * z[i]
 
 
 @kernel
