@@ -2,10 +2,10 @@
 
 Each model has 7 categories of 7 items, with learned scales and 1 to 20 rows an item. The truth has
 Student-t steps with 2 degrees of freedom. NUTS takes 12,000 draws of the same model, and a row
-gives the worst gap over the items' expected rewards. Amounts are compared by their logs, since draws
-cannot pin down the sd of an item whose category has no orders. NUTS is given the orders' shape,
-which we take from their variance and not from the gamma likelihood. Calibration follows the study
-of the engines, with Student-t steps and learned scales, over 100 replicates.
+gives the worst gap over the items' expected rewards. Amounts are compared by their logs, since
+draws cannot pin down the sd of an item whose category has no orders. NUTS is given the orders'
+shape, which we take from their variance and not from the gamma likelihood. Calibration follows the
+study of the engines, with Student-t steps and learned scales, over 100 replicates.
 """
 
 import re

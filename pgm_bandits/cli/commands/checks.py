@@ -101,7 +101,6 @@ def compare(
     columns, formulas = Columns().overridden(**names), formula or []
     if len({str(with_reward(columns, each)) for each in formulas}) > 1:
         raise ValueError("the formulas must all have the same left side, to be compared.")
-    asking.announce_compiling()
     trees = {name: layout | {"levels": split(name)} for name in levels or []}
     first = Sources.open(
         catalogue, [*trees.values(), layout][0], logs, columns, reading, *formulas[:1]

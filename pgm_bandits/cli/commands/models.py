@@ -44,7 +44,6 @@ class Model(NamedTuple):
             raise typer.BadParameter("give a catalogue or --actions, not both")
         from pgm_bandits.logs.sources import open_catalogue
 
-        asking.announce_compiling()
         actions = open_catalogue(source, layout, self.encoding).tree if source else self.actions
         context = ContextSpec(self.context_dim or 0)
         return compile_prior(self.model, actions, given, context, method=self.method.value)
