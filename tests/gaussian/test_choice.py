@@ -96,6 +96,45 @@ def test_temperatures_and_values_match_sorted_joint_draws(temperature, link):
         assert_same_ranking(found, np.argsort(-worth)[:, :2])
 
 
+@pytest.mark.parametrize(
+    "shift, temperature, priced",
+    [(-4, 1.0, False), (0, 0.5, False), (3, 1.0, True), (-2, 1.5, True)],
+)
+def test_a_chance_times_a_size_matches_sorted_joint_draws(shift, temperature, priced):
+    rng, n, size = np.random.default_rng(7), 60_000, 200
+    parent, leaf = ragged(rng, size, widths=(0, 0, 2, 5, 19))
+    trees, draws = [], []
+    for centre in shift, 0:
+        offset, gain = centre + 0.3 * rng.normal(size=len(leaf)), rng.uniform(0.7, 1.3, len(leaf))
+        trees.append(tree := scalar(parent, leaf, rng.choice([0.0, 0.1, 1.0], size), offset, gain))
+        seen = np.flatnonzero(rng.random(len(leaf)) < 0.3)
+        set_leaves(tree, seen, 10 ** rng.uniform(-2, 2, len(seen)), rng.normal(size=len(seen)))
+        draws.append(offset + gain * tree.draw(temperature * rng.normal(size=(n, size)))[:, leaf])
+    prices = rng.lognormal(0, 0.5 * priced, len(leaf))
+    wanted = np.argsort(-prices * special.expit(draws[0]) * np.exp(draws[1]))[:, :2]
+    choice = Choice(temperature=temperature, values=Values(prices, LOG) if priced else None)
+    for method in FULL, LAZY:
+        found = np.empty((n, 2), np.int64)
+        trees[0]._run_product(method, choice, new_stream(method), found, trees[1])
+        assert_same_ranking(found, wanted)
+
+
+@pytest.mark.parametrize("under", [0, 2])
+def test_the_lazy_product_gives_an_untried_tree_its_chance_against_a_constant(under):
+    """Nearly every win here comes from a trial, so an error in one shows in the counts."""
+    (parent, leaf), n = balanced(6, 3), 400_000
+    is_sure = np.arange(len(parent)) == leaf[40]
+    rates, sizes = (
+        scalar(parent, leaf, sd**2 * ~is_sure, centre + lead * is_sure[leaf], ONE)
+        for sd, centre, lead in ((0.5, -1.0, 0.0), (0.4, 0.0, 2.3))
+    )
+    choice = Choice(available=np.arange(36, 72), under=under) if under else ANY
+    full, lazy = np.empty((2, n, 1), np.int64)
+    rates._run_product(FULL, choice, new_stream(0), full, sizes)
+    rates._run_product(LAZY, choice, new_stream(1), lazy, sizes)
+    assert_same_ranking(lazy, full)
+
+
 def test_a_vector_tree_takes_a_temperature_and_values():
     rng, n = np.random.default_rng(5), 20_000
     tree, (_, leaf, _, gain), _ = uneven_vector(rng, 150, 3, 20, SIGNS["positive"])

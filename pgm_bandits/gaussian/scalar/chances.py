@@ -110,7 +110,7 @@ def _offer_others(
             if here != taken and j < n_branches:
                 search(
                     nodes, branches, None, here, value, podium, codes, keep, key, stack, steps,
-                    temperature, worth,
+                    temperature, worth, None, 0.0,
                 )  # fmt: skip
             elif here != taken and is_allowed(node.action, codes, keep):
                 offer(podium, worth_of(worth, node.action, value), node.action, key)

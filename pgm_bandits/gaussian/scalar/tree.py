@@ -1,18 +1,20 @@
 """The exact posterior of a tree of scalar nodes."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from pgm_bandits.base.arrays import Floats, Ints, Stream
 from pgm_bandits.base.jit import pinned, plain
+from pgm_bandits.families.links import LOG
 from pgm_bandits.gaussian.choice import Choice
 from pgm_bandits.gaussian.layout import Layout, lay_out
 from pgm_bandits.gaussian.planner import FULL, LAZY, PATHS, Planner, no_choice
 from pgm_bandits.gaussian.protocol import Potentials, Solver
 from pgm_bandits.gaussian.scalar import bounds, chances, messages
 from pgm_bandits.gaussian.scalar.batch import ScalarBatch
-from pgm_bandits.gaussian.scalar.lazy import lazy_pass
+from pgm_bandits.gaussian.scalar.lazy import STEP, lazy_pass, lazy_product_pass
 from pgm_bandits.gaussian.scalar.passes import full_pass, path_pass, product_pass, subtree
 from pgm_bandits.gaussian.trees import TreeGaussian
 from pgm_bandits.gaussian.vector.columns import node_variances
@@ -146,15 +148,37 @@ class ScalarTree(TreeGaussian):
         self, sizes: "ScalarTree", n: int, k: int, choice: Choice, stream: Stream
     ) -> Ints:
         """`top_many`, where our values are logits, and each rate is times the other tree's exp."""
-        out, asked = (
-            np.empty((n, k), np.int64),
-            (*choice.filter(), choice.temperature, choice.worth()),
-        )
-        trees = self._nodes, sizes.layout.nodes, len(self._branches)
-        product_pass[choice.values is not None](*trees, *asked, stream, out)
-        if n and out.item(k - 1) < 0:
+        lazy = choice.values is None or choice.values.is_monotone
+        if n != 1:
+            run = self._run_product
+            return self._planner.top_many(run, lambda _: sizes, (n, k), choice, stream, lazy, 2.0)
+        out, method = np.empty((1, k), np.int64), self._planner.pick(k, choice, lazy)
+        cost = self._run_product(method, choice, stream, out, sizes)
+        if method == LAZY:
+            self._planner.record(cost)
+        if out.item(k - 1) < 0:
             raise no_choice()
         return out
+
+    def _run_product(
+        self, method: int, choice: Choice, stream: Stream, out: Ints, sizes: "ScalarTree"
+    ) -> float:
+        nodes, branches, valued = self._nodes, self._branches, choice.values is not None
+        asked, theirs = (*choice.filter(), choice.temperature), sizes.layout
+        if method != LAZY:
+            trees = nodes, theirs.nodes, len(branches)
+            product_pass[valued](*trees, *asked, choice.worth(), stream, out)
+            return 1.0
+        worth, start = self._lazy_worth(choice), choice.under and self._place.item(choice.under)
+        sizes.bound()
+        logit = min(max(branches["peak"].item(0), -30.0), 30.0)  # at which the tangent touches
+        weight = 1 / (1 + math.exp(logit))
+        tangent = -math.log1p(math.exp(-logit)) - weight * logit, weight
+        pair = theirs.nodes, theirs.branches, np.empty(self._depth, STEP), *tangent
+        return lazy_product_pass[valued](
+            nodes, branches, self._depth, start, *asked, worth and (LOG, *worth[1:]), pair,
+            stream, out,
+        ) / len(nodes)  # fmt: skip
 
     def _run(self, method: int, choice: Choice, stream: Stream, out: Ints, _: None) -> float:
         nodes, branches, (codes, keep) = self._nodes, self._branches, choice.filter()
@@ -171,13 +195,12 @@ class ScalarTree(TreeGaussian):
             return 1.0
         worth, start = self._lazy_worth(choice), under and self._place.item(under)
         return lazy_pass[valued](
-            nodes, branches, self._depth, start, codes, keep, temperature, worth, stream, out
+            nodes, branches, self._depth, start, codes, keep, temperature, worth, None, stream, out
         ) / len(nodes)
 
     def _lazy_worth(self, choice: Choice) -> Any:
         """The values as a lazy draw takes them, with all the bounds that it reads made ready."""
-        if not self._is_bounded:
-            self.bound()
+        self.bound()
         if (values := choice.values) is None:
             return None
         if values.by_branch is None:
@@ -213,5 +236,6 @@ class ScalarTree(TreeGaussian):
 
     def bound(self) -> None:
         """Build the lazy pass's bounds. From then on, updates keep them fresh."""
-        bounds.build(self._nodes, self._branches, self._beliefs)
-        self._is_bounded = True
+        if not self._is_bounded:
+            bounds.build(self._nodes, self._branches, self._beliefs)
+            self._is_bounded = True

@@ -184,7 +184,7 @@ def lazy_pass(
                     value = values[i] + sd[kind[child]] * temperature * normal(key, signed(child))
                     work += search(
                         nodes, branches, (kind, sd, spread), signed(child),
-                        value, podium, codes, keep, key, stack, path, temperature, None,
+                        value, podium, codes, keep, key, stack, path, temperature, None, None, 0.0,
                     )  # fmt: skip
         drain(podium, out, request)
     return work
