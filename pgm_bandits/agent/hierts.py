@@ -388,14 +388,14 @@ class HierTS:
         self,
         frame: Any,
         *,
-        action: str,
-        reward: str,
+        action: str | None = None,
+        reward: str | None = None,
         context: Sequence[str] | None = None,
         weight: str | None = None,
         trials: str | None = None,
         time: str | None = None,
     ) -> None:
-        """`update` from the named columns of a pandas, Polars, PyArrow or Dask frame."""
+        """`update` from a frame, whose columns are named as in `Posterior.condition_frame`."""
         from pgm_bandits.posterior.frames import reduce_frame
 
         learner = self._state.learner

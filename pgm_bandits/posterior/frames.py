@@ -29,8 +29,8 @@ def reduce_frame(
     compiled: "Compiled",
     frame: Any,
     *,
-    action: str,
-    reward: str,
+    action: str | None,
+    reward: str | None,
     context: Sequence[str] | None = None,
     weight: str | None = None,
     trials: str | None = None,
@@ -43,7 +43,7 @@ def reduce_frame(
     a column's name, or a `Period` for all the rows.
     """
     structure = compiled.structure
-    columns = _roles(structure, action, reward, context, weight, trials, time)
+    columns = _roles(compiled, action, reward, context, weight, trials, time)
     if hasattr(frame, "to_delayed"):  # Dask, whose partitions are pandas frames
         columns |= _formula_trials(compiled, columns, list(frame.columns))
         partitions = frame[_checked_names(list(frame.columns), columns)].to_delayed()
@@ -84,11 +84,11 @@ class Log(NamedTuple):
 
 
 def read_log(
-    compiled: "Compiled", frame: Any, action: str, reward: str,
+    compiled: "Compiled", frame: Any, action: str | None, reward: str | None,
     context: Sequence[str] | None, weight: str | None, trials: str | None, time: Any = None,
 ) -> Log:  # fmt: skip
     """With the arguments and the errors of `reduce_frame`."""
-    columns = _roles(compiled.structure, action, reward, context, weight, trials, time)
+    columns = _roles(compiled, action, reward, context, weight, trials, time)
     table = _narwhals(frame)
     table = table.collect() if isinstance(table, nw.LazyFrame) else table
     columns |= _formula_trials(compiled, columns, table.columns)
@@ -109,10 +109,15 @@ def _narwhals(frame: Any) -> Any:
 
 
 def _roles(
-    structure: Structure, action: str, reward: str,
+    compiled: "Compiled", action: str | None, reward: str | None,
     context: Sequence[str] | None, weight: str | None, trials: str | None, time: Any,
 ) -> dict[str, str]:  # fmt: skip
-    columns = {"action": action, "reward": reward} | _context_columns(structure, context)
+    """The column for each role. A formula names the first two, or else their roles do."""
+    settings, given = compiled.recipe.settings if compiled.recipe else {}, (action, reward)
+    columns = {
+        role: settings.get(role, role) if name is None else name
+        for role, name in zip(("action", "reward"), given, strict=True)
+    } | _context_columns(compiled.structure, context)
     columns |= {} if weight is None else {"weight": weight}
     columns |= {} if time is None or isinstance(time, Period) else {"time": time}
     return columns | ({} if trials is None else {"trials": trials})

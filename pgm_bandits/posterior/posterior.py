@@ -98,14 +98,17 @@ class Posterior:
         self,
         frame: Any,
         *,
-        action: str,
-        reward: str,
+        action: str | None = None,
+        reward: str | None = None,
         context: Sequence[str] | None = None,
         weight: str | None = None,
         trials: str | None = None,
         time: str | None = None,
     ) -> "Posterior":
-        """`condition` on the named columns of a pandas, Polars, PyArrow or Dask frame."""
+        """`condition` on the named columns of a pandas, Polars, PyArrow or Dask frame.
+
+        ``action`` and ``reward`` default to a formula's own columns, or else to those two names.
+        """
         from pgm_bandits.posterior.frames import reduce_frame
 
         evidence = reduce_frame(
@@ -265,8 +268,8 @@ class Posterior:
         self,
         frame: Any,
         *,
-        action: str,
-        reward: str,
+        action: str | None = None,
+        reward: str | None = None,
         context: Sequence[str] | None = None,
         weight: str | None = None,
         trials: str | None = None,

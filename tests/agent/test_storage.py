@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -7,9 +8,11 @@ from pathlib import Path
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 import pytest
 
 import pgm_bandits as pb
+from pgm_bandits.logs import apply_logs, editing
 from tests.examples import CASES, T, clicks, context_for, normal, normal_on, play, prior
 
 SAVED = Path(__file__).parents[1] / "saved"
@@ -44,8 +47,23 @@ def test_committed_files_of_every_version_still_open(file):
 
 def test_there_is_a_committed_file_for_every_engine():
     engines = {CASES[file.stem][2] for file in SAVED.glob("v*/*") if file.stem in CASES}
-    unreleased = {"gibbs"}  # whose format may still change
-    assert engines == {engine for _, _, engine in CASES.values()} - unreleased
+    assert engines == {engine for _, _, engine in CASES.values()}
+
+
+@pytest.mark.parametrize("file", sorted(SAVED.glob("shops-v3/*.npz")), ids=lambda f: f.stem)
+def test_a_committed_shop_keeps_its_beliefs_and_knows_its_rows(file, tmp_path):
+    """Each was made by `fit` and `update`, from the log beside it."""
+    agent, log = pb.HierTS.load(file), pd.read_csv(file.with_name("log.csv"))
+    saved, posterior, at = agent.metadata, agent.posterior, agent.metadata["context"]
+    assert (agent.horizon, agent.floor) == (saved["horizon"], saved["floor"])
+    assert agent.retired == ["hp-2"] and posterior.method == saved["method"]
+    np.testing.assert_allclose((posterior.mean(at) - saved["mean"]) / saved["sd"], 0, atol=0.2)
+    np.testing.assert_allclose(posterior.std(at), saved["sd"], rtol=0.2)
+    log.loc[len(log)] = log.iloc[-1].to_dict() | {"id": "new"}
+    log.to_csv(tmp_path / "log.csv", index=False)
+    with editing(shutil.copy(file, tmp_path)) as copy:
+        assert apply_logs(copy, [tmp_path / "log.csv"]) == 1
+    assert f"{len(log)} observations" in pb.HierTS.load(tmp_path / file.name).explain()
 
 
 def test_a_committed_file_keeps_its_policy():

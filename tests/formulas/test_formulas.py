@@ -99,6 +99,13 @@ def test_the_posterior_is_that_of_a_dense_model_with_the_stated_priors():
     np.testing.assert_allclose(posterior.std(HERE), sd, rtol=0.03)
 
 
+def test_a_frame_s_action_and_reward_are_the_formula_s_by_default():
+    named = shop().condition_frame(LOG, **NAMES).mean(HERE)
+    np.testing.assert_array_equal(shop().condition_frame(LOG).mean(HERE), named)
+    with pytest.raises(ValueError, match="'sku'"):
+        shop().condition_frame(LOG.drop(columns="sku"))
+
+
 def test_explain_states_the_priors_in_the_data_s_units():
     text, size = shop().explain(), LOG["y"].std(ddof=0)
     slope = size / ITEMS["price"].std(ddof=0)

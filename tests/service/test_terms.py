@@ -207,6 +207,23 @@ def test_the_saved_journal_of_schema_1_opens_whole(tmp_path):
             assert_same(ours.posterior, wanted, [1, 2])
 
 
+def test_the_saved_journal_of_schema_2_opens_whole(tmp_path):
+    """It has two versions of a named model, a control group, and edits of the catalogue."""
+    shutil.copytree(SAVED.with_name("journal-v2"), tmp_path, dirs_exist_ok=True)
+    saved, log = json.loads((tmp_path / "answers.json").read_text()), tmp_path / "export.csv"
+    log, database = pd.read_csv(log), f"sqlite:///{tmp_path}/shop.db"
+    for _ in "the second version", "the first, which has learned no lesson":
+        with Replica(database=database, name="home", holdout=0.5, period="none") as ours:
+            pd.testing.assert_frame_equal(ours.export(), log, check_dtype=False)
+            assert ours.gain()["difference"] == pytest.approx(saved["gain"]["difference"])
+            assert list(ours.posterior.actions) == saved["actions"]
+            np.testing.assert_allclose(ours.posterior.mean(), saved["mean"], rtol=1e-4)
+            for unit, group in log[["unit", "group"]][:12].to_numpy():
+                decision = ours.decide(unit=unit, baseline=["tv-1"])
+                assert decision["group"] == group and decision["actions"] != ["hp-2"]
+        assert not run("rollback", "--database", database, "--name", "home", "--to", 1)
+
+
 @on_both
 def test_export_upgrades_to_the_tables_of_a_new_journal(state, database, sql, monkeypatch, capsys):
     def columns():
