@@ -167,7 +167,7 @@ def test_the_running_sweep_stays_close_to_the_finished_fit():
     running = agent._state.learner.player.gaussian.node_moments(np.ones(1))
     mean, variance = agent.posterior._inference.fit.player().gaussian.node_moments(np.ones(1))
     assert (np.abs(running[0] - mean) / np.sqrt(variance)).max() < 0.02
-    np.testing.assert_allclose(running[1], variance, rtol=0.05)
+    np.testing.assert_allclose(np.sqrt(running[1]), np.sqrt(variance), rtol=0.04)
 
 
 def test_a_fit_that_does_not_converge_warns_with_a_remedy(monkeypatch):

@@ -165,8 +165,8 @@ def test_a_draw_of_the_columns_has_their_posterior(lanes, context_dim):
 
 @pytest.mark.parametrize("shape", [0.3, 1.0, 2.5, 400.0])
 def test_the_conjugate_draw_is_gamma(shape):
-    scale = np.empty((5000, 4))
-    local._conjugate(shape - 0.25, 2.0, np.full(5000, 0.5), scale * 0 + 3, np.uint64(1), scale)
+    scale, squares = np.empty((5000, 4)), np.full((5000, 4), 3.0)
+    local._conjugate(shape - 0.25, 2.0, np.full(5000, 0.5), squares, np.uint64(1), scale)
     assert stats.kstest(scale.ravel() ** -2, stats.gamma(shape, scale=1 / 3.5).cdf).pvalue > 1e-3
 
 

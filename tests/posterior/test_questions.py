@@ -103,7 +103,8 @@ def test_a_crowd_of_little_known_items_is_not_flattered(monkeypatch):
     posterior = start.condition(range(300), [1150] + [0] * 299, trials=[10_000] + [40] * 299)
     full = posterior.best().p_best[0]
     monkeypatch.setattr(contest, "_DRAWN_VALUES", 0)
-    assert posterior.best().p_best[0] == pytest.approx(full, abs=0.025)
+    # The shortcut leans by 0.013 here, and the two estimates' difference has an error of 0.008.
+    assert posterior.best().p_best[0] == pytest.approx(full, abs=0.035)
     monkeypatch.setattr(contest, "_skewed", lambda *_: None)
     assert posterior.best().p_best[0] < full - 0.2
 

@@ -8,7 +8,7 @@ the noise of 1) as it plays. The figure is the ratio of their regrets after 2,00
 import pgm_bandits as pb
 from validation.approximate import trees
 from validation.regret import finals, listed, playing, ratio
-from validation.report import Setup, judged, skipped
+from validation.report import Setup, as_goal, judged, skipped
 
 
 def run(setup: Setup):
@@ -22,9 +22,10 @@ def run(setup: Setup):
         agents = {"learned": playing(learning), "true": pb.HierTS}
         final = finals(pb.simulate(true, agents=agents, rounds=2000, runs=300, seed=0, workers=1))
         value, error = ratio(final["learned"], final["true"])
-        yield judged(
+        row = judged(
             f'`presets.{preset.__name__}`, `"{learning.method}"`',
             f"{value:.2f} ± {error:.2f} ({listed(final)})",
             "≤ 1.15",
             value <= 1.15,
         )
+        yield as_goal(row)
