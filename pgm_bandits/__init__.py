@@ -6,6 +6,6 @@ which only loads and plays an exact agent never pays for JAX, ArviZ or matplotli
 
 import lazy_loader
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
