@@ -46,6 +46,7 @@ def assert_true(weights):
     assert (np.abs(weights.mean(axis=0) - 1) < 4 * error).all() and (error < 0.06).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("solver", "options", "request_", "n"),
     [

@@ -94,6 +94,7 @@ def test_a_bad_time_names_its_line_and_a_blank_one_counts_among_the_old(run):
     assert "180,000 observations" in clock() and "2024-06-02" in clock()
 
 
+@pytest.mark.slow
 def test_updates_and_questions_follow_the_clock(run):
     def leader(options=""):
         return json.loads(run(f"best s.npz --format json {options}").out)[0]["label"]

@@ -6,6 +6,7 @@ from pgm_bandits.cli.commands.demo import demo
 from pgm_bandits.studies.flights import Flights
 
 
+@pytest.mark.slow
 def test_the_tree_beats_the_flat_agents_on_real_flights(tmp_path, capsys):
     demo(runs=10, click_runs=0, plot=tmp_path / "regret.png", page=tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text("utf-8")

@@ -426,6 +426,7 @@ NIGHT = st.tuples(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["exact", "exact-context", "exact-sparse", "ep-counts"])
 @settings(max_examples=10, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 @given(nights=st.lists(NIGHT, min_size=1, max_size=4))

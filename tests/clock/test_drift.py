@@ -66,6 +66,7 @@ def test_late_rows_reach_the_next_choice(season):
     assert agent.select_many(100, time=24).count("i4") > 90
 
 
+@pytest.mark.slow
 def test_equal_ads_have_no_winner():
     assert study.false_winners(0.2, logs=6) == 0
 
@@ -102,6 +103,7 @@ def formula_log(family, n=1500):
     return log.assign(y=rewards[family])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "terms"),
     [

@@ -290,6 +290,7 @@ MODELS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_the_evidence_is_numpyros(name):
     model, p, d, is_plain = MODELS[name]

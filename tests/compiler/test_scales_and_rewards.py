@@ -76,6 +76,7 @@ def lkj(action, context, reward):
 partly_centred = handlers.reparam(level_scales, {"theta": LocScaleReparam(0.5)})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "p", "sizes"),
     [

@@ -119,6 +119,7 @@ def by_store():
     return pb.from_formula("y ~ (1 | sku) + (1 | store)", log, action="sku"), log
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["preset", "formula"])
 def test_it_works_wherever_a_model_does(model, small, by_store, tmp_path):
     prior, log = by_store if model == "formula" else (small, shop(1, 150)[1])

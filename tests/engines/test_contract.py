@@ -127,6 +127,7 @@ def test_order_batching_and_weights_do_not_matter(case):
     assert np.abs((twice.mean(at) - posterior(case).mean(at)) / twice.std(at)).max() < allowed
 
 
+@pytest.mark.slow
 def test_sites_are_the_models_own(case):
     sites = posterior(case).sample_sites(2000, seed=0)
     features = (2,) if CASES[case][1] else ()
@@ -138,6 +139,7 @@ def test_sites_are_the_models_own(case):
         assert_moments(case, sites["theta"].mean(0), sites["theta"].std(0), 4 / np.sqrt(2000))
 
 
+@pytest.mark.slow
 def test_arviz_data_is_labelled(case):
     data = posterior(case).to_arviz()
     assert list(data.posterior["theta"].coords["action"].values) == list(T.actions)

@@ -12,6 +12,7 @@ from pgm_bandits.evidence.rows import Row
 from tests.examples import context_for, prior
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("factor", [0.3, 0.9])
 @pytest.mark.parametrize("preset", ["gaussian", "clicks"])
 def test_intervals_hold_in_a_still_world_whatever_the_decay(preset, factor):

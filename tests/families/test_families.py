@@ -102,6 +102,7 @@ def model_of(written, prior_of_k=None):
     return model
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", list(WRITTEN)[2:])
 def test_the_fit_is_that_of_importance_sampling_from_the_prior(name):
     """With 18 rows and a learned parameter. The weights use NumPyro's density, not ours."""

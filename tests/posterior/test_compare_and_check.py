@@ -104,6 +104,7 @@ def test_compare_picks_the_true_tree_and_calls_a_tie_a_tie():
     assert apart.log_evidence.idxmax() == "true" and alike.tied.all()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::pgm_bandits.ApproximationWarning")
 @pytest.mark.parametrize(
     ("rows", "size"),

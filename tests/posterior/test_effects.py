@@ -89,6 +89,7 @@ def test_sleepstudy_shows_lme4s_numbers(data_dir):
     assert (np.abs(table["mean"][2:] - modes["mode"].to_numpy()) < 0.3 * table["std"][2:]).all()
 
 
+@pytest.mark.slow
 def test_a_presets_effects_are_the_steps_of_its_tree():
     items = pd.DataFrame({"dept": [*"AAB"], "sku": ["a1", "a2", "b1"]})
     tree = pb.Hierarchy.from_frame(items, ["dept", "sku"])

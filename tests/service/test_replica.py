@@ -145,6 +145,7 @@ def test_a_formula_is_served_with_a_country_that_it_never_saw(state, replica):
     assert_same(ours.posterior, PRIORS["formula"]().condition(actions, [1, 0], context), context)
 
 
+@pytest.mark.slow
 def test_each_new_level_gets_its_own_effect_and_keeps_it_after_a_restart(state, database):
     path, rows = state("formula"), []
     for countries in ["pl", "es"], ["it", "pl"]:
@@ -192,6 +193,7 @@ STEPS = st.lists(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=12, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(STEPS, st.sampled_from([None, 0.5]))
 def test_any_history_leaves_rows_weighed_by_their_age(

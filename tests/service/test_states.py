@@ -241,6 +241,7 @@ def test_a_restored_database_stays_refused(state, database, replica, sql, monkey
     assert counted(ours) == 9 and ours.health()["ok"]
 
 
+@pytest.mark.slow
 def test_the_commands_read_an_export_as_it_is(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     Path("items.csv").write_text("path\na > =1+1\na > b\n")

@@ -20,6 +20,7 @@ def sell(ours, rewards, n=30):
     return [x["actions"][0] for x in answers], earned
 
 
+@pytest.mark.slow
 def test_it_is_the_clocked_model_of_its_rows_and_follows_a_change(state, replica, wait):
     ours, wanted = replica(path := state(), None, window=0, **SILENT), gaussian(period="1d")
     for day in range(12):

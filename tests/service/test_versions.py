@@ -122,6 +122,7 @@ def test_items_are_added_on_every_replica(state, replica, database):
     assert pb.HierTS.load(other._keeper._store._path).retired == ["t"]
 
 
+@pytest.mark.slow
 def test_an_item_is_added_as_its_kind_of_catalogue_names_it(state, replica, tmp_path):
     def served(name, prior, item):
         pb.HierTS(prior).save(tmp_path / name)

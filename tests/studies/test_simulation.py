@@ -82,6 +82,7 @@ def test_a_run_depends_on_the_seed_alone(prior, seed, runs):
     np.testing.assert_array_equal(among.regrets["HierTS"][:runs, :10], alone.regret)
 
 
+@pytest.mark.slow
 def test_workers_change_nothing(contextual):
     learned = contextual.condition("a1", 2.0, [1.0, 0.5])
     options = {"rounds": 30, "runs": 5, "seed": 1, "delay": lambda rng: rng.integers(3)}
