@@ -94,12 +94,15 @@ def _latency(setup: Setup, state: Path, name: str, database: str) -> list:
         seconds, pages = (4, 2) if setup.quick else (MINUTES * 60, 5)
         _load(server.ready(), 32, 1 if setup.quick else 5)  # which finds its leaders
         full = _load(server, 32, 1 if setup.quick else 10)["rate"]
+        psutil.cpu_times_percent()
         waits = arrivals.run(server.url, full / 2, seconds, {"/": pages, "/beliefs?depth=1": 60})
+        # A virtual machine's host can take CPU away, which then looks like a stall of the server.
+        stolen = getattr(psutil.cpu_times_percent(), "steal", 0.0)
     at, wait = np.array(waits["/decisions"] + waits["/rewards"]).T
     worst = max(np.quantile(wait[at // 60 == minute], 0.99) for minute in np.unique(at // 60))
     others = [max(x for _, x in waits[route]) for route in ("/", "/beliefs?depth=1")]
     times = [*np.quantile(wait, [0.5, 0.99]), worst, wait.max(), *others]
-    return [name, len(wait) / seconds, len(wait), *(1000 * x for x in times)]
+    return [name, len(wait) / seconds, len(wait), *(1000 * x for x in times), stolen]
 
 
 def latency(setup: Setup, report: Report) -> None:
@@ -117,8 +120,9 @@ def latency(setup: Setup, report: Report) -> None:
             (server := stack.enter_context(closing(PostgreSQL()))).start()
             rows.append(_latency(setup, state, "PostgreSQL", server.new_database()))
     header = ["journal", "requests/s", "requests", "median ms", "p99 ms", "in the worst minute"]
-    report.table("Half of full load", [*header, "slowest", "slowest page", "beliefs"], rows)
-    for name, _, _, _, tail, _, _, page, _ in rows:
+    header += ["slowest", "slowest page", "beliefs", "% of CPU stolen"]
+    report.table("Half of full load", header, rows)
+    for name, _, _, _, tail, _, _, page, *_ in rows:
         report.at_most(f"99th percentile at half of full load, ms: {name}", 25, tail)
         report.at_most(f"The slowest page meanwhile, ms: {name}", 1000, page)
 
