@@ -35,7 +35,7 @@ class Planner:
         self._n_nodes, self._n_actions = len(layout.nodes), len(layout.leaf)
         # By kind of request: the lazy pass's recent cost, and the full passes until its next try.
         self._records: dict[int, tuple[float, float]] = {}
-        self._usual_plan, self._kind = self._plan(1, ANY), 0
+        self._usual_plan = self._plan(1, ANY)
 
     def _plan(self, k: int, choice: Choice) -> tuple[int, int, int]:
         """The best method that applies, the best but for the lazy one, and the kind of request."""
@@ -53,23 +53,27 @@ class Planner:
         """Whether enough actions are allowed for the lazy pass to gain."""
         return self._plan(k, choice)[0] == LAZY
 
-    def pick(self, k: int, choice: Choice, lazy: bool) -> int:
-        """The pass for the best ``k ≥ 1`` under one draw. ``lazy`` allows that pass."""
-        method, eager, self._kind = (
+    def top(
+        self, run: Run, request: Any, k: int, choice: Choice, stream: Stream, lazy: bool
+    ) -> Ints:
+        """The best ``k ≥ 1`` actions under one draw, ``(1, k)``. ``lazy`` allows that pass."""
+        out = np.empty((1, k), np.int64)
+        method, eager, kind = (
             self._usual_plan if k == 1 and choice is ANY else self._plan(k, choice)
         )
+        cost, wait = self._records.get(kind, (0.0, 0.0))
         if method != LAZY or not lazy:
-            return eager
-        cost, wait = self._records.get(self._kind, (0.0, 0.0))
-        if wait:
-            self._records[self._kind] = cost, wait - 1
-        return eager if wait else LAZY
-
-    def record(self, latest: float) -> None:
-        """What the lazy pass that was just picked has cost, as a share of the full one."""
-        cost = self._records.get(self._kind, (0.0, 0.0))[0]
-        cost = 0.75 * cost + 0.25 * latest if cost else latest
-        self._records[self._kind] = cost, (cost - 1) // _PROBE_COST if cost > 1 else 0.0
+            run(eager, choice, stream, out, request)
+        elif wait:
+            self._records[kind] = cost, wait - 1
+            run(eager, choice, stream, out, request)
+        else:
+            latest = run(LAZY, choice, stream, out, request)
+            cost = 0.75 * cost + 0.25 * latest if cost else latest
+            self._records[kind] = cost, (cost - 1) // _PROBE_COST if cost > 1 else 0.0
+        if out.item(k - 1) < 0:
+            raise no_choice()
+        return out
 
     def top_many(
         self,

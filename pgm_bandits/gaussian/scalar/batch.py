@@ -11,7 +11,7 @@ import numpy as np
 from pgm_bandits.base.arrays import Floats, Ints
 from pgm_bandits.base.jit import kernel, plain, unsigned
 from pgm_bandits.gaussian.paths import paths
-from pgm_bandits.gaussian.random import normal
+from pgm_bandits.gaussian.random import normals
 from pgm_bandits.modelling.structure import GaussianTree, by_action
 
 _LANES = 64  # values of the scales that go through the tree together, in SIMD registers
@@ -141,9 +141,7 @@ def _draw(
     """
     lanes = 1 if width is None else width
     eps, eta = np.empty((first[-1], lanes)), np.empty((len(gain), lanes))
-    flat = eps.reshape(-1)
-    for i in range(len(flat)):
-        flat[i] = normal(key, i)
+    normals(key, 1.0, eps.reshape(-1))
     theta = np.zeros((slot[-1] + 2, lanes))  # of the branches; the last is above the root
     step, pull = np.empty(lanes), np.empty(lanes)
     for node in range(len(parent)):

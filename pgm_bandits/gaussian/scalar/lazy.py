@@ -43,6 +43,7 @@ from pgm_bandits.gaussian.layout import FAN_OUT
 from pgm_bandits.gaussian.podium import ENTRY, drain, is_allowed, offer, reset
 from pgm_bandits.gaussian.random import PICKS, TRIALS, VECTORS, next_key, normal, unit
 from pgm_bandits.gaussian.scalar.bounds import rise, tempered_top
+from pgm_bandits.gaussian.scalar.passes import draw_node
 from pgm_bandits.gaussian.scores import ceiling, score
 
 # Work on the stack: a leaf that has reached the bar, or the children of a branch whose numbers lie
@@ -85,8 +86,7 @@ def _phi(pair: Any, i: int, above: float, key: np.uint64, temperature: float) ->
     """A draw of node ``i`` in the second tree."""
     if pair is None:
         return 0.0
-    node = pair[0][i]
-    return node.slope * above + node.shift + temperature * node.sd * normal(key, VECTORS + i)
+    return draw_node(pair[0][i], above, key, VECTORS + i, temperature)
 
 
 @inline

@@ -17,7 +17,7 @@ from pgm_bandits.gaussian.random import next_key, normal
 
 
 @inline
-def _draw(node: Records, above: float, key: np.uint64, i: int, temperature: float) -> float:
+def draw_node(node: Records, above: float, key: np.uint64, i: int, temperature: float) -> float:
     """``slope · above + shift + temperature · sd · z``, with node ``i``'s own ``z``."""
     return node.slope * above + node.shift + temperature * node.sd * normal(key, i)
 
@@ -40,11 +40,13 @@ def _full_pass(
     for row in range(len(out)):
         bar, key = reset(podium), next_key(stream)
         for i in range(unsigned(1), unsigned(n_branches)):
-            theta[i] = _draw(
+            theta[i] = draw_node(
                 nodes[i], theta[np.uint32(nodes[i].parent)], key, signed(i), temperature
             )
         for i in range(unsigned(n_branches), unsigned(len(nodes))):
-            value = _draw(nodes[i], theta[np.uint32(nodes[i].parent)], key, signed(i), temperature)
+            value = draw_node(
+                nodes[i], theta[np.uint32(nodes[i].parent)], key, signed(i), temperature
+            )
             value = worth_of(worth, nodes[i].action, value)
             if value >= bar and is_allowed(nodes[i].action, codes, keep):
                 bar = offer(podium, value, nodes[i].action, key)
@@ -63,8 +65,8 @@ def _product_pass(
         log_bar = -np.inf
         for i in range(unsigned(1), unsigned(len(logits))):
             parent, action = np.uint32(logits[i].parent), logits[i].action
-            logit = _draw(logits[i], above[parent, 0], key, signed(i), temperature)
-            log_size = _draw(log_sizes[i], above[parent, 1], other, signed(i), temperature)
+            logit = draw_node(logits[i], above[parent, 0], key, signed(i), temperature)
+            log_size = draw_node(log_sizes[i], above[parent, 1], other, signed(i), temperature)
             if i < n_branches:
                 above[i, 0], above[i, 1] = logit, log_size
             elif min(logit, 0.0) + log_size >= log_bar:  # which spares most their exponentials
@@ -143,7 +145,7 @@ def _path_pass(
         bar, key = reset(podium), next_key(stream)
         for i in range(1, len(members)):
             node = nodes[members[i]]
-            theta[i] = _draw(node, theta[above[i]], key, signed(members[i]), temperature)
+            theta[i] = draw_node(node, theta[above[i]], key, signed(members[i]), temperature)
             if members[i] >= len(nodes) - len(leaf):
                 value = worth_of(worth, node.action, theta[i])
                 if value >= bar:

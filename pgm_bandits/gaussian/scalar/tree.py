@@ -131,14 +131,8 @@ class ScalarTree(TreeGaussian):
 
         `full_pass` does just that. The other passes give the same law, and skip what cannot win.
         """
-        out = np.empty((1, k), np.int64)
-        method = self._planner.pick(k, choice, choice.values is None or choice.values.is_monotone)
-        cost = self._run(method, choice, stream, out, None)
-        if method == LAZY:
-            self._planner.record(cost)
-        if out.item(k - 1) < 0:
-            raise no_choice()
-        return out
+        lazy = choice.values is None or choice.values.is_monotone
+        return self._planner.top(self._run, None, k, choice, stream, lazy)
 
     def top_many(self, k: int, contexts: Floats, choice: Choice, stream: Stream) -> Ints:
         shape, lazy = (len(contexts), k), choice.values is None or choice.values.is_monotone
@@ -148,17 +142,10 @@ class ScalarTree(TreeGaussian):
         self, sizes: "ScalarTree", n: int, k: int, choice: Choice, stream: Stream
     ) -> Ints:
         """`top_many`, where our values are logits, and each rate is times the other tree's exp."""
-        lazy = choice.values is None or choice.values.is_monotone
-        if n != 1:
-            run = self._run_product
-            return self._planner.top_many(run, lambda _: sizes, (n, k), choice, stream, lazy, 2.0)
-        out, method = np.empty((1, k), np.int64), self._planner.pick(k, choice, lazy)
-        cost = self._run_product(method, choice, stream, out, sizes)
-        if method == LAZY:
-            self._planner.record(cost)
-        if out.item(k - 1) < 0:
-            raise no_choice()
-        return out
+        run, lazy = self._run_product, choice.values is None or choice.values.is_monotone
+        if n == 1:
+            return self._planner.top(run, sizes, k, choice, stream, lazy)
+        return self._planner.top_many(run, lambda _: sizes, (n, k), choice, stream, lazy, 2.0)
 
     def _run_product(
         self, method: int, choice: Choice, stream: Stream, out: Ints, sizes: "ScalarTree"

@@ -9,7 +9,7 @@ from pgm_bandits.base.arrays import Floats, Ints, Stream
 from pgm_bandits.base.jit import plain
 from pgm_bandits.gaussian.choice import Choice
 from pgm_bandits.gaussian.layout import Layout, lay_out
-from pgm_bandits.gaussian.planner import LAZY, PATHS, Planner, no_choice
+from pgm_bandits.gaussian.planner import LAZY, PATHS, Planner
 from pgm_bandits.gaussian.protocol import CALL_WORK, Potentials, Solver, requests
 from pgm_bandits.gaussian.scalar.tree import ScalarTree
 from pgm_bandits.gaussian.trees import TreeGaussian
@@ -190,14 +190,8 @@ class VectorTree(TreeGaussian):
     def top(self, k: int, context: Floats, choice: Choice, stream: Stream) -> Ints:
         """Algorithm 1, as in `ScalarTree.top`."""
         x, offsets = self._design.features(context[None]), self._design.offsets(context)[None]
-        out = np.empty((1, k), np.int64)
-        method = self._planner.pick(k, choice, _is_lazy(offsets, choice))
-        cost = self._run(method, choice, stream, out, (plain(x), plain(offsets)))
-        if method == LAZY:
-            self._planner.record(cost)
-        if out.item(k - 1) < 0:
-            raise no_choice()
-        return out
+        request, lazy = (plain(x), plain(offsets)), _is_lazy(offsets, choice)
+        return self._planner.top(self._run, request, k, choice, stream, lazy)
 
     def top_many(self, k: int, contexts: Floats, choice: Choice, stream: Stream) -> Ints:
         batches = requests(self._design, contexts)
